@@ -1,0 +1,25 @@
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from paribus.kernels.backend import EmbeddingGrads, Norm, NormGrads, Packing, Tables
+from paribus.kernels.dropout import Dropout
+from paribus.kernels.reference.dropout import drop_features
+from paribus.kernels.reference.tape import Tape
+
+
+def embedding(
+    tokens: Tensor, segments: Tensor, tables: Tables, norm: Norm, packing: Packing, dropout: Dropout, dtype: torch.dtype
+) -> tuple[Tensor, Tape]:
+    def function(word: Tensor, position: Tensor, segment: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        x = F.embedding(tokens, word) + F.embedding(packing.positions, position) + F.embedding(segments, segment)
+        return drop_features(F.layer_norm(x, weight.shape, weight, bias, norm.eps), packing, dropout)
+
+    tape = Tape(function, *tables, norm.weight, norm.bias)
+    return tape.output(dtype), tape
+
+
+def embedding_backward(grad: Tensor, saved: Tape, word_grad: Tensor) -> EmbeddingGrads:
+    word, position, segment, weight, bias = saved.grads(grad)
+    word_grad += word
+    return EmbeddingGrads(position, segment, NormGrads(weight, bias))

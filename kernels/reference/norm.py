@@ -1,0 +1,35 @@
+import torch.nn.functional as F
+from torch import Tensor
+
+from paribus.kernels.backend import Norm, NormGrads, Packing, ResidualNormGrads
+from paribus.kernels.dropout import Dropout
+from paribus.kernels.reference.dropout import drop_features
+from paribus.kernels.reference.tape import Tape
+
+
+def residual_norm(
+    x: Tensor, bias: Tensor, residual: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+) -> tuple[Tensor, Tape]:
+    def function(x: Tensor, bias: Tensor, residual: Tensor, weight: Tensor, shift: Tensor) -> Tensor:
+        return F.layer_norm(drop_features(x + bias, packing, dropout) + residual, weight.shape, weight, shift, norm.eps)
+
+    tape = Tape(function, x, bias, residual, norm.weight, norm.bias)
+    return tape.output(x.dtype), tape
+
+
+def residual_norm_backward(grad: Tensor, saved: Tape) -> ResidualNormGrads:
+    x, bias, residual, weight, shift = saved.grads(grad)
+    return ResidualNormGrads(x, bias, residual, NormGrads(weight, shift))
+
+
+def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, Tape]:
+    def function(x: Tensor, weight: Tensor, shift: Tensor) -> Tensor:
+        return F.layer_norm(x, weight.shape, weight, shift, norm.eps)
+
+    tape = Tape(function, x, norm.weight, norm.bias)
+    return tape.output(x.dtype), tape
+
+
+def layer_norm_backward(grad: Tensor, saved: Tape) -> tuple[Tensor, NormGrads]:
+    x, weight, shift = saved.grads(grad)
+    return x, NormGrads(weight, shift)

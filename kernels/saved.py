@@ -1,0 +1,38 @@
+"""What the fused kernels keep between forward and backward. The Triton and C++ backends keep the same things."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from paribus.kernels.backend import Mask, Norm, Packing, Tables
+from paribus.kernels.dropout import Dropout
+
+
+class SavedAttention(NamedTuple):
+    qkv: Tensor
+    context: Tensor
+    log_sum: Tensor  # fp32 [heads, tokens]: log2 of each softmax's denominator
+    mask: Mask
+    packing: Packing
+    dropout: Dropout
+
+
+class SavedNorm(NamedTuple):
+    normalized: Tensor  # (x - mean) * inverse_std, in the compute dtype
+    inverse_std: Tensor  # fp32 [tokens]
+    norm: Norm
+
+
+class SavedResidualNorm(NamedTuple):
+    norm: SavedNorm
+    packing: Packing
+    dropout: Dropout
+
+
+class SavedEmbedding(NamedTuple):
+    norm: SavedNorm
+    tokens: Tensor
+    segments: Tensor
+    tables: Tables
+    packing: Packing
+    dropout: Dropout

@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+VOCABULARY, PADDED = 30522, 30528
+
+
+@pytest.mark.parametrize(("rows", "words", "columns"), [(1, 2, 2), (37, 100, 128), (70, 1001, 1001), (3, 30522, 30528)])
+@pytest.mark.parametrize("std", [1.0, 40.0])
+def test_matches_reference(subject, rows, words, columns, std):
+    def case(ops, inputs):
+        logits = inputs.activation(rows, columns, std=std)
+        logits[:, words:] = 1000.0
+        targets = inputs.ids(rows, words)
+        targets[0] = logits[0, :words].argmin()
+        return ops.cross_entropy(logits, inputs.parameter(words), targets, 0.37), logits
+
+    *_, grad = subject.check(case)
+    assert not grad[:, words:].any()
+
+
+def test_the_gradient_is_scaled_before_it_is_rounded(subject):
+    """At the paper's 131,072 targets a step, dividing in fp16 first would flush most of the softmax to zero."""
+    inputs, scale = subject.inputs(), 65536 / 131072
+    logits, targets = inputs.activation(2, PADDED, std=2.0), inputs.ids(2, VOCABULARY)
+    subject.ops.cross_entropy(logits, torch.zeros(VOCABULARY, device=subject.device), targets, scale)
+    pushed_down = logits.double().clamp(min=0).sum(1).cpu()
+    assert torch.allclose(pushed_down, torch.tensor(scale).double(), rtol=5e-3)
+
+
+@pytest.mark.parametrize("bad", [torch.inf, torch.nan])
+def test_overflow_reaches_the_loss_and_the_gradient(subject, bad):
+    inputs = subject.inputs()
+    logits = inputs.activation(2, 64)
+    logits[1, 5] = bad
+    losses, bias_grad = subject.ops.cross_entropy(logits, inputs.parameter(64), inputs.ids(2, 4), 1.0)
+    assert losses.isfinite().tolist() == [True, False]
+    assert not bias_grad.isfinite().all()

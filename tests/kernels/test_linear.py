@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+
+@pytest.mark.parametrize(("rows", "width", "features"), [(1, 8, 8), (37, 100, 24), (300, 64, 1040)])
+@pytest.mark.parametrize("adding", [False, True])
+def test_matches_reference(subject, rows, width, features, adding):
+    def case(ops, inputs):
+        x, weight, grad = (inputs.activation(*shape) for shape in [(rows, width), (features, width), (rows, features)])
+        return (
+            ops.linear(x, weight, inputs.activation(features) if adding else None),
+            ops.linear_input_grad(grad, weight, inputs.activation(rows, width) if adding else None),
+            ops.linear_weight_grad(grad, x, inputs.parameter(features, width) if adding else None),
+            ops.linear_bias_grad(grad),
+        )
+
+    results = subject.check(case)
+    assert [result.dtype for result in results] == [subject.dtype, subject.dtype, torch.float32, torch.float32]
