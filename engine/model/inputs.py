@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from paribus.data.batches import Batch
+from paribus.kernels.backend import Packing
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A `Batch` on a device."""
+
+    tokens: Tensor
+    segments: Tensor
+    packing: Packing
+    target_rows: Tensor
+    targets: Tensor
+
+
+def to_device(batch: Batch, device: torch.device) -> Inputs:
+    def send(array: NDArray[Any]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        # A copy from pageable memory would wait for the work that is queued on the device.
+        return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+    lengths = np.diff(batch.offsets)
+    keys = np.repeat(batch.keys.view(np.int64), lengths)
+    packing = Packing(send(batch.offsets), send(batch.positions), send(keys), int(lengths.max()))
+    return Inputs(send(batch.tokens), send(batch.segments), packing, send(batch.target_rows), send(batch.targets))

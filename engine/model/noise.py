@@ -1,0 +1,32 @@
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from paribus.kernels.dropout import Dropout, site_key
+
+
+class BlockDropout(NamedTuple):
+    attention: Dropout
+    after_attention: Dropout
+    after_mlp: Dropout
+
+
+@dataclass(frozen=True)
+class Noise:
+    """An encoder's dropout: its rates, and a site of its own for each use."""
+
+    hidden: float = 0.0
+    attention: float = 0.0
+    seed: int = 0
+    model: int = 0  # tells apart encoders that train together
+
+    def embedding(self) -> Dropout:
+        return Dropout(self.hidden, site_key(self.seed, self.model, 0, 0))
+
+    def block(self, index: int) -> BlockDropout:
+        rates = (self.attention, self.hidden, self.hidden)
+        return BlockDropout(
+            *(Dropout(rate, site_key(self.seed, self.model, index + 1, place)) for place, rate in enumerate(rates))
+        )
+
+
+NO_NOISE = Noise()

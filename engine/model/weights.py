@@ -1,0 +1,49 @@
+"""A language model's weights as a dictionary: their names and shapes, first values and hash."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from paribus.engine.model.compute import Compute
+from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.shape import Shape
+from paribus.kernels import reference
+
+INIT_STD = 0.02
+
+
+def weight_shapes(shape: Shape) -> dict[str, torch.Size]:
+    with torch.device("meta"):
+        model = LanguageModel(shape, "mlm", Compute(reference, torch.float32))
+    return {name: parameter.shape for name, parameter in model.named_parameters()}
+
+
+def initial_weight(name: str, size: torch.Size, seed: int) -> Tensor:
+    """A function of the seed and the name alone, so that no objective, device or other tensor changes it."""
+    if name.endswith("bias"):
+        return torch.zeros(size)
+    if len(size) == 1:
+        return torch.ones(size)
+    generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
+    return torch.from_numpy(generator.standard_normal(size, dtype=np.float32)).mul_(INIT_STD)
+
+
+def initial_weights(shape: Shape, seed: int, given: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    """The `given` weights, and fresh ones for the rest."""
+    given = given or {}
+    return {
+        name: given[name] if name in given else initial_weight(name, size, seed)
+        for name, size in weight_shapes(shape).items()
+    }
+
+
+def hash_weights(weights: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(f"{name}{list(weights[name].shape)}".encode())
+        digest.update(weights[name].detach().cpu().contiguous().numpy().data)
+    return digest.hexdigest()
