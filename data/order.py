@@ -1,0 +1,37 @@
+"""Which sequence each sample of a run is, and which rank takes it."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paribus.data.hashing import Keys, Stream, draw, stream_keys
+
+_ROUNDS = 6
+
+
+def shuffled(samples: NDArray[np.int64], size: int, seed: int) -> NDArray[np.int64]:
+    """Map sample numbers to sequences in `range(size)`. Each `size` samples are an epoch, with its own permutation."""
+    epochs, places = np.divmod(samples, size)
+    keys = stream_keys(seed, Stream.ORDER, epochs)
+    side = np.uint64(math.isqrt(size) + 1)
+    values = _feistel(places.astype(np.uint64), keys, side)
+    # The network permutes side² > size values. Following a cycle until it is back in range permutes `size` of them.
+    while (outside := values >= size).any():
+        values[outside] = _feistel(values[outside], keys[outside], side)
+    return values.astype(np.int64)
+
+
+def _feistel(values: Keys, keys: Keys, side: np.uint64) -> Keys:
+    left, right = np.divmod(values, side)
+    for round_ in range(_ROUNDS):
+        left, right = right, (left + draw(keys, right * np.uint64(_ROUNDS) + np.uint64(round_)) % side) % side
+    return left * side + right
+
+
+def deal(lengths: NDArray[np.int64], hands: int) -> NDArray[np.int64]:
+    """The hand that gets each sequence: longest first, back and forth, which evens out both counts and tokens."""
+    turns = np.arange(len(lengths)) % (2 * hands)
+    dealt = np.empty(len(lengths), dtype=np.int64)
+    dealt[np.argsort(-lengths, kind="stable")] = np.minimum(turns, 2 * hands - 1 - turns)
+    return dealt

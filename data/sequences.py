@@ -1,0 +1,127 @@
+"""Training sequences: runs of whole sentences from one document, found through a cached index."""
+
+import hashlib
+import os
+import struct
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from paribus.data.errors import DataError
+from paribus.data.files import atomic_write
+from paribus.data.shards import Shard
+
+INDEX_VERSION = 1
+
+_MAGIC = b"PRBSSEQ\0"
+_HEADER = struct.Struct("<8sQ32s")  # magic, version, SHA-256 of the fingerprint and the offsets
+
+Offsets = NDArray[np.int64]
+
+
+class Sequences:
+    """Sequence i is tokens `offsets[i]:offsets[i + 1]` of the shards laid end to end, without [CLS] and [SEP]."""
+
+    def __init__(self, shards: Sequence[Shard], offsets: Offsets, fingerprint: str) -> None:
+        self.fingerprint = fingerprint
+        self._offsets = offsets
+        self._tokens = [shard.map_tokens() for shard in shards]
+        self._shard_starts = np.cumsum([0, *(shard.tokens for shard in shards)])
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> NDArray[np.integer]:
+        return self.take(np.array([range(len(self))[index]]))[0]
+
+    def take(self, indices: NDArray[np.int64]) -> list[NDArray[np.integer]]:
+        """Read-only views of these sequences."""
+        starts, ends = self._offsets[indices], self._offsets[indices + 1]
+        shards = np.searchsorted(self._shard_starts, starts, side="right") - 1
+        base = self._shard_starts[shards]
+        spans = zip(shards.tolist(), (starts - base).tolist(), (ends - base).tolist(), strict=True)
+        return [self._tokens[shard][start:end] for shard, start, end in spans]
+
+
+def pack_sentences(sentences: Offsets, documents: Offsets, room: int) -> Offsets:
+    """The offsets at which sequences end, when each takes as many of its document's sentences as fit in `room`.
+
+    A longer sentence is cut every `room` tokens, and its last piece counts as a sentence.
+    """
+    lengths = np.diff(sentences)
+    overlong = np.flatnonzero(lengths > room)
+    cuts = (lengths[overlong] - 1) // room
+    cut_sentence = np.repeat(overlong, cuts)
+    cut_number = np.arange(1, len(cut_sentence) + 1) - np.repeat(np.cumsum(cuts) - cuts, cuts)
+    bounds = np.insert(sentences, cut_sentence + 1, sentences[cut_sentence] + room * cut_number)
+
+    starts = bounds[: np.searchsorted(bounds, bounds[-1])]
+    limits = np.minimum(starts + room, documents[np.searchsorted(documents, starts, side="right")])
+    following = (np.searchsorted(bounds, limits, side="right") - 1).data
+    # Only this walk is sequential, and it takes one step a sequence whatever the documents' sizes.
+    ends, at, last = array("q"), 0, len(starts)
+    while at < last:
+        at = following[at]
+        ends.append(at)
+    return bounds[np.asarray(ends, dtype=np.int64)]
+
+
+def sequence_offsets(shards: Iterable[Shard], room: int) -> Iterator[Offsets]:
+    """The offsets that `Sequences` needs, a shard at a time."""
+    yield np.zeros(1, dtype=np.int64)
+    base = 0
+    for shard in shards:
+        yield base + pack_sentences(*shard.boundaries(), room)
+        base += shard.tokens
+
+
+def cached_offsets(folder: Path, name: str, fingerprint: str, build: Callable[[], Iterable[Offsets]]) -> Offsets:
+    """Map the index from `folder` or the user's cache. If neither has a sound one, build it in the first that can."""
+    name = f"{name}-{fingerprint[:16]}.v{INDEX_VERSION}.seq"
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paribus" / "sequences"
+    paths = [folder / name, user_cache / name]
+    for path in paths:
+        if (offsets := _read(path, fingerprint)) is not None:
+            return offsets
+    failures = []
+    for path in paths:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if (offsets := _read(path, fingerprint)) is None:  # or another rank built it while this one waited
+                    _write(path, fingerprint, build())
+                    offsets = _read(path, fingerprint)
+            if offsets is not None:
+                return offsets
+        except (OSError, NotImplementedError) as error:  # the latter: a file system without locks
+            failures.append(f"{path.parent} ({error})")
+    raise DataError(f"Cannot write the sequence index in {' or '.join(failures)}. Set XDG_CACHE_HOME to a free folder.")
+
+
+def _write(path: Path, fingerprint: str, parts: Iterable[Offsets]) -> None:
+    digest = hashlib.sha256(fingerprint.encode())
+    with atomic_write(path) as file:
+        file.seek(_HEADER.size)
+        for part in parts:
+            block = part.astype("<i8").tobytes()
+            digest.update(block)
+            file.write(block)
+        file.seek(0)
+        file.write(_HEADER.pack(_MAGIC, INDEX_VERSION, digest.digest()))
+
+
+def _read(path: Path, fingerprint: str) -> Offsets | None:
+    """None if the file is missing, damaged or made for other sequences."""
+    try:
+        content = np.asarray(np.memmap(path, np.uint8, "r"))
+    except (OSError, ValueError):
+        return None
+    digest = hashlib.sha256(fingerprint.encode())
+    digest.update(content[_HEADER.size :].data)
+    if content[: _HEADER.size].tobytes() != _HEADER.pack(_MAGIC, INDEX_VERSION, digest.digest()):
+        return None
+    return content[_HEADER.size :].view("<i8")

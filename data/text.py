@@ -1,0 +1,96 @@
+"""Lines of a text file, whatever its compression, encoding and line ends."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from paribus.data.errors import DataError
+
+MAX_LINE = 1 << 28  # characters
+
+_HEAD = 1 << 16
+_BOMS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# "surrogateescape" turns each byte that is not UTF-8 into one of these.
+_ESCAPED = re.compile("[\udc80-\udcff]")
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
+
+
+class NotTextError(DataError):
+    """A file that holds no text at all. Inside a folder it is skipped."""
+
+
+def read_lines(path: Path, notes: Counter[str]) -> Iterator[str]:
+    """Lines without their ends. Bytes that are not UTF-8 are read as Windows-1252, which includes Latin-1's letters."""
+    with _decompressed(path) as stream:
+        encoding = _encoding(path, stream.read(_HEAD))
+    with _decompressed(path) as stream:
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8" else "strict")
+        while line := text.readline(MAX_LINE + 1):
+            line = line.removesuffix("\n")
+            if len(line) > MAX_LINE:
+                raise DataError(f"{path} has a line of more than {MAX_LINE:,} characters. Break it into lines.")
+            if not line.isascii():
+                line = line.removeprefix("\ufeff")  # on any line, because files get concatenated
+                if _ESCAPED.search(line):
+                    notes["lines read as Windows-1252"] += 1
+                    line = line.translate(_WINDOWS_1252)
+            yield line
+
+
+def _open_zstd(path: Path) -> Any:
+    import pyarrow  # unlike the zstandard package's reader, it notices a truncated file
+
+    return pyarrow.CompressedInputStream(path.open("rb"), "zstd")
+
+
+_OPENERS: dict[bytes, Callable[[Path], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
+}
+
+
+@contextmanager
+def _decompressed(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(16)
+        opener = next((opener for pattern, opener in _OPENERS.items() if re.match(pattern, magic)), None)
+        with opener(path) if opener else path.open("rb") as stream:
+            yield stream
+    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+        raise DataError(f"Cannot read {path}: {error}. Check that it is readable and was copied whole.") from error
+
+
+def _encoding(path: Path, head: bytes) -> str:
+    for bom, encoding in _BOMS.items():
+        if head.startswith(bom):
+            return encoding
+    if head.count(0) > len(head) // 100:
+        # UTF-16 without a mark: spaces and Latin letters put their zero bytes on one side only.
+        even, odd = head[0::2].count(0), head[1::2].count(0)
+        if min(even, odd) > max(even, odd) // 20:
+            raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
+        return "utf-16-be" if even > odd else "utf-16-le"
+    text = head.decode("utf-8", "surrogateescape")
+    if len(re.findall("[\x00-\x08\x0e-\x19]", text)) > len(text) // 50 + 1:
+        raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
+    # Western languages have an accent here and there. Long runs of high bytes are Cyrillic, Greek, Chinese...
+    if sum(map(len, re.findall("[\udc80-\udcff]{4,}", text))) > len(text) // 20:
+        raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Convert it: `iconv -f ENCODING -t UTF-8`.")
+    return "utf-8"

@@ -1,0 +1,62 @@
+"""`paribus prepare`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def prepare(
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files or folders of text.")],
+    out: Annotated[Path, typer.Option(metavar="CORPUS", help="The folder to make, or to finish.")],
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|PATH",
+            help="A Hub name, a folder, a tokenizer.json or a vocab.txt.",
+            show_default="google-bert/bert-base-uncased",
+        ),
+    ] = None,
+    train_vocab: Annotated[
+        int | None, typer.Option(metavar="N", help="Train a WordPiece vocabulary of N tokens on the inputs.")
+    ] = None,
+    validation: Annotated[float, typer.Option(metavar="FRACTION", help="The share of documents to hold out.")] = 0.01,
+) -> None:
+    """Turn raw text into a corpus of token shards."""
+    from paribus.data import prepare as data
+    from paribus.data.summary import describe
+
+    meter = _Meter()
+    try:
+        corpus = data.prepare(
+            inputs,
+            out,
+            tokenizer=tokenizer,
+            train_vocab=train_vocab,
+            validation=validation,
+            say=lambda message: typer.echo(message, err=True),
+            advance=meter.advance,
+        )
+    finally:
+        meter.clear()
+    typer.echo(describe(corpus), err=True)
+
+
+class _Meter:
+    """Tokens so far: one line that is rewritten on a terminal, and a new line now and then in a log."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._shown = time.monotonic()
+
+    def advance(self, tokens: int) -> None:
+        if time.monotonic() - self._shown > (0.2 if self._terminal else 30):
+            self._shown = time.monotonic()
+            self.clear()
+            typer.echo(f"{tokens:,} tokens written", err=True, nl=not self._terminal)
+
+    def clear(self) -> None:
+        if self._terminal:
+            typer.echo("\r\x1b[K", err=True, nl=False)
