@@ -1,0 +1,39 @@
+"""The C++ backend, in fp32 and bf16. These modules allocate the outputs, and the kernels in `csrc/` fill them."""
+
+import torch
+
+from paribus.kernels.backend import BackendUnavailable
+from paribus.kernels.cpu.attention import attention, attention_backward
+from paribus.kernels.cpu.bias_gelu import bias_gelu, bias_gelu_backward
+from paribus.kernels.cpu.cross_entropy import cross_entropy
+from paribus.kernels.cpu.embedding import embedding, embedding_backward
+from paribus.kernels.cpu.gradient_norm import gradient_norm
+from paribus.kernels.cpu.linear import linear, linear_bias_grad, linear_input_grad, linear_weight_grad
+from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
+
+__all__ = [
+    "attention",
+    "attention_backward",
+    "bias_gelu",
+    "bias_gelu_backward",
+    "cross_entropy",
+    "embedding",
+    "embedding_backward",
+    "gradient_norm",
+    "layer_norm",
+    "layer_norm_backward",
+    "linear",
+    "linear_bias_grad",
+    "linear_input_grad",
+    "linear_weight_grad",
+    "require",
+    "residual_norm",
+    "residual_norm_backward",
+]
+
+
+def require(device: torch.device, dtype: torch.dtype) -> None:
+    if device.type != "cpu":
+        raise BackendUnavailable(f"the cpu backend cannot run on {device}. Set runtime.device=cpu, or another backend")
+    if dtype == torch.float16:
+        raise BackendUnavailable("the cpu backend has no fp16. Set train.precision=bf16 or runtime.backend=reference")

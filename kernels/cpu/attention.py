@@ -1,0 +1,25 @@
+import torch
+from torch import Tensor
+
+from paribus.kernels.backend import Mask, Packing
+from paribus.kernels.cpu.native import generator, run
+from paribus.kernels.dropout import Dropout
+from paribus.kernels.saved import SavedAttention
+
+
+def _arguments(saved: SavedAttention) -> tuple[object, ...]:
+    qkv, context, log_sum, mask, packing, dropout = saved
+    return qkv, context, log_sum, packing.offsets, packing.keys, int(mask), generator(dropout)
+
+
+def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout) -> tuple[Tensor, SavedAttention]:
+    context = qkv.new_empty((len(qkv), qkv.shape[1] // 3))
+    saved = SavedAttention(qkv, context, qkv.new_empty((heads, len(qkv)), dtype=torch.float32), mask, packing, dropout)
+    run("attention", *_arguments(saved))
+    return context, saved
+
+
+def attention_backward(grad: Tensor, saved: SavedAttention) -> Tensor:
+    qkv_grad = torch.empty_like(saved.qkv)
+    run("attention_backward", *_arguments(saved), grad, qkv_grad)
+    return qkv_grad

@@ -1,0 +1,285 @@
+// Variable-length attention, one sequence and head to a task, in tiles that stay in the first-level cache.
+//
+// Scores are held transposed, a key to a row and queries along the lanes. Every softmax statistic is then a vector
+// over queries, and nothing is reduced across lanes. Tiles that the mask hides whole are never computed.
+#pragma once
+
+#include <atomic>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "dropout.h"
+#include "tile.h"
+
+namespace paribus {
+
+enum Mask { BIDIRECTIONAL, CAUSAL, REVERSE };
+
+template <class T>
+struct Attention {
+    const T* qkv;
+    T* context;
+    float* log_sum;
+    int64_t tokens, sequences;
+    int heads, size;
+    const int32_t* offsets;
+    const int64_t* keys;
+    Mask mask;
+    Dropout dropout;
+    int threads;
+};
+
+// One head's columns of one sequence.
+template <class T>
+struct Slice {
+    T* data;
+    int64_t stride;
+    int length, size;
+
+    // Zeros outside the slice.
+    INLINE Floats get(int row, int column) const {
+        if (row >= length || column >= size) return Floats{};
+        const T* at = data + row * stride + column;
+        return column + LANES <= size ? load(at) : load(at, size - column);
+    }
+
+    void set(int start, int rows, Matrix from, float factor) const {
+        for (int row = 0; row < std::min(rows, length - start); ++row) {
+            T* to = data + (start + row) * stride;
+            each_vector(size, [&](int64_t i, auto n) { store(to + i, load(from[row] + i) * factor, n); });
+        }
+    }
+};
+
+template <class T>
+class Head {
+    using W = WordsFor<T>;
+    static constexpr int TILE = 64, DEPTH = W::DEPTH;
+
+   public:
+    // Floats of scratch memory: five matrices as long as the sequence, and at most 12 of a tile's size.
+    static int64_t scratch_size(int length, int size) {
+        const int64_t width = padded_size(size);
+        return 5 * round_up(length, TILE) * width + 12 * TILE * std::max<int64_t>(width, TILE);
+    }
+
+    Head(const Attention<T>& a, int64_t sequence, int head, float* scratch)
+        : a(a),
+          start(a.offsets[sequence]),
+          length(a.offsets[sequence + 1] - start),
+          head(head),
+          size(padded_size(a.size)),
+          padded_length(round_up(length, BLOCK_ROWS)),
+          scale(1 / std::sqrt(float(a.size))),
+          stream(a.dropout, a.keys[start], head),
+          log_sum(a.log_sum + head * a.tokens + start),
+          unused(scratch) {}
+
+    void forward() {
+        const Matrix k = by_feature(take(padded_length, size / DEPTH), slice(a.qkv, 1, 3), 0, padded_length);
+        const Matrix v = by_token(take(padded_length / DEPTH, size), slice(a.qkv, 2, 3), 0, padded_length);
+        const Matrix q = take(size / DEPTH, TILE), context = take(size, TILE), spare = take(TILE, size);
+        const Matrix scores = take(TILE, TILE), kept = take(TILE / DEPTH, TILE);
+        const float to_log2 = scale * LOG2_E;
+
+        for (int query = 0; query < length; query += TILE) {
+            const int queries = query_count(query);
+            transpose(q, by_feature(spare, slice(a.qkv, 0, 3), query, queries), queries, size / DEPTH);
+            std::fill(context[0], context[size], 0.0f);
+            Floats top[TILE / LANES], total[TILE / LANES] = {};
+            std::fill(top, top + TILE / LANES, splat(-INF));
+
+            each_key_tile(query, [&](int key, int keys) {
+                score(scores, k, q, key, keys, query, queries);
+                for (int i = 0; i < queries; i += LANES) {
+                    const Floats shift = max(top[i / LANES], largest(scores.from(0, i), keys) * to_log2);
+                    const Floats decay = exp2(top[i / LANES] - shift);
+                    const Stream dropout = stream;
+                    Floats sum{};
+                    for (int j = 0; j < keys; j += DEPTH) {
+                        Floats p[DEPTH];
+                        for (int d = 0; d < DEPTH; ++d) {
+                            sum += p[d] = exp2(load(scores[j + d] + i) * to_log2 - shift);
+                            p[d] *= dropout.along_column(query + i, key + j + d);
+                        }
+                        store(kept[j / DEPTH] + i, W::zip(p));
+                    }
+                    top[i / LANES] = shift;
+                    total[i / LANES] = total[i / LANES] * decay + sum;
+                    rescale(context.from(0, i), decay);
+                }
+                multiply<W, ADD_TRANSPOSED>(context, v.from(key / DEPTH), kept, size, queries, keys);
+            });
+
+            for (int i = 0; i < queries; i += LANES) rescale(context.from(0, i), 1.0f / total[i / LANES]);
+            for (int i = 0; i < std::min(TILE, length - query); ++i) {
+                log_sum[query + i] = top[i / LANES][i % LANES] + std::log2(total[i / LANES][i % LANES]);
+            }
+            transpose(spare, context, size, queries);
+            slice(a.context, 0, 1).set(query, queries, spare, 1);
+        }
+    }
+
+    // With P the softmax and D the dropout factors: dV = (P D).T dO, dS = P (D dO V.T - rowsum(dO O)), dQ = dS K
+    // and dK = dS.T Q. Queries beyond the sequence have dO = 0, so they add nothing.
+    void backward(const T* context_grad, T* qkv_grad) {
+        const Slice<const T> q_slice = slice(a.qkv, 0, 3), k_slice = slice(a.qkv, 1, 3), grad = slice(context_grad, 0, 1);
+        const Matrix k = by_feature(take(padded_length, size / DEPTH), k_slice, 0, padded_length);
+        const Matrix k_tokens = DEPTH == 1 ? k : by_token(take(padded_length / DEPTH, size), k_slice, 0, padded_length);
+        const Matrix v = by_feature(take(padded_length, size / DEPTH), slice(a.qkv, 2, 3), 0, padded_length);
+        const Matrix k_grad = take(padded_length, size), v_grad = take(padded_length, size);
+        const Matrix q = take(size / DEPTH, TILE), q_tokens = take(TILE / DEPTH, size), q_grad = take(size, TILE);
+        const Matrix o_grad = take(size / DEPTH, TILE), o_grad_tokens = take(TILE / DEPTH, size);
+        const Matrix scores = take(TILE, TILE), p_grad = take(TILE, TILE), spare = take(TILE, size);
+        const Matrix kept = take(TILE, TILE / DEPTH), s_grad = take(TILE, TILE / DEPTH);
+        const Matrix s_grad_keys = DEPTH == 1 ? s_grad : take(TILE / DEPTH, TILE);
+        const float to_log2 = scale * LOG2_E;
+        std::fill(k_grad[0], v_grad[padded_length], 0.0f);
+
+        for (int query = 0; query < length; query += TILE) {
+            const int queries = query_count(query);
+            transpose(q, by_feature(spare, q_slice, query, queries), queries, size / DEPTH);
+            transpose(o_grad, by_feature(spare, grad, query, queries), queries, size / DEPTH);
+            by_token(q_tokens, q_slice, query, queries);
+            by_token(o_grad_tokens, grad, query, queries);
+            std::fill(q_grad[0], q_grad[size], 0.0f);
+            float shifts[TILE] = {}, means[TILE] = {};
+            for (int i = 0; i < std::min(TILE, length - query); ++i) {
+                shifts[i] = log_sum[query + i];
+                means[i] = dot(grad, slice<const T>(a.context, 0, 1), query + i);
+            }
+
+            each_key_tile(query, [&](int key, int keys) {
+                score(scores, k, q, key, keys, query, queries);
+                multiply<W, SET>(p_grad, v.from(key), o_grad, keys, queries, size);
+                for (int i = 0; i < queries; i += LANES) {
+                    const Floats shift = load(shifts + i), mean = load(means + i);
+                    const Stream dropout = stream;
+                    for (int j = 0; j < keys; j += DEPTH) {
+                        Floats g[DEPTH];
+                        for (int d = 0; d < DEPTH; ++d) {
+                            const Floats p = exp2(load(scores[j + d] + i) * to_log2 - shift);
+                            const Floats factors = dropout.along_column(query + i, key + j + d);
+                            g[d] = p * (load(p_grad[j + d] + i) * factors - mean);
+                            W::put(kept[j + d], i, p * factors);
+                            W::put(s_grad[j + d], i, g[d]);
+                        }
+                        if (DEPTH > 1) store(s_grad_keys[j / DEPTH] + i, W::zip(g));
+                    }
+                }
+                multiply<W, ADD>(v_grad.from(key), kept, o_grad_tokens, keys, size, queries);
+                multiply<W, ADD>(k_grad.from(key), s_grad, q_tokens, keys, size, queries);
+                multiply<W, ADD_TRANSPOSED>(q_grad, k_tokens.from(key / DEPTH), s_grad_keys, size, queries, keys);
+            });
+
+            transpose(spare, q_grad, size, queries);
+            slice(qkv_grad, 0, 3).set(query, queries, spare, scale);
+        }
+        slice(qkv_grad, 1, 3).set(0, length, k_grad, scale);
+        slice(qkv_grad, 2, 3).set(0, length, v_grad, 1);
+    }
+
+   private:
+    static int padded_size(int size) { return round_up(size, LANES * DEPTH); }
+    int query_count(int query) const { return std::min<int>(TILE, round_up(length - query, LANES)); }
+
+    Matrix take(int64_t rows, int64_t columns) { return {std::exchange(unused, unused + rows * columns), columns}; }
+
+    // This head's share of the part-th of the `parts` matrices that lie side by side in `data`.
+    template <class U>
+    Slice<U> slice(U* data, int part, int parts) const {
+        const int64_t hidden = a.heads * a.size;
+        return {data + (start * parts + part) * hidden + head * a.size, parts * hidden, length, a.size};
+    }
+
+    // Words that run along the features: the operand of a sum over features.
+    Matrix by_feature(Matrix to, Slice<const T> from, int first, int rows) const {
+        for (int row = 0; row < rows; ++row) {
+            for (int i = 0; i < size; i += LANES) W::put(to[row], i, from.get(first + row, i));
+        }
+        return to;
+    }
+
+    // Words that run along the tokens: the operand of a sum over tokens.
+    Matrix by_token(Matrix to, Slice<const T> from, int first, int rows) const {
+        for (int row = 0; row < rows; row += DEPTH) {
+            for (int i = 0; i < size; i += LANES) {
+                Floats x[DEPTH];
+                for (int d = 0; d < DEPTH; ++d) x[d] = from.get(first + row + d, i);
+                store(to[row / DEPTH] + i, W::zip(x));
+            }
+        }
+        return to;
+    }
+
+    // The first tile holds a visible key for every query, so a running maximum is finite from the start.
+    template <class Body>
+    INLINE void each_key_tile(int query, Body body) const {
+        const int end = a.mask == CAUSAL ? std::min(length, query + TILE) : length;
+        for (int key = a.mask == REVERSE ? query : 0; key < end; key += TILE) {
+            body(key, std::min(TILE, padded_length - key));
+        }
+    }
+
+    // Unscaled scores, with -inf for keys that the mask hides or that lie beyond the sequence.
+    void score(Matrix scores, Matrix k, Matrix q, int key, int keys, int query, int queries) const {
+        multiply<W, SET>(scores, k.from(key), q, keys, queries, size);
+        for (int j = length - key; j < keys; ++j) std::fill(scores[j], scores[j] + queries, -INF);
+        if (a.mask == BIDIRECTIONAL || key != query) return;
+        for (int j = 0; j < keys; ++j) {
+            for (int i = 0; i < queries; i += LANES) {
+                const Ints hidden = a.mask == CAUSAL ? lanes() + i < j : lanes() + i > j;
+                store(scores[j] + i, hidden ? splat(-INF) : load(scores[j] + i));
+            }
+        }
+    }
+
+    static INLINE Floats largest(Matrix scores, int rows) {
+        Floats top = splat(-INF);
+        for (int j = 0; j < rows; j += 4) {
+            top = max(top, max(max(load(scores[j]), load(scores[j + 1])), max(load(scores[j + 2]), load(scores[j + 3]))));
+        }
+        return top;
+    }
+
+    INLINE void rescale(Matrix context, Floats factors) const {
+        for (int row = 0, rows = size; row < rows; ++row) store(context[row], load(context[row]) * factors);
+    }
+
+    float dot(Slice<const T> x, Slice<const T> y, int row) const {
+        Floats sum{};
+        for (int i = 0; i < size; i += LANES) sum += x.get(row, i) * y.get(row, i);
+        return sum_lanes(sum);
+    }
+
+    const Attention<T>& a;
+    const int64_t start;
+    const int length, head, size, padded_length;
+    const float scale;
+    const Stream stream;
+    float* const log_sum;
+    float* unused;
+};
+
+// Runs body(head) for every sequence and head, the longest sequences first so that the threads finish together.
+template <class T, class Body>
+void each_head(const Attention<T>& a, Body body) {
+    auto length = [&](int64_t sequence) { return a.offsets[sequence + 1] - a.offsets[sequence]; };
+    std::vector<int64_t> order(a.sequences);
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](int64_t x, int64_t y) { return length(x) > length(y); });
+
+    const int64_t tasks = a.sequences * a.heads, scratch_size = Head<T>::scratch_size(length(order[0]), a.size);
+    const int workers = std::min<int64_t>(a.threads, tasks);
+    Buffer scratch(workers * scratch_size);
+    std::atomic<int64_t> next{0};
+#pragma omp parallel for num_threads(a.threads)
+    for (int worker = 0; worker < workers; ++worker) {
+        for (int64_t task; (task = next++) < tasks;) {
+            body(Head<T>(a, order[task / a.heads], task % a.heads, scratch + worker * scratch_size));
+        }
+    }
+}
+
+}  // namespace paribus

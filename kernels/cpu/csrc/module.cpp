@@ -1,0 +1,205 @@
+// The Python face of the kernels. This file is compiled once for each instruction set, as the module MODULE_NAME.
+// Python allocates every output. Here arrays are only checked and handed on.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/tuple.h>
+
+#include "arrays.h"
+#include "attention.h"
+#include "bias_gelu.h"
+#include "cross_entropy.h"
+#include "embedding.h"
+#include "sums.h"
+
+namespace paribus {
+namespace {
+
+using In = const Array&;
+using DropoutTuple = std::tuple<uint64_t, uint32_t, double>;
+
+Dropout unpack(DropoutTuple dropout) {
+    const auto [site, threshold, scale] = dropout;
+    return {site, threshold, float(scale)};
+}
+
+// Checks the arguments of a row-wise op against the shape of its first.
+template <class T>
+struct Checked : Rows {
+    Checked(In x, int threads) : Rows{extent(x, "x", 0), extent(x, "x", 1), threads} {}
+
+    T* matrix(In array, const char* name) const { return data<T>(array, name, {count, width}); }
+    float* vector(In array, const char* name) const { return data<float>(array, name, {width}); }
+
+    Norm<T> norm(In weight, In normalized, In inverse_std) const {
+        return {width, vector(weight, "weight"), matrix(normalized, "normalized"),
+                data<float>(inverse_std, "inverse_std", {count})};
+    }
+
+    RowDropout dropout(DropoutTuple dropout, In keys, In positions) const {
+        return {unpack(dropout), data<int64_t>(keys, "keys", {count}), data<int32_t>(positions, "positions", {count})};
+    }
+
+    Lookup lookup(In table, In ids, const char* name) const {
+        const int64_t size = extent(table, "table", 0);
+        return {data<float>(table, "table", {size, width}), indices(ids, name, count, size)};
+    }
+};
+
+template <class Body>
+void on_rows(In x, int threads, Body body) {
+    dispatch(x, [&](auto element) { body(Checked<decltype(element)>(x, threads)); });
+}
+
+template <class T>
+Attention<T> checked_attention(In qkv, In context, In log_sum, In offsets, In keys, int mask, DropoutTuple dropout,
+                               int threads) {
+    const int64_t tokens = extent(context, "context", 0), hidden = extent(context, "context", 1);
+    const int64_t heads = extent(log_sum, "log_sum", 0), sequences = extent(offsets, "offsets", 0) - 1;
+    require(hidden % heads == 0, "heads", "does not divide the width");
+    require(BIDIRECTIONAL <= mask && mask <= REVERSE, "mask", "is unknown");
+    const int32_t *starts = data<int32_t>(offsets, "offsets", {sequences + 1}), *end = starts + sequences + 1;
+    require(starts[0] == 0 && starts[sequences] == tokens && std::adjacent_find(starts, end, std::greater_equal{}) == end,
+            "offsets", "must rise from 0 to the number of tokens");
+    return {data<T>(qkv, "qkv", {tokens, 3 * hidden}), data<T>(context, "context", {tokens, hidden}),
+            data<float>(log_sum, "log_sum", {heads, tokens}), tokens, sequences, int(heads), int(hidden / heads),
+            starts, data<int64_t>(keys, "keys", {tokens}), Mask(mask), unpack(dropout), threads};
+}
+
+// Without noconvert, nanobind would copy a strided array, and what a kernel wrote to it would be lost.
+template <class... Arguments, class Result>
+void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
+    module.def(name, function, (void(sizeof(Arguments)), nb::arg().noconvert())...);
+}
+
+void define_norms(nb::module_& m) {
+    define(m, "layer_norm", +[](int threads, In x, In weight, In shift, double eps, In inverse_std, In out) {
+        on_rows(x, threads, [&](auto c) {
+            layer_norm(c, c.norm(weight, x, inverse_std), c.vector(shift, "shift"), eps, c.matrix(out, "out"));
+        });
+    });
+    define(m, "layer_norm_backward", +[](int threads, In grad, In weight, In normalized, In inverse_std, In x_grad,
+                                         In weight_grad, In shift_grad) {
+        on_rows(grad, threads, [&](auto c) {
+            layer_norm_backward(c, c.matrix(grad, "grad"), c.norm(weight, normalized, inverse_std),
+                                c.matrix(x_grad, "x_grad"), c.vector(weight_grad, "weight_grad"),
+                                c.vector(shift_grad, "shift_grad"));
+        });
+    });
+    define(m, "residual_norm", +[](int threads, In x, In bias, In residual, DropoutTuple dropout, In keys, In positions,
+                                   In weight, In shift, double eps, In inverse_std, In out) {
+        on_rows(x, threads, [&](auto c) {
+            residual_norm(c, c.vector(bias, "bias"), c.matrix(residual, "residual"), c.dropout(dropout, keys, positions),
+                          c.norm(weight, x, inverse_std), c.vector(shift, "shift"), eps, c.matrix(out, "out"));
+        });
+    });
+    define(m, "residual_norm_backward", +[](int threads, In grad, DropoutTuple dropout, In keys, In positions, In weight,
+                                            In normalized, In inverse_std, In x_grad, In bias_grad, In residual_grad,
+                                            In weight_grad, In shift_grad) {
+        on_rows(grad, threads, [&](auto c) {
+            residual_norm_backward(c, c.matrix(grad, "grad"), c.dropout(dropout, keys, positions),
+                                   c.norm(weight, normalized, inverse_std), c.matrix(x_grad, "x_grad"),
+                                   c.matrix(residual_grad, "residual_grad"), c.vector(bias_grad, "bias_grad"),
+                                   c.vector(weight_grad, "weight_grad"), c.vector(shift_grad, "shift_grad"));
+        });
+    });
+}
+
+void define_embedding(nb::module_& m) {
+    define(m, "embedding", +[](int threads, In word, In position, In segment, In tokens, In segments,
+                               DropoutTuple dropout, In keys, In positions, In weight, In shift, double eps,
+                               In normalized, In inverse_std, In out) {
+        on_rows(out, threads, [&](auto c) {
+            Lookups lookups{c.lookup(word, tokens, "tokens"), c.lookup(position, positions, "positions"),
+                            c.lookup(segment, segments, "segments")};
+            embedding(c, lookups, c.norm(weight, normalized, inverse_std), c.vector(shift, "shift"), eps,
+                      c.dropout(dropout, keys, positions), c.matrix(out, "out"));
+        });
+    });
+    define(m, "embedding_backward", +[](int threads, In grad, In word, In position, In segment, In tokens, In segments,
+                                        DropoutTuple dropout, In keys, In positions, In weight, In normalized,
+                                        In inverse_std, In weight_grad, In shift_grad) {
+        on_rows(grad, threads, [&](auto c) {
+            Lookups grads{c.lookup(word, tokens, "tokens"), c.lookup(position, positions, "positions"),
+                          c.lookup(segment, segments, "segments")};
+            embedding_backward(c, c.matrix(grad, "grad"), grads, c.norm(weight, normalized, inverse_std),
+                               c.dropout(dropout, keys, positions), c.vector(weight_grad, "weight_grad"),
+                               c.vector(shift_grad, "shift_grad"));
+        });
+    });
+}
+
+void define_attention(nb::module_& m) {
+    define(m, "attention", +[](int threads, In qkv, In context, In log_sum, In offsets, In keys, int mask,
+                               DropoutTuple dropout) {
+        dispatch(qkv, [&](auto element) {
+            auto a = checked_attention<decltype(element)>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
+            each_head(a, [](auto head) { head.forward(); });
+        });
+    });
+    define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In offsets, In keys, int mask,
+                                        DropoutTuple dropout, In grad, In qkv_grad) {
+        dispatch(qkv, [&](auto element) {
+            using T = decltype(element);
+            auto a = checked_attention<T>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
+            const T* from = data<T>(grad, "grad", {a.tokens, a.heads * a.size});
+            T* to = data<T>(qkv_grad, "qkv_grad", {a.tokens, 3 * a.heads * a.size});
+            each_head(a, [=](auto head) { head.backward(from, to); });
+        });
+    });
+}
+
+void define_others(nb::module_& m) {
+    define(m, "bias_gelu", +[](int threads, In x, In bias, In out) {
+        on_rows(x, threads, [&](auto c) { bias_gelu(c, c.matrix(x, "x"), c.vector(bias, "bias"), c.matrix(out, "out")); });
+    });
+    define(m, "bias_gelu_backward", +[](int threads, In grad, In x, In bias, In bias_grad) {
+        on_rows(x, threads, [&](auto c) {
+            bias_gelu_backward(c, c.matrix(grad, "grad"), c.matrix(x, "x"), c.vector(bias, "bias"),
+                               c.vector(bias_grad, "bias_grad"));
+        });
+    });
+    define(m, "cross_entropy", +[](int threads, In logits, In bias, In targets, double scale, In losses, In bias_grad) {
+        on_rows(logits, threads, [&](auto c) {
+            const int64_t words = extent(bias, "bias", 0);
+            require(words <= c.width, "bias", "is longer than a row of logits");
+            cross_entropy(Rows{c.count, words, threads}, c.width, c.matrix(logits, "logits"),
+                          data<float>(bias, "bias", {words}), indices(targets, "targets", c.count, words), scale,
+                          data<float>(losses, "losses", {c.count}), data<float>(bias_grad, "bias_grad", {words}));
+        });
+    });
+    define(m, "column_sums", +[](int threads, In x, In out) {
+        on_rows(x, threads, [&](auto c) { column_sums(c, c.matrix(x, "x"), c.vector(out, "out")); });
+    });
+    define(m, "sum_of_squares", +[](int threads, In x) {
+        require(holds<float>(x), "x", "has the wrong dtype");
+        nb::gil_scoped_release released;
+        return sum_of_squares(static_cast<const float*>(x.data()), x.size(), threads);
+    });
+}
+
+// Whether this CPU can run the module of that name. Only the portable module is safe to ask.
+bool can_run([[maybe_unused]] const char* name) {
+#if defined(__x86_64__)
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (!std::strcmp(name, "avx2")) return avx2;
+    if (!std::strcmp(name, "avx512")) return avx512;
+#if defined(HAVE_AVX512BF16)
+    if (!std::strcmp(name, "avx512bf16")) return avx512 && __builtin_cpu_supports("avx512bf16");
+#endif
+#endif
+    return !std::strcmp(name, "portable");
+}
+
+}  // namespace
+}  // namespace paribus
+
+#define NAMED_MODULE(name, variable) NB_MODULE(name, variable)  // expands the name before NB_MODULE pastes it
+
+NAMED_MODULE(MODULE_NAME, m) {
+    paribus::define_norms(m);
+    paribus::define_embedding(m);
+    paribus::define_attention(m);
+    paribus::define_others(m);
+    m.def("can_run", paribus::can_run);
+}

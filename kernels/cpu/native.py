@@ -1,0 +1,37 @@
+"""The compiled kernels, for the best instruction set that this CPU has."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch  # before the extension, so that the two share one pool of OpenMP threads
+from torch import Tensor
+
+from paribus.kernels.backend import Packing
+from paribus.kernels.dropout import Dropout
+
+INSTRUCTION_SETS = ("avx512bf16", "avx512", "avx2", "portable")
+
+
+def load(instruction_set: str) -> ModuleType:
+    return import_module(f"paribus.kernels.cpu._{instruction_set}")
+
+
+def supported() -> list[str]:
+    """Best first."""
+    return [name for name in INSTRUCTION_SETS if load("portable").can_run(name)]
+
+
+kernels = load(supported()[0])
+
+
+def run(name: str, *arguments: object) -> Any:
+    return getattr(kernels, name)(torch.get_num_threads(), *arguments)
+
+
+def generator(dropout: Dropout) -> tuple[int, int, float]:
+    return dropout.site, dropout.threshold, dropout.scale
+
+
+def row_dropout(packing: Packing, dropout: Dropout) -> tuple[tuple[int, int, float], Tensor, Tensor]:
+    return generator(dropout), packing.keys, packing.positions
