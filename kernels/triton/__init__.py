@@ -1,0 +1,35 @@
+"""The GPU backend: hand-written Triton kernels around cuBLAS. docs/triton.md explains them.
+
+No kernel uses an atomic, waits for the host or is tuned at run time. Arguments that change from step to step are marked
+`do_not_specialize`, so the first step compiles all that a run needs.
+"""
+
+from paribus.kernels.triton.attention import attention, attention_backward
+from paribus.kernels.triton.bias_gelu import bias_gelu, bias_gelu_backward
+from paribus.kernels.triton.cross_entropy import cross_entropy
+from paribus.kernels.triton.embedding import embedding, embedding_backward
+from paribus.kernels.triton.gradient_norm import gradient_norm
+from paribus.kernels.triton.linear import linear, linear_bias_grad, linear_input_grad, linear_weight_grad
+from paribus.kernels.triton.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
+from paribus.kernels.triton.runtime import has_tensor_cores, require
+
+__all__ = [
+    "attention",
+    "attention_backward",
+    "bias_gelu",
+    "bias_gelu_backward",
+    "cross_entropy",
+    "embedding",
+    "embedding_backward",
+    "gradient_norm",
+    "has_tensor_cores",
+    "layer_norm",
+    "layer_norm_backward",
+    "linear",
+    "linear_bias_grad",
+    "linear_input_grad",
+    "linear_weight_grad",
+    "require",
+    "residual_norm",
+    "residual_norm_backward",
+]

@@ -1,0 +1,66 @@
+"""The generator of `paribus.kernels.dropout`."""
+
+import triton
+import triton.language as tl
+
+from paribus.kernels import dropout as specification
+from paribus.kernels.backend import Packing
+from paribus.kernels.dropout import Dropout
+
+_WEYL = tl.constexpr(specification.WEYL)
+_ROW_WEYL = tl.constexpr(specification.WEYL * specification.MAX_EXTENT % 2**32)
+_MIX_1, _MIX_2 = tl.constexpr(specification.MIX_1), tl.constexpr(specification.MIX_2)
+_MIX64_1, _MIX64_2 = tl.constexpr(specification.MIX64_1), tl.constexpr(specification.MIX64_2)
+
+# For `do_not_specialize`. `keys` is read by the element, and may be a slice of any alignment.
+VARYING = ["keys", "site", "threshold"]
+
+
+def dropout_arguments(dropout: Dropout, packing: Packing | None) -> dict[str, object]:
+    return {
+        "keys": packing.keys if packing else None,
+        "site": dropout.site,
+        # As signed bits: from 2^31 on, which is a rate of one half, Triton would type it int64 and compile again.
+        "threshold": (dropout.threshold + 2**31) % 2**32 - 2**31,
+        "keep_scale": dropout.scale,
+        "DROPOUT": dropout.rate > 0,
+    }
+
+
+@triton.jit
+def _mix64(x: tl.tensor) -> tl.tensor:
+    x = (x ^ (x >> 30)) * _MIX64_1
+    x = (x ^ (x >> 27)) * _MIX64_2
+    return x ^ (x >> 31)
+
+
+@triton.jit
+def open_stream(site: tl.tensor, key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The low and high halves of a stream. In attention, `site` includes the head."""
+    stream = _mix64(_mix64(site.to(tl.uint64)) ^ key.to(tl.uint64))
+    return stream.to(tl.uint32), (stream >> 32).to(tl.uint32)
+
+
+@triton.jit
+def keep(low: tl.tensor, high: tl.tensor, rows: tl.tensor, columns: tl.tensor, threshold: tl.tensor) -> tl.tensor:
+    """Which elements are kept. `rows` and `columns` broadcast against each other, and only their sum is a full tile."""
+    x = (rows.to(tl.uint32) * _ROW_WEYL + low) + columns.to(tl.uint32) * _WEYL
+    x = (x ^ (x >> 16) ^ high) * _MIX_1
+    x = (x ^ (x >> 15)) * _MIX_2
+    return x >= threshold.to(tl.uint32)
+
+
+@triton.jit
+def keep_features(
+    rows: tl.tensor,
+    columns: tl.tensor,
+    height: tl.tensor,
+    positions: tl.tensor,
+    keys: tl.tensor,
+    site: tl.tensor,
+    threshold: tl.tensor,
+) -> tl.tensor:
+    """Which elements of a tile of `[tokens, width]` are kept."""
+    low, high = open_stream(site, tl.load(keys + rows, rows < height, other=0))
+    position = tl.load(positions + rows, rows < height, other=0)
+    return keep(low[:, None], high[:, None], position[:, None], columns[None, :], threshold)

@@ -1,0 +1,148 @@
+"""With P the softmax, M the dropout mask and c its scale:
+
+    dV = c (M P)' dO        dS = c P (M dO V' - delta)        dQ = scale dS K        dK = scale dS' Q
+
+where `delta` is the sum of `dO O / c` along each row. One kernel owns queries and one owns keys. Both compute dS, which
+costs two more products than sharing it would, and spares the atomics that would make a run unrepeatable.
+"""
+
+import triton
+import triton.language as tl
+
+from paribus.kernels.triton.dropout import VARYING, keep, open_stream
+from paribus.kernels.triton.flash.sequence import find_sequence, load_both_ways, load_tile, store_tile
+from paribus.kernels.triton.tiles import LOG2_E
+
+
+@triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
+def attention_query_grad_kernel(
+    qkv: tl.tensor,
+    context: tl.tensor,
+    grad: tl.tensor,
+    log_sums: tl.tensor,
+    deltas: tl.tensor,
+    qkv_grad: tl.tensor,
+    offsets: tl.tensor,
+    tokens: tl.tensor,
+    mask: tl.tensor,
+    scale: tl.tensor,
+    keys: tl.tensor,
+    site: tl.tensor,
+    threshold: tl.tensor,
+    keep_scale: tl.tensor,
+    DROPOUT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SIZE: tl.constexpr,
+    FEATURES: tl.constexpr,
+    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr,
+    TRANSPOSES: tl.constexpr,
+) -> None:
+    """Writes `deltas` and the queries' part of `qkv_grad`, for one tile of queries."""
+    start, length, origin, step, reach = find_sequence(offsets, mask)
+    first_query = (tl.num_programs(0) - 1 - tl.program_id(0)) * QUERIES
+    if first_query >= length:
+        return
+    head = tl.program_id(1)
+    in_qkv, in_context = start * (3 * WIDTH) + head * SIZE, start * WIDTH + head * SIZE
+    if DROPOUT:
+        low, high = open_stream(site + head, tl.load(keys + start))
+
+    query = first_query + tl.arange(0, QUERIES)
+    query_place = origin + step * query
+    in_statistics = head.to(tl.int64) * tokens + start + query_place
+    q = load_tile(qkv + in_qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
+    out = load_tile(context + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
+    out_grad = load_tile(grad + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
+    log_sum = tl.load(log_sums + in_statistics, query < length, other=0.0)
+    delta = tl.sum(out.to(tl.float32) * out_grad.to(tl.float32), 1) / keep_scale
+    tl.store(deltas + in_statistics, delta, query < length)
+    seen_by_all = tl.minimum(first_query + reach + 1, length)
+
+    q_grad = tl.full([QUERIES, FEATURES], 0.0, tl.float32)
+    for first_key in range(0, tl.minimum(first_query + reach + QUERIES, length), KEYS):
+        key = first_key + tl.arange(0, KEYS)
+        key_place = origin + step * key
+        k, k_t = load_both_ways(qkv + in_qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
+        v_t = load_tile(qkv + in_qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, True)
+        weights = tl.exp2(tl.dot(q, k_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[:, None])
+        if first_key + KEYS > seen_by_all:
+            weights = tl.where(key[None, :] <= tl.minimum(query + reach, length - 1)[:, None], weights, 0.0)
+        weights_grad = tl.dot(out_grad, v_t, input_precision="ieee")
+        if DROPOUT:
+            kept = keep(low, high, query_place[:, None], key_place[None, :], threshold)
+            weights_grad = tl.where(kept, weights_grad, 0.0)
+        scores_grad = weights * (weights_grad - delta[:, None])
+        q_grad = tl.dot(scores_grad.to(k.dtype), k, q_grad, input_precision="ieee")
+
+    store_tile(qkv_grad + in_qkv, query_place, query < length, q_grad * (scale * keep_scale), 3 * WIDTH, SIZE)
+
+
+@triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
+def attention_key_value_grad_kernel(
+    qkv: tl.tensor,
+    grad: tl.tensor,
+    log_sums: tl.tensor,
+    deltas: tl.tensor,
+    qkv_grad: tl.tensor,
+    offsets: tl.tensor,
+    tokens: tl.tensor,
+    mask: tl.tensor,
+    scale: tl.tensor,
+    keys: tl.tensor,
+    site: tl.tensor,
+    threshold: tl.tensor,
+    keep_scale: tl.tensor,
+    DROPOUT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    SIZE: tl.constexpr,
+    FEATURES: tl.constexpr,
+    QUERIES: tl.constexpr,
+    KEYS: tl.constexpr,
+    TRANSPOSES: tl.constexpr,
+) -> None:
+    """Writes the keys' and values' parts of `qkv_grad`, for one tile of keys. Its scores are `[keys, queries]`.
+
+    The end of the sequence needs no mask: a query beyond it loads zeros and adds zeros, and a key's row is not stored.
+    """
+    start, length, origin, step, reach = find_sequence(offsets, mask)
+    first_key = tl.program_id(0) * KEYS  # the first are seen by the most queries
+    if first_key >= length:
+        return
+    head = tl.program_id(1)
+    in_qkv, in_context = start * (3 * WIDTH) + head * SIZE, start * WIDTH + head * SIZE
+    in_statistics = head.to(tl.int64) * tokens + start
+    if DROPOUT:
+        low, high = open_stream(site + head, tl.load(keys + start))
+
+    key = first_key + tl.arange(0, KEYS)
+    key_place = origin + step * key
+    k = load_tile(qkv + in_qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
+    v = load_tile(qkv + in_qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
+    last_key = tl.minimum(first_key + KEYS, length) - 1
+
+    k_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
+    v_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
+    for first_query in range(tl.maximum(first_key - reach, 0), length, QUERIES):
+        query = first_query + tl.arange(0, QUERIES)
+        query_place, exists = origin + step * query, query < length
+        q, q_t = load_both_ways(qkv + in_qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
+        out_grad, out_grad_t = load_both_ways(grad + in_context, query_place, exists, WIDTH, SIZE, FEATURES, TRANSPOSES)
+        log_sum = tl.load(log_sums + in_statistics + query_place, exists, other=0.0)
+        delta = tl.load(deltas + in_statistics + query_place, exists, other=0.0)
+
+        weights = tl.exp2(tl.dot(k, q_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[None, :])
+        if first_query + reach < last_key:
+            weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
+        weights_grad = tl.dot(v, out_grad_t, input_precision="ieee")
+        kept_weights = weights
+        if DROPOUT:
+            kept = keep(low, high, query_place[None, :], key_place[:, None], threshold)
+            kept_weights = tl.where(kept, weights, 0.0)
+        # P (M dP - delta), arranged so that the mask is applied once.
+        scores_grad = kept_weights * weights_grad - weights * delta[None, :]
+        v_grad = tl.dot(kept_weights.to(q.dtype), out_grad, v_grad, input_precision="ieee")
+        k_grad = tl.dot(scores_grad.to(q.dtype), q, k_grad, input_precision="ieee")
+
+    store_tile(qkv_grad + in_qkv + WIDTH, key_place, key < length, k_grad * (scale * keep_scale), 3 * WIDTH, SIZE)
+    store_tile(qkv_grad + in_qkv + 2 * WIDTH, key_place, key < length, v_grad * keep_scale, 3 * WIDTH, SIZE)

@@ -1,0 +1,60 @@
+"""Finding a program's sequence, and moving tiles of one head in and out of it."""
+
+import triton
+import triton.language as tl
+
+from paribus.kernels.backend import Mask
+
+_BIDIRECTIONAL, _REVERSE = tl.constexpr(Mask.BIDIRECTIONAL.value), tl.constexpr(Mask.REVERSE.value)
+
+
+@triton.jit
+def find_sequence(offsets: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The sequence's first row, length, origin, step and reach. That row is int64; offsets from it fit int32."""
+    start = tl.load(offsets + tl.program_id(2))
+    length = tl.load(offsets + tl.program_id(2) + 1) - start
+    mirrored = (mask == _REVERSE).to(tl.int32)
+    reach = (mask == _BIDIRECTIONAL).to(tl.int32) * length
+    return start.to(tl.int64), length, mirrored * (length - 1), 1 - 2 * mirrored, reach
+
+
+@triton.jit
+def load_tile(
+    head: tl.tensor,
+    places: tl.tensor,
+    exists: tl.tensor,
+    STRIDE: tl.constexpr,
+    SIZE: tl.constexpr,
+    FEATURES: tl.constexpr,
+    TRANSPOSED: tl.constexpr = False,
+) -> tl.tensor:
+    """`[places, FEATURES]` or its transpose, with zeros beyond the sequence and beyond the head's `SIZE`."""
+    features = tl.arange(0, FEATURES)
+    if TRANSPOSED:
+        places, exists, features = places[None, :], exists[None, :], features[:, None]
+    else:
+        places, exists, features = places[:, None], exists[:, None], features[None, :]
+    return tl.load(head + (places * STRIDE + features), exists & (features < SIZE), other=0.0)
+
+
+@triton.jit
+def load_both_ways(
+    head: tl.tensor,
+    places: tl.tensor,
+    exists: tl.tensor,
+    STRIDE: tl.constexpr,
+    SIZE: tl.constexpr,
+    FEATURES: tl.constexpr,
+    TRANSPOSES: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """A tile and its transpose. For sm_70 `tl.trans` compiles to wrong code, so there the cache serves a second load."""
+    tile = load_tile(head, places, exists, STRIDE, SIZE, FEATURES)
+    return tile, tl.trans(tile) if TRANSPOSES else load_tile(head, places, exists, STRIDE, SIZE, FEATURES, True)
+
+
+@triton.jit
+def store_tile(
+    head: tl.tensor, places: tl.tensor, exists: tl.tensor, tile: tl.tensor, STRIDE: tl.constexpr, SIZE: tl.constexpr
+) -> None:
+    features = tl.arange(0, tile.shape[1])[None, :]
+    tl.store(head + (places[:, None] * STRIDE + features), tile, exists[:, None] & (features < SIZE))

@@ -1,0 +1,69 @@
+"""Launch settings by architecture. `python -m paribus.bench compile` shows what they cost."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+
+from paribus.kernels.triton import runtime
+
+
+class Tiling(NamedTuple):
+    """A program owns `owned` rows of a sequence, and walks over the other side `walked` rows at a time."""
+
+    owned: int
+    walked: int
+    warps: int
+    stages: int
+
+
+class AttentionTilings(NamedTuple):
+    forward: Tiling
+    query_grad: Tiling
+    key_value_grad: Tiling
+
+
+class Settings(NamedTuple):
+    narrow_heads: AttentionTilings  # 16 bits, heads of up to 64 features
+    wide_heads: AttentionTilings  # 16 bits, up to 128
+    fp32: AttentionTilings
+    programs: int  # for a kernel that loops over all rows: four to a multiprocessor
+    transposes: bool = True  # whether `tl.trans` is sound
+    tile: int = 2048  # elements that a memory-bound program handles at a time: two 128-bit loads a thread
+
+
+def _tilings(*rows: tuple[int, int, int, int]) -> AttentionTilings:
+    return AttentionTilings(*(Tiling(*row) for row in rows))
+
+
+# True fp32 has no tensor cores, and its products unroll into one instruction a term: small tiles keep them compilable.
+_FP32 = _tilings((32, 16, 4, 1), (16, 16, 4, 1), (16, 16, 4, 1))
+
+_VOLTA = Settings(
+    narrow_heads=_tilings((64, 64, 4, 1), (64, 32, 4, 1), (64, 32, 4, 1)),
+    wide_heads=_tilings((32, 32, 4, 1), (32, 32, 4, 1), (32, 32, 4, 1)),
+    fp32=_FP32,
+    programs=320,
+    transposes=False,
+)
+_TURING = _VOLTA._replace(programs=160)
+_AMPERE = Settings(
+    narrow_heads=_tilings((128, 64, 4, 3), (128, 32, 4, 3), (64, 64, 4, 2)),
+    wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 32, 8, 2)),
+    fp32=_FP32,
+    programs=432,
+)
+_HOPPER = _AMPERE._replace(programs=528)
+
+# A card takes the last entry at or below its own architecture. Those from sm_80 on fit the 99 KB of sm_86 and sm_89.
+BY_ARCHITECTURE = {70: _VOLTA, 75: _TURING, 80: _AMPERE, 90: _HOPPER, 100: _AMPERE}
+
+# An operation costs the interpreter the same at any size. Few programs make small inputs go round the loops.
+_INTERPRETER = _VOLTA._replace(wide_heads=_VOLTA.narrow_heads, fp32=_VOLTA.narrow_heads, programs=3, tile=16384)
+
+
+@cache
+def settings(device: torch.device) -> Settings:
+    if runtime.INTERPRETED:
+        return _INTERPRETER
+    return BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= runtime.architecture())]

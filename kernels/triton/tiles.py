@@ -1,0 +1,65 @@
+"""How the memory-bound kernels divide a contiguous matrix among programs.
+
+A kernel that also sums columns runs a fixed number of programs. Each loops over a stripe (every n-th tile of rows) and
+writes one row of partial sums, which `column_sum` adds up. So the order of every sum follows from the shape alone.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from paribus.kernels.triton.settings import settings
+
+LOG2_E = tl.constexpr(1.4426950408889634)
+
+
+class Tiles(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    down: int
+    across: int
+    stripes: int
+
+    @property
+    def options(self) -> dict[str, int]:
+        # Loads go straight to registers: staging them in shared memory would only cost occupancy.
+        return {"ROWS": self.rows, "COLUMNS": self.columns, "num_warps": self.warps, "num_stages": 1}
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def tiles(x: Tensor, max_columns: int = 1024) -> Tiles:
+    """At 1024 columns four warps lie side by side, so that a thread sums its columns without talking to another."""
+    height, width = x.shape
+    card = settings(x.device)
+    columns = min(power_of_two(width), max_columns)
+    rows = max(card.tile // columns, 1)
+    warps = min(max(columns // 256, 4), 16)
+    down, across = ceil_div(height, rows), ceil_div(width, columns)
+    return Tiles(rows, columns, warps, down, across, stripes=min(down, max(card.programs // across, 1)))
+
+
+def whole_rows(x: Tensor) -> Tiles:
+    return tiles(x, power_of_two(x.shape[1]))
+
+
+@triton.jit
+def locate(rows: tl.tensor, columns: tl.tensor, height: tl.tensor, width: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The offsets of a tile's elements, and which of them exist. 70,345 rows of BERT's logits overflow int32."""
+    offsets = rows.to(tl.int64)[:, None] * width + columns[None, :]
+    return offsets, (rows < height)[:, None] & (columns < width)[None, :]
+
+
+@triton.jit
+def load_vector(vector: tl.tensor, columns: tl.tensor, width: tl.tensor) -> tl.tensor:
+    """One value a column, as a tile of one row."""
+    return tl.load(vector + columns[None, :], columns[None, :] < width, other=0.0)
