@@ -39,9 +39,10 @@ def json_rows(path: Path, notes: Counter[str]) -> Iterator[str]:
             notes["skipped lines that are not JSON objects"] += 1
             continue
         field = text_field(record)
-        if field is None or not isinstance(text := record[field] or "", str):
+        if field is None or not isinstance(record[field], str | None):
             notes["skipped records with no string in `text`"] += 1
             continue
+        text = record[field] or ""
         if "url" in record and "title" in record:  # wikiextractor's, which gives the same text as in its other form
             title, _, body = text.partition("\n")
             text = unescape(body if title == record["title"] else text)

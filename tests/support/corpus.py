@@ -8,7 +8,7 @@ from pathlib import Path
 from paribus.data.prepare import prepare
 
 CONSONANTS = "bdfgklmnprstvz"
-WORDS = [first + "aeiou"[i % 5] + last for i, first in enumerate(CONSONANTS) for last in CONSONANTS]
+WORDS = [first + "aeiou"[i % 5] + last + "u" for i, first in enumerate(CONSONANTS) for last in CONSONANTS]
 VOCAB = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *WORDS]
 
 

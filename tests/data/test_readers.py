@@ -1,0 +1,143 @@
+import json
+import textwrap
+from collections import Counter
+from itertools import chain
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from paribus.data.errors import DataError
+from paribus.data.forms import Context
+from paribus.data.readers import detect, find_sources
+from tests.support.corpus import json_lines, make_documents
+
+DOCUMENTS = make_documents(40)
+SENTENCES = list(chain(*DOCUMENTS))
+WIKITEXT = (
+    " \n = One = \n \n It is 3 @.@ 5 m . Well @-@ known . \n \n = = Part = = \n \n"
+    " A \n = B = \n C \n \n = Two = \n \n Hi . \n"
+)
+ARTICLES = [["One", "It is 3.5 m .", "Well-known .", "Part", "A", "B", "C"], ["Two", "Hi ."]]
+
+
+def read(path, notes=None):
+    context = Context("en", Counter() if notes is None else notes)
+    return [sentences for document in detect(path).documents(context) if (sentences := list(document))]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        path = tmp_path / "no-extension"
+        if isinstance(content, dict):
+            pyarrow.parquet.write_table(pyarrow.table(content), path, row_group_size=7)
+        else:
+            path.write_text(content, encoding="utf-8")
+        return path
+
+    return write
+
+
+SAME_DOCUMENTS = {
+    "sentence lines": "\n\n".join(map("\n".join, DOCUMENTS)),
+    "loosely spaced": "\n\n" + "\n \n\n".join(map(" \n".join, DOCUMENTS)) + "\n\n",
+    "a document a line": "\n".join(map(" ".join, DOCUMENTS)),
+    "wikiextractor": "".join(f'<doc id="1" title="A &amp; B">\nA & B\n\n{" ".join(d)}\n\n</doc>\n' for d in DOCUMENTS),
+    "wikiextractor --json": "\n".join(
+        json.dumps({"url": "", "title": "T", "text": "T\n\n" + " ".join(d)}) for d in DOCUMENTS
+    ),
+    "json lines": json_lines(DOCUMENTS),
+    "other case": "\n\n".join(json.dumps({"Text": " ".join(d)}) for d in DOCUMENTS),
+    "parquet": {"text": [None, *map(" ".join, DOCUMENTS)]},
+}
+
+
+@pytest.mark.parametrize("form", SAME_DOCUMENTS)
+def test_every_form_gives_the_same_documents(file, form):
+    assert read(file(SAME_DOCUMENTS[form])) == DOCUMENTS
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["\n".join(SENTENCES), "\n".join(json.dumps({"text": s}) for s in SENTENCES), {"text": SENTENCES}],
+    ids=["text", "json", "parquet"],
+)
+def test_sentences_with_no_boundaries_are_grouped(file, content):
+    assert read(file(content)) == [SENTENCES[start : start + 100] for start in range(0, len(SENTENCES), 100)]
+
+
+def test_short_records_with_other_fields_stay_apart(file):
+    assert read(file({"id": range(len(SENTENCES)), "text": SENTENCES})) == [[sentence] for sentence in SENTENCES]
+
+
+@pytest.mark.parametrize("content", [WIKITEXT, {"text": WIKITEXT.splitlines(keepends=True)}], ids=["text", "parquet"])
+def test_wikitext_is_cut_at_titles_only(file, content):
+    assert read(file(content)) == ARTICLES
+
+
+@pytest.mark.parametrize("licence", [False, True])
+def test_a_book_is_one_document_unwrapped(file, licence):
+    text = "\n\n".join(textwrap.fill(" ".join(paragraph), 70) for paragraph in DOCUMENTS)
+    if licence:
+        text = f"Terms\n*** START OF THE PROJECT GUTENBERG EBOOK\n{text}\n*** END OF THE PROJECT GUTENBERG EBOOK\nTerms"
+    assert read(file(text)) == [SENTENCES]
+
+
+def test_bad_records_are_counted(file):
+    lines = [*['{"text": "Good."}'] * 3, '{"text": "cut', "[" * 100_000, '{"text": 0}', r'{"text": "a\ud800"}']
+    notes = Counter()
+    assert read(file("\n".join(lines)), notes) == [["Good."]] * 3 + [["a\ufffd"]]
+    assert notes == {"skipped lines that are not JSON objects": 2, "skipped records with no string in `text`": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"id": 1, "body": "Hello."}', "its fields: id, body"),
+        ({"sentence": ["Hello."]}, "its fields: sentence"),
+        ({"text": [["Hello."]]}, "strings"),
+        ('[\n{"text": "Hello."},\n{"text": "You."}\n]', "one JSON value"),
+        ("id,text\n1,Hello.", "is a table"),
+        ("<mediawiki>", "XML"),
+        ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("MMIDIDX\0\0", "Megatron"),
+    ],
+)
+def test_other_files_are_refused_with_the_reason(file, content, message):
+    with pytest.raises(DataError, match=message):
+        detect(file(content))
+
+
+def test_a_folder_is_read_in_order_once_and_what_is_left_out_is_counted(tmp_path):
+    for name in ("b/2", "b/1", "a", "README.md", ".DS_Store", "out/x"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("Hello.")
+    (tmp_path / "cover.png").write_bytes(bytes(100))
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    (files, again), reports = find_sources([tmp_path, tmp_path / "a"], tmp_path / "out", "en")
+    assert [source.path for source in files] == [tmp_path / name for name in ("a", "b/1", "b/2")]
+    assert not again
+    assert [sorted(report.notes.values()) for report in reports] == [[1, 2], [1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "documents"),
+    [
+        ("bert-sentence-per-line/sample_text.txt", "sentence lines", 3),
+        ("bert-sentence-per-line/wikipedia-converted.txt", "sentence lines", 35),
+        ("gutenberg/11-0.txt", "gutenberg", 1),
+        ("wikiextractor-json/AA/wiki_00", "JSON Lines, document rows", 35),
+        ("wikitext-2-raw/wiki.test.raw", "wikitext", 60),
+        ("wikitext-2-raw/wiki.valid.raw", "wikitext", 60),
+    ],
+)
+def test_real_corpora(real_data, name, form, documents):
+    path = real_data / "corpus" / name
+    assert (detect(path).form_name, len(read(path))) == (form, documents)
+
+
+def test_real_books_are_recognised_without_their_licence(real_data, file):
+    for path in (real_data / "corpus/gutenberg").iterdir():
+        body = path.read_text(encoding="utf-8").split("*** START OF")[1].split("*** END OF")[0].partition("\n")[2]
+        assert read(file(body)) == read(path)

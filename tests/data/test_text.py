@@ -1,0 +1,62 @@
+import bz2
+import gzip
+import lzma
+from collections import Counter
+
+import pyarrow
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from paribus.data import text
+from paribus.data.errors import DataError
+
+LINES = ["Café “déjà vu” costs 5 €.", "", "A naïve last line"]
+COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, lambda data: pyarrow.compress(data, "zstd", asbytes=True)]
+
+
+def read(folder, content, notes=None):
+    (folder / "file").write_bytes(content)
+    return list(text.read_lines(folder / "file", Counter() if notes is None else notes))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_encodings_and_line_ends(tmp_path, encoding, newline):
+    assert read(tmp_path, newline.join(LINES).encode(encoding)) == LINES
+
+
+@given(st.lists(st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="\ufeff"))))
+def test_only_line_ends_end_a_line(tmp_path_factory, lines):
+    lines = [*lines, "a\u2028b\x85c\x0cd"]
+    assert read(tmp_path_factory.mktemp("lines"), "\n".join(lines).encode()) == lines
+
+
+def test_a_late_latin_1_byte_is_read_and_counted(tmp_path):
+    notes = Counter()
+    assert read(tmp_path, b"plain\n" * 20_000 + "é ".encode() + b"\xe9", notes)[-1] == "é é"
+    assert notes == {"lines read as Windows-1252": 1}
+
+
+@pytest.mark.parametrize("compress", COMPRESSORS, ids=["gz", "bz2", "xz", "zst"])
+def test_compressed_files_are_read_to_their_end_or_refused(tmp_path, compress):
+    content = compress("\n".join([*LINES, ""]).encode())
+    assert read(tmp_path, content + content) == LINES + LINES
+    with pytest.raises(DataError, match="copied whole"):
+        read(tmp_path, content + content[:-12])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(bytes(range(256)) * 9, "not text"), (bytes(999), "not text"), ("Это русский текст".encode("cp1251"), "iconv")],
+)
+def test_what_would_be_misread_is_refused(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        read(tmp_path, content)
+
+
+def test_the_line_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MAX_LINE", 10)
+    assert read(tmp_path, b"0123456789\nx") == ["0123456789", "x"]
+    with pytest.raises(DataError, match="more than 10 characters"):
+        read(tmp_path, b"0123456789x")
