@@ -14,7 +14,7 @@ import sentencex
 
 ROWS_PER_DOCUMENT = 100
 LONG_LINE = 500  # characters; a shorter line of a sentence-a-line file is taken at its word
-MAX_PASSAGE = 1 << 16  # characters given to the sentence splitter or the tokenizer as one text
+MAX_PASSAGE = 1 << 13  # characters; the sentence splitter takes quadratic time on unclosed quotes
 
 DOC_START = re.compile(r"\s*<doc(\s[^\n]*)?>\s*$")
 WIKITEXT_TITLE = re.compile(r"\s*= [^=\s].* =\s*$")
@@ -72,7 +72,7 @@ def wikitext(lines: Iterator[str], context: Context) -> Documents:
             before, line = line, after
 
     def sentences(line: str) -> Iterator[str]:
-        line = line.strip()
+        line = " ".join(line.split())
         if line.startswith("= ") and line.endswith(" ="):
             line = line.strip("= ")
         for sentence in _WIKITEXT_SENTENCE_END.split(_WIKITEXT_ESCAPE.sub(r"\1", line)):

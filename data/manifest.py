@@ -65,7 +65,7 @@ class InputReport(BaseModel):
     def describe(self) -> list[str]:
         forms = ", ".join(form if count == 1 else f"{form} ({count:,} files)" for form, count in self.forms.items())
         lines = [
-            f"{self.path}: {forms or 'no text'}; {self.documents:,} documents, {self.tokens:,} tokens, "
+            f"{self.path}: {forms or 'no text'}; {amount(self.documents, self.tokens)}, "
             f"median {self.median_tokens:,} a document",
             *(f"  {note}: {count:,}" for note, count in self.notes.items()),
         ]
@@ -112,6 +112,10 @@ class Record(BaseModel):
 class Manifest(Record):
     tokenizer: TokenizerEntry
     fingerprint: str
+
+
+def amount(documents: int, tokens: int) -> str:
+    return f"{documents:,} document{'' if documents == 1 else 's'}, {tokens:,} tokens"
 
 
 def content_fingerprint(tokenizer: TokenizerEntry, shards: list[ShardEntry]) -> str:

@@ -60,7 +60,10 @@ def find_sources(inputs: Sequence[Path], out: Path, language: str) -> tuple[list
     for path, found_here, report in zip(inputs, sources, reports, strict=True):
         for file in _files(path, seen, report.notes):
             try:
-                found_here.append(detect(file, language))
+                if source := detect(file, language):
+                    found_here.append(source)
+                else:
+                    report.notes["skipped empty files"] += 1
             except NotTextError:
                 if file == path:
                     raise
@@ -69,7 +72,8 @@ def find_sources(inputs: Sequence[Path], out: Path, language: str) -> tuple[list
     return sources, reports
 
 
-def detect(path: Path, language: str = "en") -> Source:
+def detect(path: Path, language: str = "en") -> Source | None:
+    """None for an empty file."""
     with path.open("rb") as file:
         magic = file.read(len(shards.MAGIC))
     if magic == shards.MAGIC or (path.suffix == ".bin" and path.with_suffix(".idx").is_file()):
@@ -80,14 +84,16 @@ def detect(path: Path, language: str = "en") -> Source:
 
     lines = _head(read_lines, path)
     filled = [line.strip() for line in lines if line.strip()]
+    if not filled:
+        return None
     parsed = [record for line in filled[:100] if (record := records.parse_record(line)) is not None]
-    if parsed and 2 * len(parsed) >= len(filled[:100]):
+    if 2 * len(parsed) >= len(filled[:100]):
         fields = list({field: None for record in parsed for field in record})
         if not any(isinstance(record.get(records.text_field(record) or "text", 0), str | None) for record in parsed):
             raise records.no_text_field(path, fields)
         return Source(path, records.json_rows, _record_form(_head(records.json_rows, path), fields, language))
     for pattern, reason in _REFUSED.items():
-        if filled and re.match(pattern, filled[0][:200], re.IGNORECASE):
+        if re.match(pattern, filled[0][:200], re.IGNORECASE):
             raise DataError(f"{path} {reason}")
     return Source(path, read_lines, _text_form(lines, language))
 
@@ -141,7 +147,7 @@ def _text_form(lines: list[str], language: str) -> forms.Form:
         return forms.wikiextractor
     if any(map(forms.GUTENBERG_START.match, lines)):
         return forms.gutenberg
-    if lines and forms.WIKITEXT_TITLE.match(lines[0]):
+    if forms.WIKITEXT_TITLE.match(lines[0]):
         return forms.wikitext
     if _hard_wrapped(lines):
         return forms.book

@@ -17,7 +17,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half a pair, which 
 
 def parse_record(line: str) -> dict[str, Any] | None:
     try:
-        record = json.loads(line, strict=False)
+        record = json.loads(line.rstrip().removesuffix(","), strict=False)  # a JSON array's lines end in commas
     except (ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
@@ -45,7 +45,7 @@ def json_rows(path: Path, notes: Counter[str]) -> Iterator[str]:
         text = record[field] or ""
         if "url" in record and "title" in record:  # wikiextractor's, which gives the same text as in its other form
             title, _, body = text.partition("\n")
-            text = unescape(body if title == record["title"] else text)
+            text = unescape(body if title.strip() == str(record["title"]).strip() else text)
         yield text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 

@@ -45,11 +45,14 @@ class ShardWriter:
             self._file.flush()
             os.fsync(self._file.fileno())
         lengths = np.asarray(self._lengths, dtype="<i4")
-        pointers = (np.cumsum(lengths, dtype=np.int64) - lengths) * _DTYPES[self._code].itemsize
+        pointers = lengths.astype("<i8")  # in place from here on, since this sets the peak memory of `prepare`
+        np.cumsum(pointers, out=pointers)
+        pointers -= lengths
+        pointers *= _DTYPES[self._code].itemsize
         with atomic_write(self.prefix.with_suffix(".idx")) as file:
             file.write(_HEADER.pack(MAGIC, _VERSION, self._code, len(lengths), self.documents + 1))
-            for part in (lengths, pointers.astype("<i8"), np.append(self._starts, len(lengths)).astype("<i8")):
-                file.write(part.tobytes())
+            for part in (lengths, pointers, np.append(self._starts, len(lengths)).astype("<i8")):
+                file.write(part.data)
 
     def close(self) -> None:
         self._file.close()

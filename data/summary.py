@@ -3,7 +3,7 @@
 from typing import Any, get_args
 
 from paribus.data.corpus import Corpus
-from paribus.data.manifest import Split
+from paribus.data.manifest import Split, amount
 
 
 def summarize(corpus: Corpus) -> dict[str, Any]:
@@ -19,9 +19,8 @@ def summarize(corpus: Corpus) -> dict[str, Any]:
 
 def describe(corpus: Corpus) -> str:
     lines = [line for report in corpus.manifest.inputs for line in report.describe()]
-    lines.append(f"Corpus {corpus.path}: {corpus.documents:,} documents, {corpus.tokens:,} tokens")
-    for split in get_args(Split):
-        lines.append("  {:<12}{documents:,} documents, {tokens:,} tokens".format(split, **_counts(corpus, split)))
+    lines.append(f"Corpus {corpus.path}: {amount(corpus.documents, corpus.tokens)}")
+    lines += [f"  {split:<12}{amount(**_counts(corpus, split))}" for split in get_args(Split)]
     lines.append(f"  tokenizer   {corpus.manifest.tokenizer.source}, {corpus.tokenizer.size:,} tokens")
     lines.append(f"  fingerprint {corpus.fingerprint}")
     return "\n".join(lines)

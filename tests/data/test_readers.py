@@ -48,6 +48,7 @@ SAME_DOCUMENTS = {
         json.dumps({"url": "", "title": "T", "text": "T\n\n" + " ".join(d)}) for d in DOCUMENTS
     ),
     "json lines": json_lines(DOCUMENTS),
+    "an array with a record a line": "[\n" + json_lines(DOCUMENTS).replace("\n", ",\n") + "]",
     "other case": "\n\n".join(json.dumps({"Text": " ".join(d)}) for d in DOCUMENTS),
     "parquet": {"text": [None, *map(" ".join, DOCUMENTS)]},
 }
@@ -97,7 +98,7 @@ def test_bad_records_are_counted(file):
         ('{"id": 1, "body": "Hello."}', "its fields: id, body"),
         ({"sentence": ["Hello."]}, "its fields: sentence"),
         ({"text": [["Hello."]]}, "strings"),
-        ('[\n{"text": "Hello."},\n{"text": "You."}\n]', "one JSON value"),
+        ('[{"text": "Hello."}, {"text": "You."}]', "one JSON value"),
         ("id,text\n1,Hello.", "is a table"),
         ("<mediawiki>", "XML"),
         ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
@@ -114,11 +115,12 @@ def test_a_folder_is_read_in_order_once_and_what_is_left_out_is_counted(tmp_path
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("Hello.")
     (tmp_path / "cover.png").write_bytes(bytes(100))
+    (tmp_path / "empty").touch()
     (tmp_path / "b/loop").symlink_to(tmp_path)
     (files, again), reports = find_sources([tmp_path, tmp_path / "a"], tmp_path / "out", "en")
     assert [source.path for source in files] == [tmp_path / name for name in ("a", "b/1", "b/2")]
     assert not again
-    assert [sorted(report.notes.values()) for report in reports] == [[1, 2], [1]]
+    assert [sorted(report.notes.values()) for report in reports] == [[1, 1, 2], [1]]
 
 
 @pytest.mark.parametrize(
