@@ -17,7 +17,8 @@ def _normal(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     `erf` and a second exponential would leave these kernels bound by arithmetic instead of memory.
     """
     density = 0.3989422804014327 * tl.exp2(x * x * (-0.5 * LOG2_E))
-    t = 1.0 / (1.0 + 0.2316419 * tl.abs(x))
+    denominator = 1.0 + 0.2316419 * tl.abs(x)
+    t = tl.rsqrt(denominator * denominator)  # two instructions, where a division also guards its range
     tail = density * t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
     return tl.where(x < 0, tail, 1.0 - tail), density
 
@@ -66,7 +67,7 @@ def bias_gelu_backward_kernel(
         x_grad = out_grad * (below + value * density)
         tl.store(grad + offsets, x_grad, inside)
         total += tl.sum(x_grad, 0)
-    tl.store(partial_sums + stripe * WIDTH + columns, total, columns < WIDTH)
+    tl.store(partial_sums + stripe.to(tl.int64) * WIDTH + columns, total, columns < WIDTH)
 
 
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def column_sum_kernel(
     for first in range(stripe * ROWS, height, tl.num_programs(1) * ROWS):
         offsets, inside = locate(first + tl.arange(0, ROWS), columns, height, width)
         total += tl.load(x + offsets, inside, other=0.0).to(tl.float32)
-    tl.store(sums + stripe * width + columns, tl.sum(total, 0), columns < width)
+    tl.store(sums + stripe.to(tl.int64) * width + columns, tl.sum(total, 0), columns < width)
 
 
 def _sum_stripes(x: Tensor, tiling: Tiles, stripes: int) -> Tensor:

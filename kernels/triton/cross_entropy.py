@@ -78,7 +78,7 @@ def cross_entropy_grad_kernel(
         grad = tl.where(exists[:, None] & (columns[None, :] < WORDS), grad * scale, 0.0)
         tl.store(logits + offsets, grad, inside)
         total += tl.sum(grad, 0)
-    tl.store(partial_sums + stripe * WIDTH + columns, total, columns < WIDTH)
+    tl.store(partial_sums + stripe.to(tl.int64) * WIDTH + columns, total, columns < WIDTH)
 
 
 def cross_entropy(logits: Tensor, bias: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:

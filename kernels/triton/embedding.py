@@ -11,7 +11,7 @@ from paribus.kernels.saved import SavedEmbedding, SavedNorm
 from paribus.kernels.triton.dropout import VARYING, dropout_arguments, keep_features
 from paribus.kernels.triton.norm import norm_backward, normalize
 from paribus.kernels.triton.scatter import gather, scatter_add
-from paribus.kernels.triton.tiles import load_vector, locate, whole_rows
+from paribus.kernels.triton.tiles import load_vector, locate, row_to_a_warp
 
 
 @triton.jit(do_not_specialize=["tokens", "segments", "height", "positions", *VARYING])
@@ -60,7 +60,7 @@ def embedding(
     height, width = len(tokens), len(norm.weight)
     out = norm.weight.new_empty((height, width), dtype=dtype)
     saved = SavedNorm(torch.empty_like(out), norm.weight.new_empty(height), norm)
-    tiling = whole_rows(out)
+    tiling = row_to_a_warp(out)
     embedding_kernel[tiling.down,](
         *(tokens, packing.positions, segments, *tables, norm.weight, norm.bias, float(norm.eps)),
         *(out, saved.normalized, saved.inverse_std, height),

@@ -10,7 +10,7 @@ from paribus.kernels.dropout import NO_DROPOUT, Dropout
 from paribus.kernels.saved import SavedNorm, SavedResidualNorm
 from paribus.kernels.triton.column_sum import finish_sum
 from paribus.kernels.triton.dropout import VARYING, dropout_arguments, keep_features
-from paribus.kernels.triton.tiles import load_vector, locate, whole_rows
+from paribus.kernels.triton.tiles import load_vector, locate, row_to_a_warp, whole_rows
 
 
 @triton.jit
@@ -115,7 +115,7 @@ def norm_backward_kernel(
             tl.store(branch_grad + offsets, result, inside)
             branch_total += tl.sum(result, 0)
 
-    shares = partial_sums + stripe * (2 if branch_grad is None else 3) * WIDTH + columns
+    shares = partial_sums + stripe.to(tl.int64) * (2 if branch_grad is None else 3) * WIDTH + columns
     tl.store(shares, weight_total, columns < WIDTH)
     tl.store(shares + WIDTH, bias_total, columns < WIDTH)
     if branch_grad is not None:
@@ -125,7 +125,7 @@ def norm_backward_kernel(
 def _forward(
     x: Tensor, bias: Tensor | None, residual: Tensor | None, norm: Norm, packing: Packing | None, dropout: Dropout
 ) -> tuple[Tensor, SavedNorm]:
-    (height, width), tiling = x.shape, whole_rows(x)
+    (height, width), tiling = x.shape, row_to_a_warp(x)
     out, inverse_std = torch.empty_like(x), norm.weight.new_empty(height)
     norm_kernel[tiling.down,](
         *(x, bias, residual, norm.weight, norm.bias, float(norm.eps), out, inverse_std, height),

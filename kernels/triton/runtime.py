@@ -12,7 +12,8 @@ def _release(version: str) -> tuple[int, int]:
     return int(major), int(minor)
 
 
-TRITON = _release(triton.__version__)
+VERSION: str = triton.__version__
+TRITON = _release(VERSION)
 
 # Triton reads TRITON_INTERPRET when a kernel is defined, so ask a kernel and not the environment.
 INTERPRETED = not isinstance(triton.language.cdiv, triton.JITFunction)
@@ -66,6 +67,6 @@ def _require_interpreter(dtype: torch.dtype) -> None:
     too_new = (2, 0) if TRITON < (3, 2) else (2, 4)
     if TRITON < (3, 7) and _release(np.__version__) >= too_new:
         raise BackendUnavailable(
-            f"the interpreter of Triton {triton.__version__} does not work with numpy {np.__version__}. "
+            f"the interpreter of Triton {VERSION} does not work with numpy {np.__version__}. "
             f"Run pip install 'numpy<{too_new[0]}.{too_new[1]}'"
         )

@@ -46,14 +46,14 @@ _VOLTA = Settings(
     programs=320,
     transposes=False,
 )
-_TURING = _VOLTA._replace(programs=160)
+_TURING = _VOLTA._replace(programs=160, transposes=True)
 _AMPERE = Settings(
-    narrow_heads=_tilings((128, 64, 4, 3), (128, 32, 4, 3), (64, 64, 4, 2)),
-    wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 32, 8, 2)),
+    narrow_heads=_tilings((64, 64, 4, 3), (64, 32, 4, 3), (64, 32, 4, 3)),
+    wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),
     fp32=_FP32,
     programs=432,
 )
-_HOPPER = _AMPERE._replace(programs=528)
+_HOPPER = _AMPERE._replace(narrow_heads=_tilings((64, 64, 4, 3), (64, 64, 4, 3), (64, 32, 4, 3)), programs=528)
 
 # A card takes the last entry at or below its own architecture. Those from sm_80 on fit the 99 KB of sm_86 and sm_89.
 BY_ARCHITECTURE = {70: _VOLTA, 75: _TURING, 80: _AMPERE, 90: _HOPPER, 100: _AMPERE}
@@ -66,4 +66,8 @@ _INTERPRETER = _VOLTA._replace(wide_heads=_VOLTA.narrow_heads, fp32=_VOLTA.narro
 def settings(device: torch.device) -> Settings:
     if runtime.INTERPRETED:
         return _INTERPRETER
-    return BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= runtime.architecture())]
+    architecture = runtime.architecture()
+    card = BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= architecture)]
+    if not runtime.has_tensor_cores(divmod(architecture, 10)):
+        return card._replace(narrow_heads=card.fp32, wide_heads=card.fp32)
+    return card

@@ -25,8 +25,13 @@ class Tiles(NamedTuple):
 
     @property
     def options(self) -> dict[str, int]:
-        # Loads go straight to registers: staging them in shared memory would only cost occupancy.
-        return {"ROWS": self.rows, "COLUMNS": self.columns, "num_warps": self.warps, "num_stages": 1}
+        return {
+            "ROWS": self.rows,
+            "COLUMNS": self.columns,
+            "num_warps": self.warps,
+            "num_stages": 1,  # staging loads in shared memory would only cost occupancy
+            "maxnreg": 128,  # room for 16 warps; with no limit stated, ptxas spills to reach a rounder count
+        }
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -50,6 +55,14 @@ def tiles(x: Tensor, max_columns: int = 1024) -> Tiles:
 
 def whole_rows(x: Tensor) -> Tiles:
     return tiles(x, power_of_two(x.shape[1]))
+
+
+def row_to_a_warp(x: Tensor) -> Tiles:
+    """For kernels that sum along rows only. Within one warp that takes shuffles, and no barrier."""
+    height, columns = len(x), power_of_two(x.shape[1])
+    rows = max(settings(x.device).tile // 2 // columns, 1)
+    down = ceil_div(height, rows)
+    return Tiles(rows, columns, min(ceil_div(columns, 1024), 16), down, across=1, stripes=down)
 
 
 @triton.jit

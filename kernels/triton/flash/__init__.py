@@ -6,5 +6,9 @@ One compiled kernel serves all three masks. It counts a sequence's rows by `inde
 from the last row to the first; in that order the reverse mask is the causal one. Addresses and dropout go by the true
 `place`, which is `origin + step * index`. A query sees the keys up to `index + reach`.
 
+Tiles that the mask hides are skipped. Those that it or the sequence's end cuts get a loop of their own, so that the
+main loop compares nothing. (A branch in one loop would hide from Triton that one product feeds the next, and for sm_80
+the scores would then pass through shared memory.)
+
 Scores are in base 2. Factors that are the same for all elements, such as dropout's scale, are applied after the loop.
 """

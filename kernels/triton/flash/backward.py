@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from paribus.kernels.triton.dropout import VARYING, keep, open_stream
-from paribus.kernels.triton.flash.sequence import find_sequence, load_both_ways, load_tile, store_tile
+from paribus.kernels.triton.flash.sequence import find_sequence, load_both_ways, load_tile, store_tile, visible_keys
 from paribus.kernels.triton.tiles import LOG2_E
 
 
@@ -45,35 +45,38 @@ def attention_query_grad_kernel(
         return
     head = tl.program_id(1)
     in_qkv, in_context = start * (3 * WIDTH) + head * SIZE, start * WIDTH + head * SIZE
+    qkv += in_qkv
     if DROPOUT:
         low, high = open_stream(site + head, tl.load(keys + start))
 
     query = first_query + tl.arange(0, QUERIES)
     query_place = origin + step * query
     in_statistics = head.to(tl.int64) * tokens + start + query_place
-    q = load_tile(qkv + in_qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
+    q = load_tile(qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
     out = load_tile(context + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
     out_grad = load_tile(grad + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
     log_sum = tl.load(log_sums + in_statistics, query < length, other=0.0)
     delta = tl.sum(out.to(tl.float32) * out_grad.to(tl.float32), 1) / keep_scale
     tl.store(deltas + in_statistics, delta, query < length)
-    seen_by_all = tl.minimum(first_query + reach + 1, length)
+    edge, end = visible_keys(first_query, length, reach, QUERIES, KEYS)
+    last_key = tl.minimum(query + reach, length - 1)
 
     q_grad = tl.full([QUERIES, FEATURES], 0.0, tl.float32)
-    for first_key in range(0, tl.minimum(first_query + reach + QUERIES, length), KEYS):
-        key = first_key + tl.arange(0, KEYS)
-        key_place = origin + step * key
-        k, k_t = load_both_ways(qkv + in_qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
-        v_t = load_tile(qkv + in_qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, True)
-        weights = tl.exp2(tl.dot(q, k_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[:, None])
-        if first_key + KEYS > seen_by_all:
-            weights = tl.where(key[None, :] <= tl.minimum(query + reach, length - 1)[:, None], weights, 0.0)
-        weights_grad = tl.dot(out_grad, v_t, input_precision="ieee")
-        if DROPOUT:
-            kept = keep(low, high, query_place[:, None], key_place[None, :], threshold)
-            weights_grad = tl.where(kept, weights_grad, 0.0)
-        scores_grad = weights * (weights_grad - delta[:, None])
-        q_grad = tl.dot(scores_grad.to(k.dtype), k, q_grad, input_precision="ieee")
+    for MASKED in tl.static_range(2):
+        for first_key in range(edge if MASKED else 0, end if MASKED else edge, KEYS):
+            key = first_key + tl.arange(0, KEYS)
+            key_place = origin + step * key
+            k, k_t = load_both_ways(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
+            v_t = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, True)
+            weights = tl.exp2(tl.dot(q, k_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[:, None])
+            if MASKED:
+                weights = tl.where(key[None, :] <= last_key[:, None], weights, 0.0)
+            weights_grad = tl.dot(out_grad, v_t, input_precision="ieee")
+            if DROPOUT:
+                kept = keep(low, high, query_place[:, None], key_place[None, :], threshold)
+                weights_grad = tl.where(kept, weights_grad, 0.0)
+            scores_grad = weights * (weights_grad - delta[:, None])
+            q_grad = tl.dot(scores_grad.to(k.dtype), k, q_grad, input_precision="ieee")
 
     store_tile(qkv_grad + in_qkv, query_place, query < length, q_grad * (scale * keep_scale), 3 * WIDTH, SIZE)
 
@@ -111,38 +114,43 @@ def attention_key_value_grad_kernel(
         return
     head = tl.program_id(1)
     in_qkv, in_context = start * (3 * WIDTH) + head * SIZE, start * WIDTH + head * SIZE
+    qkv += in_qkv
+    grad += in_context
     in_statistics = head.to(tl.int64) * tokens + start
     if DROPOUT:
         low, high = open_stream(site + head, tl.load(keys + start))
 
     key = first_key + tl.arange(0, KEYS)
     key_place = origin + step * key
-    k = load_tile(qkv + in_qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
-    v = load_tile(qkv + in_qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
-    last_key = tl.minimum(first_key + KEYS, length) - 1
+    k = load_tile(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
+    v = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
+    # The diagonal needs a mask, and the queries from `edge` on see the whole tile.
+    tl.static_assert(KEYS % QUERIES == 0)
+    edge = tl.where(reach == 0, first_key + KEYS, 0)
 
     k_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
     v_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
-    for first_query in range(tl.maximum(first_key - reach, 0), length, QUERIES):
-        query = first_query + tl.arange(0, QUERIES)
-        query_place, exists = origin + step * query, query < length
-        q, q_t = load_both_ways(qkv + in_qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
-        out_grad, out_grad_t = load_both_ways(grad + in_context, query_place, exists, WIDTH, SIZE, FEATURES, TRANSPOSES)
-        log_sum = tl.load(log_sums + in_statistics + query_place, exists, other=0.0)
-        delta = tl.load(deltas + in_statistics + query_place, exists, other=0.0)
+    for WHOLE in tl.static_range(2):
+        for first_query in range(edge if WHOLE else first_key, length if WHOLE else tl.minimum(edge, length), QUERIES):
+            query = first_query + tl.arange(0, QUERIES)
+            query_place, exists = origin + step * query, query < length
+            q, q_t = load_both_ways(qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
+            out_grad, out_grad_t = load_both_ways(grad, query_place, exists, WIDTH, SIZE, FEATURES, TRANSPOSES)
+            log_sum = tl.load(log_sums + in_statistics + query_place, exists, other=0.0)
+            delta = tl.load(deltas + in_statistics + query_place, exists, other=0.0)
 
-        weights = tl.exp2(tl.dot(k, q_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[None, :])
-        if first_query + reach < last_key:
-            weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
-        weights_grad = tl.dot(v, out_grad_t, input_precision="ieee")
-        kept_weights = weights
-        if DROPOUT:
-            kept = keep(low, high, query_place[None, :], key_place[:, None], threshold)
-            kept_weights = tl.where(kept, weights, 0.0)
-        # P (M dP - delta), arranged so that the mask is applied once.
-        scores_grad = kept_weights * weights_grad - weights * delta[None, :]
-        v_grad = tl.dot(kept_weights.to(q.dtype), out_grad, v_grad, input_precision="ieee")
-        k_grad = tl.dot(scores_grad.to(q.dtype), q, k_grad, input_precision="ieee")
+            weights = tl.exp2(tl.dot(k, q_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[None, :])
+            if not WHOLE:
+                weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
+            weights_grad = tl.dot(v, out_grad_t, input_precision="ieee")
+            kept_weights = weights
+            if DROPOUT:
+                kept = keep(low, high, query_place[None, :], key_place[:, None], threshold)
+                kept_weights = tl.where(kept, weights, 0.0)
+            # P (M dP - delta), arranged so that the mask is applied once.
+            scores_grad = kept_weights * weights_grad - weights * delta[None, :]
+            v_grad = tl.dot(kept_weights.to(q.dtype), out_grad, v_grad, input_precision="ieee")
+            k_grad = tl.dot(scores_grad.to(q.dtype), q, k_grad, input_precision="ieee")
 
     store_tile(qkv_grad + in_qkv + WIDTH, key_place, key < length, k_grad * (scale * keep_scale), 3 * WIDTH, SIZE)
     store_tile(qkv_grad + in_qkv + 2 * WIDTH, key_place, key < length, v_grad * keep_scale, 3 * WIDTH, SIZE)

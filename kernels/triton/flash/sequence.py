@@ -19,6 +19,15 @@ def find_sequence(offsets: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @triton.jit
+def visible_keys(
+    first_query: tl.tensor, length: tl.tensor, reach: tl.tensor, QUERIES: tl.constexpr, KEYS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """Where the tiles of keys that every query of a tile sees whole end, and where all that any of them sees ends."""
+    seen_by_all = tl.minimum(first_query + reach + 1, length)
+    return seen_by_all // KEYS * KEYS, tl.minimum(first_query + reach + QUERIES, length)
+
+
+@triton.jit
 def load_tile(
     head: tl.tensor,
     places: tl.tensor,
@@ -47,7 +56,7 @@ def load_both_ways(
     FEATURES: tl.constexpr,
     TRANSPOSES: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """A tile and its transpose. For sm_70 `tl.trans` compiles to wrong code, so there the cache serves a second load."""
+    """A tile and its transpose. For sm_70 `tl.trans` compiles to wrong code, so there it is loaded twice."""
     tile = load_tile(head, places, exists, STRIDE, SIZE, FEATURES)
     return tile, tl.trans(tile) if TRANSPOSES else load_tile(head, places, exists, STRIDE, SIZE, FEATURES, True)
 

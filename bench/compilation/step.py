@@ -1,0 +1,33 @@
+"""A training step on `meta` tensors: it makes every launch of a real one, and computes nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from paribus.bench.compilation.request import Request
+from paribus.data.batches import make_batch
+from paribus.data.objectives import Objective
+from paribus.data.vocabulary import Vocabulary
+from paribus.engine.model.compute import Compute
+from paribus.engine.model.inputs import to_device
+from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.noise import Noise
+from paribus.engine.model.shape import Shape
+from paribus.kernels.select import load_backend
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_META = torch.device("meta")
+
+
+def run_step(request: Request, objective: Objective, lengths: Sequence[int], seed: int = 0) -> None:
+    """Forward and backward over sequences of these lengths, [CLS] and [SEP] included."""
+    dtype = DTYPES[request.precision]
+    shape = Shape(request.vocabulary, 2, request.hidden, request.heads, intermediate=4 * request.hidden)
+    compute = Compute(load_backend("triton", _META, dtype), dtype)
+    with _META:
+        model = LanguageModel(shape, objective, compute, Noise(request.dropout, request.dropout, seed))
+    vocabulary = Vocabulary(request.vocabulary, cls=0, sep=1, mask=2)
+    texts = [np.full(length - 2, vocabulary.ordinary_ids[0]) for length in lengths]
+    batch = make_batch(texts, vocabulary, objective, seed=seed)
+    model(to_device(batch, _META), 1 / max(len(batch.targets), 1)).backward()

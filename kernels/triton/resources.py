@@ -1,0 +1,50 @@
+"""What a compiled kernel uses, read from its binary and its PTX."""
+
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import triton
+
+_CUOBJDUMP = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
+
+
+class Resources(NamedTuple):
+    warps: int
+    registers: int  # of each thread
+    spills: int  # bytes of each thread's stack, which is where registers spill to
+    shared: int  # bytes
+    load_bits: int  # the width of the global loads that together move the most
+    tensor_core_instructions: int  # in the PTX, not as executed
+    barriers: int  # likewise
+    transposes: int  # uses of `tl.trans`
+
+
+def measure(kernel: Any) -> Resources:
+    """`kernel` is Triton's CompiledKernel."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
+        binary.write(kernel.asm["cubin"])
+        binary.flush()
+        usage = subprocess.run([_CUOBJDUMP, "-res-usage", binary.name], capture_output=True, text=True, check=True)
+    [(registers, stack)] = re.findall(r"REG:(\d+) STACK:(\d+)", usage.stdout)
+    ptx = kernel.asm["ptx"]
+    return Resources(
+        warps=kernel.metadata.num_warps,
+        registers=int(registers),
+        spills=int(stack),
+        shared=kernel.metadata.shared,
+        load_bits=load_bits(ptx),
+        tensor_core_instructions=len(re.findall(r"\b(?:mma\.sync|wgmma\.mma_async)\b", ptx)),
+        barriers=len(re.findall(r"\bbar\.sync\b", ptx)),
+        transposes=len(re.findall(r"\btt\.trans\b", kernel.asm["ttir"])),
+    )
+
+
+def load_bits(ptx: str) -> int:
+    loads = re.findall(r"\bld\.global\S*?(?:\.v(\d))?\.[a-z](\d+)\s", ptx)
+    copies = re.findall(r"\bcp\.async\.c[ag]\.shared\.global\S* \[.*?\], \[.*?\], (\w+)", ptx)
+    widths = Counter([int(count or 1) * int(bits) for count, bits in loads] + [8 * int(size, 0) for size in copies])
+    return max(widths, key=lambda width: (width * widths[width], width))

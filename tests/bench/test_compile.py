@@ -1,0 +1,167 @@
+import json
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import torch
+import typer
+from typer.testing import CliRunner
+
+from paribus.bench.compilation.request import Request
+from paribus.bench.compile import SHARED_LIMITS, compile_kernels, faults
+from paribus.engine.errors import UserError
+from paribus.kernels.backend import Mask
+from paribus.kernels.dropout import MIX_1
+from tests.support.ops import dropout, pack
+from tests.support.ptx.cards import compilers, triton_folder  # noqa: F401
+
+ATTENTION = ["attention", "attention_query_grad", "attention_key_value_grad"]
+cards = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)
+
+
+def request_for(arch, **model):
+    return Request(arch, "bf16" if arch >= 80 else "fp16", **model)
+
+
+def invoke(*arguments):
+    app = typer.Typer()
+    app.command()(compile_kernels)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def report_on(arch, model, out):
+    from paribus.bench.compilation.worker import compile_step
+
+    return compile_step(request_for(arch, **model), out)
+
+
+@pytest.mark.compiles
+@cards
+@pytest.mark.parametrize("model", [{}, {"hidden": 1024, "heads": 16}], ids=["base", "large"])
+def test_a_step_suits_the_card(compilers, tmp_path, arch, model):  # noqa: F811
+    report = compilers.run(report_on, arch, model, tmp_path)
+    kernels = {kernel["name"]: kernel for kernel in report["kernels"]}
+    assert arch >= 80 or report["triton"] == "3.1.0"
+    assert faults(report) == []
+    assert [name for name in kernels if name.startswith("attention")] == ATTENTION  # one variant for the three masks
+    assert {kernel["load_bits"] for kernel in kernels.values()} == {128}
+    assert [path.name for path in tmp_path.glob("*.ptx") if {"atom", "red"} & opcodes(path.read_text())] == []
+
+
+def opcodes(ptx):
+    return {word.partition(".")[0] for word in ptx.split()}
+
+
+def compile_attention(arch, dtype, heads, size, rate):
+    from paribus.kernels import triton as ops
+    from paribus.kernels.triton.offline import absent_card
+    from paribus.kernels.triton.resources import measure
+
+    launches, qkv = [], torch.empty(8, 3 * heads * size, dtype=dtype, device="meta")
+    with absent_card(arch, launches.append):
+        ops.attention_backward(*ops.attention(qkv, heads, Mask.CAUSAL, pack([8]), dropout(rate)))
+    return [(measure(launch.kernel), launch.kernel.asm["ptx"]) for launch in launches]
+
+
+@pytest.mark.compiles
+@cards
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
+def test_the_widest_heads_fit_in_shared_memory(compilers, arch, dtype):  # noqa: F811
+    limit = SHARED_LIMITS[86 if arch == 80 else arch]  # sm_86 and sm_89 run the settings of sm_80 with less memory
+    kernels = compilers.run(compile_attention, arch, dtype, 2, 128, 0.1)
+    assert max(resources.shared for resources, _ in kernels) <= limit
+    # In fp32, a tensor-core instruction would mean TF32.
+    assert [resources.tensor_core_instructions > 0 for resources, _ in kernels] == [dtype == torch.float16] * 3
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("rate", [0.0, 0.1])
+def test_only_dropout_computes_a_hash(compilers, rate):  # noqa: F811
+    kernels = compilers.run(compile_attention, 70, torch.float16, 2 if rate == 0 else 12, 64, rate)
+    assert [str(MIX_1) in ptx for _, ptx in kernels] == [rate > 0] * 3
+
+
+def variants_added_by_later_steps(arch):
+    from paribus.bench.compilation.step import run_step
+    from paribus.kernels.triton.offline import absent_card
+
+    request, first, later = request_for(arch), [], []
+    with absent_card(arch, first.append):
+        run_step(request, "mlm", [512, 77])
+    with absent_card(arch, later.append):
+        # Counts of 1 and multiples of 16, of sequences, tokens and targets; several chunks of logits; no targets.
+        for seed, lengths in enumerate([[2], [3], [16], [17], [33] * 16, [511] * 31]):
+            run_step(request, ("mlm", "l2r", "r2l")[seed % 3], lengths, seed)
+        run_step(replace(request, dropout=0.75), "l2r", [9])  # a threshold beyond 2^31
+    assert len(later) > len(first) > 0
+    return sorted(kernel.name for kernel in {each.kernel for each in later} - {each.kernel for each in first})
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("arch", [70, 80], ids="sm_{}".format)
+def test_the_first_step_compiles_everything(compilers, arch):  # noqa: F811
+    assert compilers.run(variants_added_by_later_steps, arch) == []
+
+
+@pytest.mark.compiles
+def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(compilers.cache))
+    folder = triton_folder(70)
+    arguments = ["--arch", 70, "--out", tmp_path / "new", *(["--triton", folder] if folder else [])]
+    report = json.loads(invoke(*arguments, "--json").stdout)
+    names = [kernel["name"] for kernel in report["kernels"]]
+    written = sorted(path.name for path in (tmp_path / "new").iterdir())
+    assert written == sorted(f"{name}.{stage}" for name in names for stage in ("ptx", "ttgir"))
+    assert "mma.sync.aligned.m8n8k4" in (tmp_path / "new" / "attention.ptx").read_text()
+
+    monkeypatch.setattr("paribus.bench.compile._run_worker", lambda *_: report)
+    rows = [line.split() for line in invoke(*arguments).stdout.splitlines()]
+    for kernel in report["kernels"]:
+        assert [kernel["name"], str(kernel["warps"]), str(kernel["registers"])] in [row[:3] for row in rows]
+
+
+def spills_with_large_tiles(arch):
+    from paribus.kernels.triton.settings import BY_ARCHITECTURE, Tiling
+
+    card = BY_ARCHITECTURE[arch]
+    tilings = card.narrow_heads._replace(key_value_grad=Tiling(128, 32, 4, 1))
+    with mock.patch.dict(BY_ARCHITECTURE, {arch: card._replace(narrow_heads=tilings)}):
+        return [resources.spills > 0 for resources, _ in compile_attention(arch, torch.float16, 12, 64, 0.1)]
+
+
+@pytest.mark.compiles
+def test_a_spill_is_seen(compilers):  # noqa: F811
+    assert compilers.run(spills_with_large_tiles, 70) == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"spills": 8}, "spills 8 bytes"),
+        ({"shared": 98305}, "98305 bytes of shared memory"),
+        ({"tensor_core_instructions": 0}, "no tensor cores"),
+        ({"transposes": 1}, "tl.trans"),
+    ],
+)
+def test_each_fault_is_reported(change, message):
+    kernel = {"name": "attention", "spills": 0, "shared": 98304, "tensor_core_instructions": 1, "transposes": 0}
+    [fault] = faults({"arch": 70, "precision": "fp16", "triton": "3.1.0", "kernels": [kernel, kernel | change]})
+    assert message in fault
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--arch", 61], "--arch 61 is unknown"),
+        (["--precision", "bf16"], "sm_70 has no bf16"),
+        (["--precision", "fp8"], "fp8 is unknown"),
+        (["--heads", 7], "among 7 heads"),
+        (["--dropout", 1], "not a rate"),
+        (["--triton", "nowhere"], "holds no Triton"),
+        (["--out", __file__], "cannot be made a folder"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, arguments, message):
+    with pytest.raises(UserError, match=message):
+        invoke("--arch", 70, "--out", tmp_path / "new", *arguments)
+    assert not (tmp_path / "new").exists()

@@ -1,0 +1,1 @@
+from tests.support.ptx.cards import compilers  # noqa: F401

@@ -1,0 +1,94 @@
+"""Execute the PTX of every kernel against the reference, at BERT-Base's shapes: the very code that a run launches."""
+
+import pytest
+import torch
+
+from paribus.kernels.backend import Mask, Tables
+from tests.kernels.test_attention import attend, masks
+from tests.support.ops import Subject, dropout
+from tests.support.ptx.cards import emulated_card
+
+pytestmark = pytest.mark.compiles
+
+WIDTH, HEADS, WORDS, PADDED_WORDS = 768, 12, 30522, 30528
+LENGTHS = [67, 1, 9]
+ROWS = sum(LENGTHS)
+
+
+def check(arch, dtype, make_case, *arguments):
+    from paribus.kernels import triton as ops
+
+    with emulated_card(arch):
+        Subject("triton", ops, dtype, torch.device("cpu")).check(make_case(*arguments))
+
+
+def embedding():
+    def case(ops, inputs):
+        tables = Tables(*(inputs.parameter(count, WIDTH, std=0.02) for count in (20, 67, 2)))
+        tokens, segments, packing = inputs.ids(ROWS, 20), inputs.ids(ROWS, 1), inputs.packing(LENGTHS)
+        segments[:3] = 1
+        out, saved = ops.embedding(tokens, segments, tables, inputs.norm(WIDTH), packing, dropout(0.1), inputs.dtype)
+        word_grad = inputs.parameter(20, WIDTH, std=30.0)
+        return out, ops.embedding_backward(inputs.activation(ROWS, WIDTH), saved, word_grad), word_grad
+
+    return case
+
+
+def norms():
+    def case(ops, inputs):
+        x, y, residual, grad = (inputs.activation(ROWS, WIDTH) for _ in range(4))
+        bias, norm = inputs.parameter(WIDTH), inputs.norm(WIDTH)
+        out, saved = ops.residual_norm(x, bias, residual, norm, inputs.packing(LENGTHS), dropout(0.6))
+        plain_out, plain_saved = ops.layer_norm(y, norm)
+        return out, ops.residual_norm_backward(grad, saved), plain_out, ops.layer_norm_backward(grad, plain_saved)
+
+    return case
+
+
+def bias_gelu():
+    def case(ops, inputs):
+        results = []
+        for width in (WIDTH, 4 * WIDTH):
+            x, grad, bias = inputs.activation(ROWS, width), inputs.activation(ROWS, width), inputs.parameter(width)
+            results += [ops.bias_gelu(x, bias), ops.bias_gelu_backward(grad, x, bias), grad]
+        return results
+
+    return case
+
+
+def cross_entropy():
+    def case(ops, inputs):
+        logits, targets = inputs.activation(23, PADDED_WORDS, std=4.0), inputs.ids(24, WORDS)[1:]
+        return ops.cross_entropy(logits, inputs.parameter(WORDS), targets, 0.37), logits
+
+    return case
+
+
+def bias_grad():
+    return lambda ops, inputs: ops.linear_bias_grad(inputs.activation(301, 3 * WIDTH))
+
+
+@masks
+def test_attention_on_volta(compilers, mask):
+    compilers.run(check, 70, torch.float16, attend, [131, 1, 33], HEADS, 64, mask, 0.1)
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [(75, torch.float16), (80, torch.bfloat16)], ids=["sm_75", "sm_80"])
+@pytest.mark.parametrize("mask", [Mask.BIDIRECTIONAL, Mask.REVERSE], ids=lambda mask: mask.name.lower())
+def test_attention_on_later_cards(compilers, arch, dtype, mask):
+    compilers.run(check, arch, dtype, attend, [131], HEADS, 64, mask, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "rate"),
+    [(torch.float16, 64, 0.0), (torch.float16, 26, 0.1), (torch.float16, 128, 0.1), (torch.float32, 128, 0.1)],
+    ids=["no-dropout", "size-26", "size-128", "fp32"],
+)
+def test_other_variants_of_attention_on_volta(compilers, dtype, size, rate):
+    compilers.run(check, 70, dtype, attend, [3, 70], 2, size, Mask.REVERSE, rate)
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [(70, torch.float16), (80, torch.bfloat16)], ids=["sm_70", "sm_80"])
+@pytest.mark.parametrize("make_case", [embedding, norms, bias_gelu, cross_entropy, bias_grad])
+def test_memory_bound_kernels(compilers, arch, dtype, make_case):
+    compilers.run(check, arch, dtype, make_case)

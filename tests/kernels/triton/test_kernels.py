@@ -1,0 +1,59 @@
+"""What the op suite cannot know to ask of this backend."""
+
+import sys
+
+import pytest
+import torch
+
+from paribus.kernels.backend import BackendUnavailable, Mask
+from paribus.kernels.dropout import NO_DROPOUT
+from paribus.kernels.select import load_backend
+from tests.kernels.test_attention import attend
+from tests.support.ops import Subject, assert_near, pack
+
+pytest.importorskip("triton")
+
+
+@pytest.fixture
+def subject():
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return Subject("triton", load_backend("triton", device, torch.float32), torch.float32, device)
+
+
+def test_gelu_is_the_erf_form_to_the_last_digits_of_fp32(subject):
+    x = torch.linspace(-9, 9, 1 << 16, device=subject.device).view(64, -1)
+    bias, slope = x.new_zeros(x.shape[1]), torch.ones_like(x)
+    subject.ops.bias_gelu_backward(slope, x, bias)
+    exact = x.double().requires_grad_()
+    expected = torch.nn.functional.gelu(exact)
+    assert_near(subject.ops.bias_gelu(x, bias) / x, expected / exact, 5e-7)
+    assert_near(slope, torch.autograd.grad(expected.sum(), exact)[0], 5e-7)
+
+
+@pytest.mark.parametrize("runs", [[64, 64], [1, 63, 128, 1], [63, 2, 62, 66], [5, 1200, 3]])
+def test_scatter_adds_each_row_once_wherever_runs_and_chunks_meet(subject, runs):
+    from paribus.kernels.triton.scatter import scatter_add
+
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.arange(len(runs)).repeat_interleave(torch.tensor(runs))[torch.randperm(sum(runs), generator=generator)]
+    x = torch.randint(1, 1000, (len(ids), 1000), generator=generator).float()  # whole numbers, whose sums are exact
+    table = torch.ones(len(runs) + 1, 1000, device=subject.device)
+    scatter_add([table], ids[None].int().to(subject.device), x.to(subject.device))
+    assert torch.equal(table.cpu(), torch.ones(table.shape).index_add(0, ids, x))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a card runs the op suite with its own settings")
+@pytest.mark.parametrize("mask", [Mask.BIDIRECTIONAL, Mask.REVERSE])
+def test_attention_with_the_tiles_of_hopper(subject, monkeypatch, mask):
+    """The one architecture whose PTX is not executed."""
+    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+
+    card = BY_ARCHITECTURE[90]._replace(fp32=BY_ARCHITECTURE[90].narrow_heads)
+    monkeypatch.setattr(sys.modules[subject.ops.attention.__module__], "settings", lambda device: card)
+    subject.check(attend([131], 1, 64, mask, 0.1))
+
+
+def test_a_head_that_is_too_wide_is_refused(subject):
+    qkv = subject.inputs().activation(4, 3 * 130)
+    with pytest.raises(BackendUnavailable, match="130 features"):
+        subject.ops.attention(qkv, 1, Mask.CAUSAL, pack([4], subject.device), NO_DROPOUT)

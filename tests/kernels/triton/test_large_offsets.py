@@ -1,0 +1,62 @@
+"""Every kernel addresses elements beyond 2^31. The tensors are `meta`, and only the last block of a grid is executed.
+
+An offset that wrapped around in int32 would fall before its tensor, which the PTX interpreter refuses.
+"""
+
+from unittest import mock
+
+import pytest
+import torch
+
+from paribus.kernels.backend import Mask, Norm, Packing, Tables
+from tests.support.ops import dropout
+from tests.support.ptx.cards import emulated_card, run_launch
+
+pytestmark = pytest.mark.compiles
+
+WIDTH = 768
+ROWS = 2**31 // WIDTH // 64 * 64 + 128
+
+
+def meta(*shape, dtype=torch.float16):
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+def launch_everything(ops):
+    from paribus.kernels.triton.scatter import scatter_add
+
+    x, vector, table = meta(ROWS, WIDTH), meta(WIDTH, dtype=torch.float32), meta(ROWS, WIDTH, dtype=torch.float32)
+    ids, norm = torch.arange(ROWS, dtype=torch.int32), Norm(vector, vector, 1e-12)
+    last_sequence = torch.tensor([ROWS - 5, ROWS], dtype=torch.int32)
+    packing = Packing(last_sequence, ids, meta(ROWS, dtype=torch.int64), longest=5)
+
+    ops.embedding(ids, ids, Tables(table, table, table), norm, packing, dropout(0.1), torch.float16)
+    scatter_add([table, table], torch.stack([ids, ids // 64]), table)  # the last row alone, and in a whole chunk
+    ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, Mask.CAUSAL, packing, dropout(0.1))[1])
+    ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
+    ops.bias_gelu_backward(ops.bias_gelu(x, vector), x, vector)
+    ops.linear_bias_grad(x)
+    ops.cross_entropy(meta(70400, 30528), meta(30522, dtype=torch.float32), ids[:70400], 1.0)
+
+
+def farthest_elements(arch):
+    from paribus.kernels import triton as ops
+    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+
+    farthest = {}
+
+    def run_last_block(launch):
+        name = launch.kernel.name
+        if name != "column_sum_kernel" or launch.grid[1] > 1:  # a single stripe would loop over all rows
+            farthest[name] = max(farthest.get(name, 0), run_launch(launch, blocks=slice(-1, None)).farthest)
+
+    a_stripe_for_each_tile = BY_ARCHITECTURE[arch]._replace(programs=2**30)
+    with mock.patch.dict(BY_ARCHITECTURE, {arch: a_stripe_for_each_tile}), emulated_card(arch, run_last_block):
+        launch_everything(ops)
+    return farthest
+
+
+def test_offsets_do_not_overflow(compilers):
+    farthest = compilers.run(farthest_elements, 70)
+    assert len(farthest) == 13
+    assert [name for name, element in farthest.items() if element < 2**31] == []

@@ -1,0 +1,106 @@
+"""Global and shared memory, with the checks that a card does not make. Data travels as `[accesses, size]` bytes."""
+
+import numpy as np
+import torch
+
+from tests.support.ptx.program import Fault
+from tests.support.ptx.threads import WARP
+
+_SPACING = 1 << 44  # between tensors, so that no stray offset from one lands in another
+
+
+def _check_alignment(addresses, size):
+    if (addresses % size).any():
+        raise Fault(f"misaligned access of {size} bytes")
+
+
+def _rows(memory, size):
+    return memory[: len(memory) // size * size].reshape(-1, size)
+
+
+class GlobalMemory:
+    """The tensors of one launch. A `meta` tensor has bounds like any other, reads as zeros and forgets writes."""
+
+    def __init__(self):
+        self._tensors = []
+        self.farthest = 0  # the highest index of any element that was touched
+
+    def map(self, tensor):
+        """The tensor's address. It is aligned as its real one is, up to the 16 bytes that the compiler may assume."""
+        assert tensor.is_contiguous()
+        self._tensors.append(tensor.detach())
+        return len(self._tensors) * _SPACING + tensor.data_ptr() % 16
+
+    def _resolve(self, addresses, size):
+        _check_alignment(addresses, size)
+        number = (int(addresses[0]) + _SPACING // 2) // _SPACING
+        if not 1 <= number <= len(self._tensors):
+            raise Fault(f"out of bounds: {int(addresses[0]):#x} is near no tensor")
+        tensor = self._tensors[number - 1]
+        offsets = addresses - (number * _SPACING + tensor.data_ptr() % 16)
+        low, high = int(offsets.min()), int(offsets.max()) + size
+        if low < 0 or high > tensor.nbytes:
+            raise Fault(f"out of bounds: bytes {low} to {high} of tensor {number}, which has {tensor.nbytes}")
+        self.farthest = max(self.farthest, high // tensor.itemsize - 1)
+        if tensor.is_meta:
+            return np.zeros((1, size), np.uint8), np.zeros_like(offsets)
+        return _rows(tensor.view(-1).view(torch.uint8).numpy()[low:], size), (offsets - low) // size
+
+    def load(self, threads, addresses, size):
+        rows, index = self._resolve(addresses, size)
+        return rows.take(index, axis=0)
+
+    def store(self, threads, addresses, data):
+        rows, index = self._resolve(addresses, data.shape[1])
+        rows[index] = data
+
+
+class SharedMemory:
+    """The shared memory of several blocks.
+
+    All warps advance together here, which would hide a missing barrier. So each byte remembers, one bit a warp, who
+    has read and written it since the last barrier, and an access whose result depends on the order of warps faults.
+    """
+
+    def __init__(self, blocks, warps, size):
+        self._warps, self._size, self._stride = warps, size, -(-size // 16) * 16
+        self._bytes = np.full(blocks * self._stride, 0xFF, np.uint8)  # NaN as any float
+        self._readers, self._writers = np.zeros((2, blocks * self._stride), np.uint8 if warps <= 8 else np.uint32)
+
+    def barrier(self, blocks):
+        for marks in (self._readers, self._writers):
+            marks.reshape(len(blocks), self._stride)[blocks] = 0
+
+    def _resolve(self, threads, addresses, size):
+        _check_alignment(addresses, size)
+        if addresses.min() < 0 or addresses.max() + size > self._size:
+            raise Fault(f"out of bounds: bytes {addresses.min()} to {addresses.max() + size} of {self._size} shared")
+        block, warp = np.divmod(threads // WARP, self._warps)
+        return (block * self._stride + addresses) // size, (1 << warp).astype(self._readers.dtype)[:, None]
+
+    def _mark(self, marks, index, own, size):
+        rows = _rows(marks, size)
+        whole = rows.view(f"V{rows.itemsize * size}")[:, 0]  # numpy scatters single items far faster than rows
+        for bit in (1 << warp for warp in range(self._warps)):  # one at a time, since they may share addresses
+            mine = index[own[:, 0] == bit]
+            whole[mine] = (rows.take(mine, axis=0) | bit).view(whole.dtype)[:, 0]
+
+    def load(self, threads, addresses, size):
+        index, own = self._resolve(threads, addresses, size)
+        writers = _rows(self._writers, size).take(index, axis=0)
+        if writers.any() and ((writers != 0) & (writers & own == 0)).any():
+            raise Fault("race: reading what another warp wrote since the last barrier")
+        self._mark(self._readers, index, own, size)
+        return _rows(self._bytes, size).take(index, axis=0)
+
+    def store(self, threads, addresses, data):
+        size = data.shape[1]
+        index, own = self._resolve(threads, addresses, size)
+        rows = _rows(self._bytes, size)
+        users = _rows(self._readers, size).take(index, axis=0) | _rows(self._writers, size).take(index, axis=0)
+        if users.any() and ((users & ~own != 0) & (rows.take(index, axis=0) != data)).any():
+            raise Fault("race: changing what another warp used since the last barrier")
+        rows[index] = data
+        if (rows.take(index, axis=0) != data).any():
+            raise Fault("race: threads write different values to one address")
+        self._mark(self._writers, index, own, size)
