@@ -13,13 +13,10 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor, dtype
 
 from paribus.kernels.dropout import Dropout
+from paribus.kernels.errors import BackendUnavailable as BackendUnavailable
 
 Saved = Any
 """What an op keeps for its backward. Only the op that made it may look inside, and only once."""
-
-
-class BackendUnavailable(RuntimeError):
-    """A backend cannot run on this installation, device or dtype."""
 
 
 class Mask(IntEnum):
@@ -38,6 +35,7 @@ class Packing:
     positions: Tensor  # int32 [tokens]: each row's place in its sequence
     keys: Tensor  # int64 [tokens]: the key of each row's sequence, for dropout
     longest: int
+    seed: int = 0  # one of the keys, on the host, for an attention that draws its dropout from torch's generator
 
 
 class Norm(NamedTuple):

@@ -4,7 +4,8 @@ from typing import Literal
 
 import torch
 
-from paribus.kernels.backend import Backend, BackendUnavailable
+from paribus.kernels.backend import Backend
+from paribus.kernels.errors import BackendUnavailable
 
 BackendName = Literal["auto", "triton", "cpu", "reference"]
 

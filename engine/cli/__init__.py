@@ -1,22 +1,23 @@
 """The `paribus` command. Each subcommand is a thin module that imports its work when it runs."""
 
-import sys
-
 import typer
 
-from paribus.data.errors import DataError
+from paribus.engine.cli.evaluate import evaluate
+from paribus.engine.cli.exits import run_app
+from paribus.engine.cli.export import export
 from paribus.engine.cli.inspect import inspect
 from paribus.engine.cli.prepare import prepare
-from paribus.engine.errors import UserError
+from paribus.engine.cli.pretrain import pretrain
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (prepare, inspect):
+app = typer.Typer(
+    help="Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (prepare, inspect, pretrain, evaluate, export):
     app.command()(command)
 
 
 def main() -> None:
-    try:
-        app(prog_name="paribus")
-    except (DataError, UserError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    run_app(app, "paribus")

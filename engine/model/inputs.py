@@ -29,5 +29,5 @@ def to_device(batch: Batch, device: torch.device) -> Inputs:
 
     lengths = np.diff(batch.offsets)
     keys = np.repeat(batch.keys.view(np.int64), lengths)
-    packing = Packing(send(batch.offsets), send(batch.positions), send(keys), int(lengths.max()))
+    packing = Packing(send(batch.offsets), send(batch.positions), send(keys), int(lengths.max()), int(keys[0]))
     return Inputs(send(batch.tokens), send(batch.segments), packing, send(batch.target_rows), send(batch.targets))

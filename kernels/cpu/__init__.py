@@ -2,7 +2,6 @@
 
 import torch
 
-from paribus.kernels.backend import BackendUnavailable
 from paribus.kernels.cpu.attention import attention, attention_backward
 from paribus.kernels.cpu.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.cpu.cross_entropy import cross_entropy
@@ -10,6 +9,7 @@ from paribus.kernels.cpu.embedding import embedding, embedding_backward
 from paribus.kernels.cpu.gradient_norm import gradient_norm
 from paribus.kernels.cpu.linear import linear, linear_bias_grad, linear_input_grad, linear_weight_grad
 from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
+from paribus.kernels.errors import BackendUnavailable
 
 __all__ = [
     "attention",

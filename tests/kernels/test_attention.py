@@ -3,7 +3,8 @@ import torch
 
 from paribus.kernels.backend import Mask
 from paribus.kernels.dropout import NO_DROPOUT
-from tests.support.ops import dropout, pack
+from paribus.kernels.samples import pack
+from tests.support.ops import dropout
 
 masks = pytest.mark.parametrize("mask", list(Mask), ids=lambda mask: mask.name.lower())
 

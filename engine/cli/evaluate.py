@@ -1,0 +1,26 @@
+"""`paribus evaluate`."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from paribus.engine.cli.options import DataOption, JsonOption, ModelArgument
+from paribus.engine.messages import is_first_process
+
+
+def evaluate(
+    model: ModelArgument,
+    data: DataOption,
+    sequences: Annotated[int, typer.Option(metavar="N", min=1, help="The most sequences to score.")] = 1024,
+    seq_len: Annotated[int | None, typer.Option(metavar="N", min=3, show_default="the model's training length")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a model's loss on the validation split of a corpus."""
+    from paribus.engine.evaluate import evaluate
+
+    result = evaluate(model, data, sequences, seq_len)
+    text = f"{result.objective} loss {result.loss:.4f} on {result.targets:,} targets in {result.sequences:,} sequences"
+    if is_first_process():
+        typer.echo(json.dumps(asdict(result)) if as_json else text)

@@ -1,0 +1,32 @@
+"""`paribus pretrain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paribus.engine.cli.exits import STOPPED
+from paribus.engine.cli.options import DataOption
+
+
+def pretrain(
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A YAML file, or bert-tiny, bert-base, bert-base-200k, bert-large.")
+    ],
+    data: DataOption,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to make, or the run to resume.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as in objective=r2l optim.lr=2e-4.")
+    ] = None,
+) -> None:
+    """Pre-train a model, alone or under torchrun."""
+    from paribus.engine.recipe import load_settings
+
+    settings = load_settings(recipe, overrides or [])
+
+    from paribus.engine.pretrain import pretrain
+    from paribus.engine.train.world import under_torchrun
+
+    # torchrun takes any status but 0 for a crash, and would restart the ranks. RUN/status tells the two apart.
+    if pretrain(settings, data, out) == "stopped" and not under_torchrun():
+        raise typer.Exit(STOPPED)

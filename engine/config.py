@@ -1,0 +1,129 @@
+"""The settings of a run. The defaults are BERT-Base as the paper trains it."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Precision = Literal["fp32", "fp16", "bf16"]
+Attention = Literal["fused", "sdpa"]
+
+
+def _whole(value: Any) -> Any:
+    """Let `1e6` be a count."""
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
+
+
+def _seconds(value: Any) -> Any:
+    """Seconds from `90`, `30m`, `4h`, `2d` or `HH:MM:SS`."""
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d+):(\d\d):(\d\d)", value):
+        return 3600 * int(match[1]) + 60 * int(match[2]) + int(match[3])
+    if match := re.fullmatch(r"(\d+\.?\d*(?:[eE][-+]?\d+)?) ?([smhd]?)", value):
+        return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+    raise ValueError("should be seconds, or a time such as 30m, 4h or 01:30:00")
+
+
+Count = Annotated[int, Field(ge=1, lt=2**40), BeforeValidator(_whole)]
+Interval = Annotated[int, Field(ge=0), BeforeValidator(_whole)]  # in steps; 0 means only at the end
+Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
+Rate = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSettings(Section):
+    layers: Extent = 12
+    hidden: Extent = 768
+    heads: Extent = 12
+    intermediate: Count | None = None  # four times `hidden`
+    positions: Extent = 512
+    dropout: Rate = 0.1
+    attention_dropout: Rate = 0.1
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> "ModelSettings":
+        if self.hidden % self.heads:
+            raise ValueError(f"model.hidden={self.hidden} is not a multiple of model.heads={self.heads}")
+        return self
+
+
+class TrainSettings(Section):
+    steps: Count = 1_000_000
+    epochs: Positive | None = None  # decides `steps` when it is set
+    batch_size: Count = 256
+    seq_len: Annotated[int, Field(ge=3, le=2**16)] = 512
+    precision: Precision | Literal["auto"] = "auto"
+    attention: Attention | Literal["auto"] = "auto"
+
+
+class OptimSettings(Section):
+    name: Literal["adamw", "lamb"] = "adamw"
+    lr: NonNegative = 1e-4
+    warmup: NonNegative = 10_000
+    betas: tuple[Rate, Rate] = (0.9, 0.999)
+    eps: Positive = 1e-6
+    weight_decay: NonNegative = 0.01
+    clip: NonNegative = 1.0  # 0 turns clipping off
+
+    @model_validator(mode="after")
+    def _warmup_is_steps_or_share(self) -> "OptimSettings":
+        if self.warmup > 1 and self.warmup % 1:
+            raise ValueError(f"optim.warmup={self.warmup} is neither whole steps nor a fraction below 1")
+        return self
+
+
+class RuntimeSettings(Section):
+    """These change results by rounding at most, so a run may resume with other values."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    backend: Literal["auto", "triton", "cpu", "reference"] = "auto"
+    optimizer: Literal["auto", "apex", "torch"] = "auto"
+    micro_batch_size: Count | None = None  # the largest that fits
+    allreduce_16bit: bool = False
+    log_every: Count = 10
+    validate_every: Interval = 5000
+    validation_sequences: Count = 1024
+    checkpoint_every: Interval = 5000
+    keep_checkpoints: Count = 3
+    time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
+
+
+class Settings(Section):
+    objective: Literal["mlm", "l2r", "r2l"] = "mlm"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    init: str | None = None
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    optim: OptimSettings = OptimSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+
+SHAPE_KEYS = tuple(f"model.{name}" for name in ("layers", "hidden", "heads", "intermediate", "positions"))
+
+S = TypeVar("S", bound=Section)
+
+
+def flatten(section: Section, prefix: str = "") -> dict[str, Any]:
+    """The values by dotted key."""
+    values: dict[str, Any] = {}
+    for name, value in section:
+        values |= flatten(value, f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: value}
+    return values
+
+
+def updated(section: S, values: dict[str, Any]) -> S:
+    """A validated copy with the values of some dotted keys replaced."""
+    nested = section.model_dump()
+    for key, value in values.items():
+        *parents, name = key.split(".")
+        node = nested
+        for parent in parents:
+            node = node[parent]
+        node[name] = value
+    return type(section).model_validate(nested)

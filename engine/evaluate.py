@@ -1,0 +1,44 @@
+"""A model's loss on a corpus's validation split, under the model's own objective, in fp32."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from paribus.data.batches import validation_step
+from paribus.data.corpus import Corpus
+from paribus.data.objectives import Objective
+from paribus.engine.errors import UserError
+from paribus.engine.inference import BATCH_TOKENS, fp32_model
+from paribus.engine.plan import check_length
+from paribus.engine.sources import open_model
+from paribus.engine.train.step import mean_loss
+from paribus.engine.train.world import join, pick_device
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    objective: Objective
+    loss: float  # nats for each target
+    targets: int
+    tokens: int
+    sequences: int
+    seq_len: int
+
+
+def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> Evaluation:
+    corpus, device = Corpus.open(data), pick_device("auto")
+    if not corpus.shards("validation"):
+        raise UserError(f"{data} has no validation split. Prepare a corpus with --validation above 0.")
+    source = open_model(name)
+    source.require_head()
+    source.require_vocabulary(corpus.tokenizer, data)
+    seq_len = seq_len or source.seq_len
+    check_length(seq_len, source.shape, "--seq-len")
+    sequences = corpus.sequences("validation", seq_len)
+
+    with join(device) as world:
+        share = {"micro_batch_size": max(1, BATCH_TOKENS // seq_len), "rank": world.rank, "ranks": world.size}
+        sample = validation_step(sequences, corpus.tokenizer, source.objective, limit=limit, **share)
+        if not sample.targets:
+            raise UserError(f"The validation split of {data} has nothing to predict: all its tokens are special.")
+        loss = mean_loss(fp32_model(source, device), sample, world)
+    return Evaluation(source.objective, loss, sample.targets, sample.tokens, min(limit, len(sequences)), seq_len)

@@ -1,0 +1,48 @@
+"""What Transformers calls our weights and the fields of our shape."""
+
+import re
+
+SHAPE_FIELDS = {
+    "vocabulary": "vocab_size",
+    "layers": "num_hidden_layers",
+    "hidden": "hidden_size",
+    "heads": "num_attention_heads",
+    "intermediate": "intermediate_size",
+    "positions": "max_position_embeddings",
+    "segments": "type_vocab_size",
+    "eps": "layer_norm_eps",
+}
+
+_OUTSIDE_BLOCKS = {
+    "encoder.embedding.word": "bert.embeddings.word_embeddings.weight",
+    "encoder.embedding.position": "bert.embeddings.position_embeddings.weight",
+    "encoder.embedding.segment": "bert.embeddings.token_type_embeddings.weight",
+    "encoder.embedding.norm.weight": "bert.embeddings.LayerNorm.weight",
+    "encoder.embedding.norm.bias": "bert.embeddings.LayerNorm.bias",
+    "head.transform.weight": "cls.predictions.transform.dense.weight",
+    "head.transform.bias": "cls.predictions.transform.dense.bias",
+    "head.norm.weight": "cls.predictions.transform.LayerNorm.weight",
+    "head.norm.bias": "cls.predictions.transform.LayerNorm.bias",
+    "head.bias": "cls.predictions.bias",
+}
+_IN_A_BLOCK = {
+    "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
+    "out": ["attention.output.dense"],
+    "attention_norm": ["attention.output.LayerNorm"],
+    "up": ["intermediate.dense"],
+    "down": ["output.dense"],
+    "mlp_norm": ["output.LayerNorm"],
+}
+
+
+def their_names(name: str) -> list[str]:
+    """The tensors that make up our weight `name`, when they are stacked by rows."""
+    if match := re.fullmatch(r"encoder\.blocks\.(\d+)\.(\w+)\.(\w+)", name):
+        return [f"bert.encoder.layer.{match[1]}.{part}.{match[3]}" for part in _IN_A_BLOCK[match[2]]]
+    return [_OUTSIDE_BLOCKS[name]]
+
+
+def modern_name(name: str) -> str:
+    """A bare encoder is stored without its prefix, and old checkpoints have TensorFlow's words for a norm."""
+    name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.")) else name
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

@@ -1,0 +1,154 @@
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from torch import Tensor
+
+from paribus.data.hub import fetch
+from paribus.data.objectives import Objective
+from paribus.data.tokenizer import CONFIG, DEFINITION, VOCAB, Tokenizer, has_tokenizer
+from paribus.engine.errors import UserError, first_fault
+from paribus.engine.model.huggingface.names import SHAPE_FIELDS, modern_name, their_names
+from paribus.engine.model.pretrained import Pretrained, read_tensors
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import weight_shapes
+
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_DECODER = "cls.predictions.decoder"
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Provenance(BaseModel):
+    """The `paribus` entry of an exported config.json. Transformers has no field for a model's direction."""
+
+    version: int = Field(default=1, le=1)
+    objective: Objective
+    seq_len: PositiveInt
+
+
+class _Config(BaseModel, protected_namespaces=()):
+    """The fields that decide what a BERT computes, with the defaults of Transformers."""
+
+    model_type: str | None = None
+    vocab_size: PositiveInt = 30522
+    num_hidden_layers: int = Field(default=12, ge=1, le=1024)
+    hidden_size: int = Field(default=768, ge=1, le=2**16)
+    num_attention_heads: PositiveInt = 12
+    intermediate_size: PositiveInt = 3072
+    max_position_embeddings: int = Field(default=512, ge=3, le=2**16)
+    type_vocab_size: PositiveInt = 2
+    layer_norm_eps: PositiveFloat = 1e-12
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    hidden_act: str = "gelu"
+    position_embedding_type: str | None = "absolute"
+    is_decoder: bool = False
+    add_cross_attention: bool = False
+    auto_map: dict[str, Any] | None = None
+    paribus: Provenance | None = None
+
+
+class _Index(BaseModel):
+    weight_map: dict[str, str]
+
+
+def read_huggingface(name: str) -> Pretrained:
+    """`name` is a folder or a name on the Hub. The configuration is judged before any weights are downloaded."""
+    config = _read_json(fetch(name, ["config.json"]) / "config.json", _Config)
+    if reason := _difference(config):
+        raise UserError(f"{name} is not the BERT that paribus implements: {reason}.")
+    shape = Shape(**{ours: getattr(config, theirs) for ours, theirs in SHAPE_FIELDS.items()})
+
+    folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", DEFINITION, VOCAB, CONFIG])
+    weights = _convert(_read_all_tensors(folder, name), shape, name)
+    tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None
+    if tokenizer and tokenizer.size > shape.vocabulary:
+        raise UserError(
+            f"The tokenizer of {name} has {tokenizer.size:,} tokens, and its model only {shape.vocabulary:,}."
+        )
+    origin = config.paribus or Provenance(
+        objective="l2r" if config.is_decoder else "mlm", seq_len=min(shape.positions, 512)
+    )
+    rates = config.hidden_dropout_prob, config.attention_probs_dropout_prob
+    return Pretrained(name, shape, origin.objective, origin.seq_len, *rates, weights, tokenizer)
+
+
+def _read_json(path: Path, model: type[M]) -> M:
+    if not path.is_file():
+        raise UserError(f"{path.parent} has no {path.name}. Give a run, a checkpoint or a Hugging Face BERT.")
+    try:
+        return model.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        raise UserError(f"Cannot read {path}: {first_fault(error)}.") from error
+
+
+def _difference(config: _Config) -> str | None:
+    if config.model_type not in (None, "bert"):  # the first conversions of Google's models name no type
+        return f"its model_type is '{config.model_type}'"
+    if config.auto_map:
+        return "it brings its own modelling code (auto_map)"
+    if config.hidden_act not in ("gelu", "gelu_python"):
+        return f"its hidden_act is '{config.hidden_act}', not the erf 'gelu'"
+    if config.position_embedding_type not in (None, "absolute"):
+        return f"its position_embedding_type is '{config.position_embedding_type}', not 'absolute'"
+    if config.add_cross_attention:
+        return "it has cross-attention"
+    if config.hidden_size % config.num_attention_heads:
+        return f"{config.num_attention_heads} heads do not divide its width of {config.hidden_size}"
+    return None
+
+
+def _read_all_tensors(folder: Path, name: str) -> dict[str, Tensor]:
+    if (folder / _WEIGHTS).is_file():
+        files = [_WEIGHTS]
+    elif (folder / _INDEX).is_file():
+        files = sorted({Path(file).name for file in _read_json(folder / _INDEX, _Index).weight_map.values()})
+    else:
+        raise UserError(
+            f"{name} has no {_WEIGHTS}. paribus does not open pickled weights, which can run code: "
+            "load the model in Transformers and write it out with save_pretrained."
+        )
+    return {modern_name(key): tensor for file in files for key, tensor in read_tensors(folder / file).items()}
+
+
+def _convert(tensors: dict[str, Tensor], shape: Shape, name: str) -> dict[str, Tensor]:
+    _untie(tensors, name)
+    has_head = any(key.startswith("cls.predictions.transform.") for key in tensors)
+    weights = {}
+    for ours, size in weight_shapes(shape).items():
+        if has_head or not ours.startswith("head."):
+            parts = their_names(ours)
+            expected = [size[0] // len(parts), *size[1:]]
+            weights[ours] = torch.cat([_take(tensors, part, expected, name) for part in parts])
+    # Poolers and task heads may stay behind, but an encoder with parts that we lack computes something else.
+    if extra := [
+        key for key in tensors if key.startswith(("bert.encoder.", "bert.embeddings.")) and key[-4:] != "_ids"
+    ]:
+        raise UserError(f"{name} has weights that its config.json does not account for, such as {extra[0]}.")
+    return weights
+
+
+def _untie(tensors: dict[str, Tensor], name: str) -> None:
+    """A file may hold either name of a tied tensor, or both."""
+    for kind, ours in [("weight", "encoder.embedding.word"), ("bias", "head.bias")]:
+        if (decoder := tensors.pop(f"{_DECODER}.{kind}", None)) is None:
+            continue
+        (tied,) = their_names(ours)
+        if kind == "weight" and not torch.equal(tensors.get(tied, decoder), decoder):
+            raise UserError(
+                f"{name} is not the BERT that paribus implements: its decoder is not tied to its embeddings."
+            )
+        tensors[tied] = decoder
+
+
+def _take(tensors: dict[str, Tensor], key: str, expected: list[int], name: str) -> Tensor:
+    if key not in tensors:
+        raise UserError(f"{name} is not a whole BERT: its weights lack {key}.")
+    tensor = tensors.pop(key)
+    if list(tensor.shape) != expected:
+        raise UserError(f"{key} of {name} has the shape {list(tensor.shape)}, but its config.json implies {expected}.")
+    if not tensor.is_floating_point() or tensor.element_size() < 2:
+        raise UserError(f"{key} of {name} is quantized ({tensor.dtype}). Give weights in fp32, fp16 or bf16.")
+    return tensor.float()

@@ -1,0 +1,57 @@
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from paribus.data.objectives import Objective
+from paribus.data.tokenizer import Tokenizer
+from paribus.engine.errors import UserError
+from paribus.engine.model.shape import Shape
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A trained model, wherever it was stored."""
+
+    name: str
+    shape: Shape
+    objective: Objective
+    seq_len: int  # the length that it was trained at
+    dropout: float
+    attention_dropout: float
+    weights: dict[str, Tensor]  # fp32; without `head.*` if the source has no language-model head
+    tokenizer: Tokenizer | None
+
+    def without_weights(self) -> "Pretrained":
+        """The same description and weight names, holding no memory."""
+        return replace(self, weights={name: weight.to("meta") for name, weight in self.weights.items()})
+
+    def require_head(self) -> None:
+        if "head.bias" not in self.weights:
+            raise UserError(f"{self.name} has no language-model head. It can encode text, or serve as `init`.")
+
+    def require_tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise UserError(f"{self.name} has no tokenizer. Put its tokenizer.json or vocab.txt beside the weights.")
+        return self.tokenizer
+
+    def require_vocabulary(self, tokenizer: Tokenizer, corpus: Path) -> None:
+        """Refuse a corpus whose ids mean something else to this model."""
+        if self.tokenizer is None:
+            agrees = 0 <= self.shape.vocabulary - tokenizer.size < 128  # trainers pad vocabularies for speed
+        else:
+            agrees = self.tokenizer.vocabulary_fingerprint == tokenizer.vocabulary_fingerprint
+        if not agrees:
+            raise UserError(
+                f"The vocabulary of {self.name} ({self.shape.vocabulary:,} tokens) is not that of the corpus {corpus} "
+                f"({tokenizer.size:,} tokens). Prepare the corpus with the model's tokenizer."
+            )
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot read {path} as safetensors: {error}. Copy or download it again.") from error

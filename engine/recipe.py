@@ -1,0 +1,136 @@
+"""Settings from a YAML recipe and KEY=VALUE overrides.
+
+Every scalar is read as text and typed by its setting. YAML's own guesses would make `1e-4` a string and `010` eight.
+"""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+from pydantic import ValidationError
+
+from paribus import configs
+from paribus.engine.config import SHAPE_KEYS, Settings, flatten, updated
+from paribus.engine.errors import UserError
+
+BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "recipes").glob("*.yaml"))}
+MAX_RECIPE_BYTES = 1 << 16
+
+_KEYS = list(flatten(Settings()))
+_SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
+_COMMAND_LINE = "the command line"
+
+
+class Entry(NamedTuple):
+    key: str
+    value: str | list[str] | None
+    origin: str
+
+
+def load_settings(recipe: str, overrides: Sequence[str] = ()) -> Settings:
+    given = {entry.key: entry for entry in map(_parse_override, overrides)}
+    entries = _merge(_merge({}, _read_recipe(recipe)), given)
+    try:
+        settings = updated(Settings(), {key: entry.value for key, entry in entries.items()})
+    except ValidationError as error:
+        raise UserError(_explain(error, entries)) from error
+    if settings.init and (clash := [key for key in SHAPE_KEYS if key in given]):
+        raise UserError(f"init={settings.init} gives the model's shape, so {clash[0]} cannot be set too. Drop one.")
+    return settings
+
+
+def _merge(entries: dict[str, Entry], later: dict[str, Entry]) -> dict[str, Entry]:
+    """Steps and epochs both set the length of a run, so the later source's choice replaces the other."""
+    lengths = [entry for key, entry in later.items() if key in ("train.steps", "train.epochs") and entry.value]
+    if len(lengths) > 1:
+        raise UserError(f"train.steps and train.epochs are both set in {lengths[1].origin}. Set one of them.")
+    replaced = ("train.steps", "train.epochs") if lengths else ()
+    return {key: entry for key, entry in entries.items() if key not in replaced} | later
+
+
+def _read_recipe(recipe: str) -> dict[str, Entry]:
+    path = Path(recipe) if Path(recipe).is_file() else BUILT_IN.get(recipe)
+    if path is None:
+        raise UserError(f"The recipe '{recipe}' is neither a file nor one of {', '.join(BUILT_IN)}.")
+    try:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise UserError(f"{recipe} is larger than {MAX_RECIPE_BYTES:,} bytes. Give a YAML file of settings.")
+        root = yaml.compose(_decode(path.read_bytes()), yaml.BaseLoader)
+    except RecursionError as error:
+        raise UserError(f"{recipe} is nested too deeply. Settings have two levels.") from error
+    except (OSError, UnicodeError, yaml.YAMLError) as error:
+        raise UserError(f"Cannot read the recipe {recipe} as YAML: {error}") from error
+    if root is None:
+        raise UserError(f"The recipe {recipe} is empty. Start from one of {', '.join(BUILT_IN)}.")
+
+    entries: dict[str, Entry] = {}
+    for entry in _walk(root, "", recipe):
+        if entries.setdefault(entry.key, entry) is not entry:
+            raise UserError(f"{entry.key} is set twice: in {entries[entry.key].origin} and in {entry.origin}.")
+    return entries
+
+
+def _decode(content: bytes) -> str:
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")
+
+
+def _walk(node: yaml.Node, prefix: str, recipe: str) -> Iterator[Entry]:
+    if not isinstance(node, yaml.MappingNode):
+        raise UserError(f"{recipe}, line {node.start_mark.line + 1}: expected `key: value` lines.")
+    for name, value in node.value:
+        origin = f"{recipe}, line {name.start_mark.line + 1}"
+        key = prefix + (name.value if isinstance(name, yaml.ScalarNode) else "?")
+        if key not in _SECTIONS:
+            yield Entry(_known(key, origin), _value(value, key, origin), origin)
+        elif value.value != "":
+            yield from _walk(value, f"{key}.", recipe)
+
+
+def _value(node: yaml.Node, key: str, origin: str) -> str | list[str] | None:
+    if isinstance(node, yaml.ScalarNode):
+        return _scalar(node.value)
+    if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return [item.value for item in node.value]
+    raise UserError(f"{key} in {origin} holds a nested value. Give a number, a word or a plain list.")
+
+
+def _scalar(text: str) -> str | None:
+    return None if text.lower() in ("", "~", "null", "none") else text
+
+
+def _parse_override(text: str) -> Entry:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UserError(f"'{text}' is not a setting. Write KEY=VALUE, as in optim.lr=2e-4.")
+    if _known(key, _COMMAND_LINE) == "optim.betas":
+        return Entry(key, [item.strip() for item in value.strip("[]()").split(",")], _COMMAND_LINE)
+    return Entry(key, _scalar(value), _COMMAND_LINE)
+
+
+def _known(key: str, origin: str) -> str:
+    if key in _KEYS:
+        return key
+    same_name = [known for known in _KEYS if known.rpartition(".")[2] == key.lower().rpartition(".")[2]]
+    nearest = (same_name or get_close_matches(key.lower()[:100], _KEYS, n=1, cutoff=0))[0]
+    raise UserError(f"'{key[:100]}' in {origin} is not a setting. The nearest is {nearest}.")
+
+
+def _explain(error: ValidationError, entries: dict[str, Entry]) -> str:
+    """The first fault, in the user's terms. A setting with several allowed types has one complaint for each."""
+    faults = error.errors()
+    key = next((key for key in entries if ".".join(map(str, faults[0]["loc"][: key.count(".") + 1])) == key), None)
+    if key is None:
+        return faults[0]["msg"].removeprefix("Value error, ") + "."
+    depth = key.count(".") + 1
+    messages = [fault["msg"] for fault in faults if fault["loc"][:depth] == faults[0]["loc"][:depth]]
+    reasons = ", or it ".join(dict.fromkeys(m.removeprefix("Value error, ").removeprefix("Input ") for m in messages))
+    if key == "optim.betas":
+        reasons = "should be two numbers from 0 to below 1"
+    return f"{key}={entries[key].value} in {entries[key].origin} is not valid: it {reasons}."

@@ -1,0 +1,26 @@
+"""Open a MODEL: a run, a checkpoint, a Hugging Face BERT folder, or a name on the Hub."""
+
+from pathlib import Path
+
+from paribus.engine.errors import UserError
+from paribus.engine.messages import say
+from paribus.engine.model.huggingface.read import read_huggingface
+from paribus.engine.model.pretrained import Pretrained
+from paribus.engine.train.checkpoint import MANIFEST, Checkpoint
+from paribus.engine.train.run import RECORD, Run
+
+
+def open_model(name: str) -> Pretrained:
+    path = Path(name).expanduser()
+    if (path / MANIFEST).is_file():
+        return Checkpoint.open(path, weights_only=True).pretrained(name)
+    if not (path / RECORD).is_file():
+        return read_huggingface(name)
+
+    checkpoint = Run(path).checkpoints.newest(say, weights_only=True)
+    if checkpoint is None:
+        raise UserError(f"The run {name} has no checkpoint yet. Train it further first.")
+    done, steps = checkpoint.manifest.position.step, checkpoint.manifest.run.settings.train.steps
+    if done < steps:
+        say(f"The run {name} is unfinished. Using its weights from step {done:,} of {steps:,}.")
+    return checkpoint.pretrained(name)

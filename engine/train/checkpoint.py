@@ -1,0 +1,148 @@
+"""Checkpoints: self-contained, atomic, checksummed folders."""
+
+import json
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
+from paribus.data.files import file_digest, json_digest
+from paribus.data.tokenizer import Tokenizer
+from paribus.engine.errors import TrainingError, UserError
+from paribus.engine.folders import PARTIAL, atomic_folder, remove_folder
+from paribus.engine.model.pretrained import Pretrained, read_tensors
+from paribus.engine.train.loss_scale import LossScale
+from paribus.engine.train.record import NewerFormat, Record, read_versioned
+from paribus.engine.train.step import Trainer
+
+MANIFEST, WEIGHTS, MOMENTS = "checkpoint.json", "model.safetensors", "optimizer.safetensors"
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a run has come. Data order, masks and dropout all follow from `step`."""
+
+    step: int = 0
+    tokens: int = 0
+
+
+class _Manifest(BaseModel, frozen=True):
+    format: Literal["paribus-checkpoint"] = "paribus-checkpoint"
+    version: int = 1
+    position: Position
+    updates: int  # steps that were not skipped
+    loss_scale: LossScale
+    run: Record
+    files: dict[str, str]  # SHA-256 by name
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    manifest: _Manifest
+
+    @classmethod
+    def open(cls, path: Path, *, weights_only: bool = False) -> "Checkpoint":
+        """Verifies every checksum. With `weights_only`, the optimizer's file may be damaged or gone."""
+        manifest = read_versioned(path / MANIFEST, _Manifest)
+        content = json.loads((path / MANIFEST).read_bytes())
+        if content.pop("sha256", None) != json_digest(content):
+            raise UserError(f"{path / MANIFEST} is damaged: its checksum does not match.")
+        for name, digest in manifest.files.items():
+            if weights_only and name == MOMENTS:
+                continue
+            if not (path / name).is_file():
+                raise UserError(f"{path / name} is missing.")
+            if file_digest(path / name) != digest:
+                raise UserError(f"{path / name} is damaged: its checksum does not match.")
+        return cls(path, manifest)
+
+    def weights(self) -> dict[str, Tensor]:
+        return read_tensors(self.path / WEIGHTS)
+
+    def restore(self, trainer: Trainer) -> None:
+        """All state but the weights, which a module needs before it can have a trainer."""
+        trainer.optimizer.restore(read_tensors(self.path / MOMENTS), self.manifest.updates)
+        trainer.loss_scale = self.manifest.loss_scale
+
+    def pretrained(self, name: str) -> Pretrained:
+        shape, settings = self.manifest.run.shape, self.manifest.run.settings
+        rates = settings.model.dropout, settings.model.attention_dropout
+        weights, tokenizer = self.weights(), Tokenizer.load(self.path)
+        return Pretrained(name, shape, settings.objective, settings.train.seq_len, *rates, weights, tokenizer)
+
+
+class Checkpoints:
+    """The checkpoints of one run. Only the holder of the run's lock may save."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._sound: set[Path] = set()
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        found = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
+
+    def newest(self, say: Callable[[str], None], *, weights_only: bool = False) -> Checkpoint | None:
+        """The newest one that is sound. None only if the run never saved one."""
+        for path in self.paths():
+            try:
+                return Checkpoint.open(path, weights_only=weights_only)
+            except NewerFormat:
+                raise
+            except UserError as error:
+                say(f"Skipping the checkpoint {path.name}: {error}")
+        if self.paths():
+            raise UserError(f"No checkpoint in {self._folder} is sound. Restore one, or start a run in another folder.")
+        return None
+
+    def save(self, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer, keep: int) -> None:
+        path = self._folder / f"step-{position.step:08d}"
+        for leftover in self._folder.glob(PARTIAL):
+            shutil.rmtree(leftover)
+        if path.exists():  # the run came by here before, and then fell back because this one is damaged
+            self._set_aside(path)
+        try:
+            with atomic_folder(path) as partial:
+                _write(partial, trainer, position, record, tokenizer)
+        except (OSError, SafetensorError) as error:
+            raise TrainingError(f"Cannot write {path}: {error}. Earlier checkpoints are untouched.") from error
+        self._sound.add(path)
+        self._prune(path, keep)
+
+    def _prune(self, newest: Path, keep: int) -> None:
+        """Delete the sound checkpoints beyond the last `keep`. Damaged ones neither count nor go."""
+        paths = self.paths()
+        for path in [path for path in paths[paths.index(newest) :] if self._is_sound(path)][keep:]:
+            remove_folder(path)
+
+    def _is_sound(self, path: Path) -> bool:
+        if path not in self._sound:
+            try:
+                self._sound.add(Checkpoint.open(path).path)
+            except UserError:
+                self._set_aside(path)
+        return path in self._sound
+
+    def _set_aside(self, path: Path) -> None:
+        copies = len(list(self._folder.glob(f"{path.name}.damaged*")))
+        path.rename(path.with_name(f"{path.name}.damaged{copies or ''}"))
+
+
+def _write(folder: Path, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:
+    save_file(trainer.module.state_dict(), folder / WEIGHTS)
+    save_file(trainer.optimizer.moments, folder / MOMENTS)
+    tokenizer.save(folder)
+    files = {file.name: file_digest(file) for file in sorted(folder.iterdir())}
+    content = _Manifest(
+        position=position, updates=trainer.optimizer.updates, loss_scale=trainer.loss_scale, run=record, files=files
+    ).model_dump(mode="json")
+    (folder / MANIFEST).write_text(json.dumps(content | {"sha256": json_digest(content)}, indent=2) + "\n")

@@ -1,0 +1,85 @@
+"""How much memory a training step takes, and the micro-batch size that follows."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from paribus.engine.config import Settings
+from paribus.engine.errors import TrainingError, UserError
+from paribus.engine.model.head import MAX_LOGITS
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import weight_shapes
+from paribus.engine.train.hardware import total_memory
+from paribus.engine.train.world import World, local_ranks
+
+# The rest is left for the CUDA context, NCCL and the allocator's gaps; on a CPU, for other programs.
+USABLE_SHARE = {"cuda": 0.8, "cpu": 0.7}
+# Larger micro-batches are no faster.
+ENOUGH_TOKENS = {"cuda": 1 << 17, "cpu": 1 << 13}
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """An upper bound on the bytes that a step holds in tensors, when every sequence is full."""
+
+    shape: Shape
+    settings: Settings
+    world: World
+
+    @property
+    def _element(self) -> int:
+        return 4 if self.settings.train.precision == "fp32" else 2
+
+    def state(self) -> int:
+        """Masters, two moments, gradients, 16-bit copies, and DDP's buckets."""
+        parameters = sum(math.prod(size) for size in weight_shapes(self.shape).values())
+        buckets = (6 if self.settings.runtime.allreduce_16bit else 4) if self.world.size > 1 else 0
+        return parameters * (16 + (2 if self._element == 2 else 0) + buckets)
+
+    def activations(self, sequences: int) -> int:
+        shape, size, train = self.shape, self._element, self.settings.train
+        tokens = sequences * train.seq_len
+        # x, qkv, context, two normalized inputs and one output; the input and output of GELU; the statistics
+        block = (8 * shape.hidden + 2 * shape.intermediate) * size + 4 * (shape.heads + 2)
+        if train.attention == "sdpa":
+            block += shape.hidden * size + 4 * shape.heads  # its padded output
+        block_backward = (shape.intermediate + 10 * shape.hidden) * size
+
+        targets = tokens * 0.16 + sequences if self.settings.objective == "mlm" else tokens
+        logits = min(targets * (shape.vocabulary + 64), MAX_LOGITS) * size
+        decoder_grad = (shape.vocabulary + 64) * shape.hidden * (4 + size)  # the fp32 sum, and one chunk's term
+        head = targets * 6 * shape.hidden * size + logits + decoder_grad
+        return int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)
+
+    def fit(self) -> int:
+        """The micro-batch size. It goes by all memory, not free memory, so that a resumed run splits steps alike."""
+        train, device = self.settings.train, self.world.device
+        memory = total_memory(device) / (local_ranks() if device.type == "cpu" else 1)
+        state = self.state()
+        if (least := state + self.activations(1)) > memory:
+            raise UserError(
+                f"Training this model on one sequence takes {least / 2**30:.1f} GiB, and a rank has "
+                f"{memory / 2**30:.1f}. Choose a smaller model or train.seq_len."
+            )
+        sequences = max(1, min(-(-train.batch_size // self.world.size), ENOUGH_TOKENS[device.type] // train.seq_len))
+        while sequences > 1 and state + self.activations(sequences) > USABLE_SHARE[device.type] * memory:
+            sequences -= 1
+        return sequences
+
+
+@contextmanager
+def explain_out_of_memory(micro_batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
+            raise
+        advice = (
+            f"Run again with runtime.micro_batch_size={micro_batch_size // 2}, which changes only rounding"
+            if micro_batch_size > 1
+            else "Free the device, or choose a smaller model or train.seq_len"
+        )
+        raise TrainingError(f"Out of memory with runtime.micro_batch_size={micro_batch_size}. {advice}.") from error

@@ -1,0 +1,1 @@
+"""AdamW and LAMB on fp32 masters, by torch or by NVIDIA's apex."""

@@ -1,0 +1,80 @@
+"""Check the kernels on the card before a run trusts them, and choose its attention."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+from paribus.engine.config import Attention, Settings
+from paribus.engine.errors import UserError
+from paribus.engine.model.encoder import MASKS
+from paribus.engine.model.shape import Shape
+from paribus.engine.train.hardware import capability, compute_dtype
+from paribus.engine.train.world import World
+from paribus.kernels.backend import Backend
+from paribus.kernels.check import OPS, Trial, check_op
+from paribus.kernels.sdpa import with_sdpa
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one rank found."""
+
+    slow_attention: str | None = None  # why the fused attention would have no tensor cores
+    faults: dict[str, str] = field(default_factory=dict)  # by op
+
+
+def trial_for(shape: Shape, settings: Settings, device: torch.device) -> Trial:
+    """The run's own widths, mask and rates, so that the check compiles the kernels that the run will launch."""
+    widths = shape.hidden, shape.heads, shape.intermediate, shape.vocabulary
+    rates = settings.model.dropout, settings.model.attention_dropout
+    return Trial(device, compute_dtype(settings.train.precision, device), *widths, MASKS[settings.objective], *rates)
+
+
+def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:
+    from paribus.kernels.triton import has_tensor_cores
+
+    major, minor = capability(device)
+    if dtype == torch.float32 or has_tensor_cores((major, minor)):
+        return None
+    return f"this Triton has no tensor-core code for sm_{major}{minor} (on a V100 or T4: `make install STACK=v100`)"
+
+
+def examine(ops: Backend, shape: Shape, settings: Settings, device: torch.device) -> Findings:
+    """CPU kernels and the reference need no check: the tests run that very code."""
+    if device.type != "cuda" or settings.runtime.backend == "reference":
+        return Findings()
+    return examine_kernels(ops, trial_for(shape, settings, device), settings.train.attention)
+
+
+def examine_kernels(ops: Backend, trial: Trial, wanted: str) -> Findings:
+    slow = missing_tensor_cores(trial.device, trial.dtype) if wanted != "sdpa" else None
+    # Some of those Tritons abort the process on a matrix product, so attention that will not run is not compiled.
+    unused = wanted == "sdpa" or (wanted == "auto" and slow is not None)
+    faults = {op: check_op(op, ops, trial) for op in OPS if not (unused and op == "attention")}
+    return Findings(slow, {op: fault for op, fault in faults.items() if fault})
+
+
+def choose_attention(findings: Findings, wanted: str, world: World, say: Callable[[str], None]) -> Attention:
+    """One choice for all ranks: if any of them cannot use the fused attention, none does."""
+    everyone = world.gather(findings)
+    for rank, found in enumerate(everyone):
+        for op, fault in found.faults.items():
+            if op != "attention" or wanted == "fused":
+                fix = "Start a run with train.attention=sdpa" if op == "attention" else "Set runtime.backend=reference"
+                raise UserError(f"On rank {rank}, the {op} kernel {fault}. {fix}, or see `paribus doctor`.")
+    if wanted == "sdpa":
+        return "sdpa"
+    for rank, found in enumerate(everyone):
+        fault = found.faults.get("attention")
+        if reason := found.slow_attention or (fault and f"the attention kernel {fault}"):
+            if wanted == "auto":
+                say(f"Attention runs on torch's SDPA, because on rank {rank} {reason}.")
+                return "sdpa"
+            say(f"Attention will be slow: on rank {rank} {reason}.")
+            break
+    return "fused"
+
+
+def with_attention(ops: Backend, attention: str) -> Backend:
+    return with_sdpa(ops) if attention == "sdpa" else ops

@@ -1,0 +1,97 @@
+"""The processes of a run: one alone, or the ranks that torchrun started."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from paribus.engine.errors import UserError
+
+T = TypeVar("T")
+
+
+def under_torchrun() -> bool:
+    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
+def local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def pick_device(name: str) -> torch.device:
+    """This process's device for `auto`, `cpu` or `cuda`."""
+    if name not in ("auto", "cpu", "cuda"):
+        raise UserError(f"The device '{name}' is not one of auto, cpu and cuda.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise UserError(f"The device is set to cuda, but torch {torch.__version__} sees no GPU. Run `paribus doctor`.")
+    if not under_torchrun():
+        return torch.device("cuda", torch.cuda.current_device())
+    if local_ranks() > torch.cuda.device_count():
+        raise UserError(
+            f"torchrun started {local_ranks()} ranks on a node with {torch.cuda.device_count()} GPUs. "
+            "Lower --nproc-per-node, or set runtime.device=cpu."
+        )
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
+    return device
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        """In place."""
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def gather(self, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Do short work on the first rank. Every rank gets its result, or raises its error."""
+        if self.size == 1:
+            return work()
+        result: Any = None
+        try:
+            result = work() if self.is_first else None
+        except (UserError, OSError) as error:
+            result = error
+        result = self.gather(result)[0]
+        if isinstance(result, Exception):
+            raise result
+        return result  # type: ignore[no-any-return]
+
+
+@contextmanager
+def join(device: torch.device) -> Iterator[World]:
+    """Finish all work of unbounded length first: a rank that waits in a collective gives up after minutes."""
+    if not under_torchrun() or int(os.environ["WORLD_SIZE"]) == 1:
+        yield World(device)
+        return
+    store, rank, size = next(dist.rendezvous("env://"))
+    # torchrun keeps its store over restarts, and the addresses of the dead ranks with it.
+    store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+    world = World(device, rank, size)
+    yield world
+    world.gather(None)  # the first rank may still be writing
+    dist.destroy_process_group()

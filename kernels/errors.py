@@ -1,0 +1,2 @@
+class BackendUnavailable(RuntimeError):
+    """A backend cannot run on this installation, device or dtype."""
