@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Bias and GELU, in its erf form."""
 
 import torch

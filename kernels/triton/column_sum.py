@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Sums over rows, in fp32 and in a fixed order."""
 
 import torch

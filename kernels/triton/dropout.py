@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """The generator of `paribus.kernels.dropout`."""
 
 import triton

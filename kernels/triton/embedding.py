@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """Three gathers, LayerNorm and dropout."""
 
 import torch

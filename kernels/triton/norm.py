@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 """LayerNorm, alone or behind bias, dropout and a residual. A program holds whole rows."""
 
 import torch
@@ -101,7 +102,9 @@ def norm_backward_kernel(
             if branch_grad is None:
                 out_grad = tl.where(kept, out_grad * keep_scale, 0.0)
         weight_total += tl.sum(out_grad * normalized, 0)
-        bias_total += tl.sum(out_grad, 0)
+        # In a loop, Triton 3.1.0 scrambles the column sums of a tile that comes straight from a load, as this one does
+        # in fp32. The addition stands between them, and cannot be folded because it changes -0.0.
+        bias_total += tl.sum(out_grad + 0.0, 0)
 
         # Normalizing removes a row's mean and length, so the gradient loses its parts along 1 and along the row.
         weighted = out_grad * weight

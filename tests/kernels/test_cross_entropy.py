@@ -18,6 +18,14 @@ def test_matches_reference(subject, rows, words, columns, std):
     assert not grad[:, words:].any()
 
 
+def test_a_multilingual_vocabulary(subject):
+    def case(ops, inputs):
+        logits = inputs.activation(2, 120064, std=3.0)
+        return ops.cross_entropy(logits, inputs.parameter(120001), inputs.ids(2, 2) + 119999, 1.0), logits
+
+    subject.check(case)
+
+
 def test_the_gradient_is_scaled_before_it_is_rounded(subject):
     """At the paper's 131,072 targets a step, dividing in fp16 first would flush most of the softmax to zero."""
     inputs, scale = subject.inputs(), 65536 / 131072

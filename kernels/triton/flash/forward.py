@@ -1,3 +1,4 @@
+# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 

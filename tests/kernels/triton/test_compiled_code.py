@@ -88,7 +88,9 @@ def test_other_variants_of_attention_on_volta(compilers, dtype, size, rate):
     compilers.run(check, 70, dtype, attend, [3, 70], 2, size, Mask.REVERSE, rate)
 
 
-@pytest.mark.parametrize(("arch", "dtype"), [(70, torch.float16), (80, torch.bfloat16)], ids=["sm_70", "sm_80"])
+@pytest.mark.parametrize(
+    ("arch", "dtype"), [(70, torch.float16), (70, torch.float32), (80, torch.bfloat16)], ids=["sm_70", "fp32", "sm_80"]
+)
 @pytest.mark.parametrize("make_case", [embedding, norms, bias_gelu, cross_entropy, bias_grad])
 def test_memory_bound_kernels(compilers, arch, dtype, make_case):
     compilers.run(check, arch, dtype, make_case)
