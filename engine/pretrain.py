@@ -156,19 +156,19 @@ def _record(
 def _announce(record: Record, sequences: int, has_validation: bool) -> None:
     shape, settings, launch = record.shape, record.settings, record.launches[-1]
     length, runtime = settings.train, settings.runtime
+    epochs = length.steps * length.batch_size / sequences
     say(
         f"{settings.objective}: {shape.layers} layers, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
-        f"{length.steps:,} steps of {length.batch_size} sequences, {length.steps * length.batch_size / sequences:.3g} epochs"
+        f"{length.steps:,} steps of {length.batch_size} sequences, {epochs:.3g} epochs"
     )
     say(
-        f"{launch.ranks} × {launch.device}: {length.precision}, {runtime.backend} backend, {length.attention} attention, "
-        f"{runtime.optimizer} {settings.optim.name}, micro-batches of {runtime.micro_batch_size}"
+        f"{launch.ranks} × {launch.device}: {length.precision}, {runtime.backend} backend, "
+        f"{length.attention} attention, {runtime.optimizer} {settings.optim.name}, "
+        f"micro-batches of {runtime.micro_batch_size}"
     )
     if launch.step:
         say(f"Resuming from step {launch.step:,}.")
     if warmup_steps(settings.optim, length.steps) >= length.steps:
-        say(
-            "The run ends before its warm-up does, so it never reaches optim.lr. Lower optim.warmup if that is not meant."
-        )
+        say("The run ends within optim.warmup, so its rate never reaches optim.lr.")
     if not has_validation:
         say("The corpus has no validation split, so there will be no validation loss.")

@@ -8,6 +8,9 @@ from hypothesis import settings
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when a kernel is defined
 
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    torch.set_num_threads(1)  # the workers fill the cores, and OpenMP threads that share a core spin
+
 settings.register_profile("paribus", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("paribus")
 

@@ -93,7 +93,7 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor, mask: Mask, packing: Packing, drop: BlockDropout) -> Tensor:
-        y: Tensor = _Function.apply(self, mask, packing, drop, x, *self.parameters())
+        y: Tensor = _Function.apply(self, mask, packing, drop, x, *self.parameters())  # type: ignore[no-untyped-call]
         return y
 
 

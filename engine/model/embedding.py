@@ -26,7 +26,7 @@ class Embedding(nn.Module):
         The decoder's gradient comes back through the alias, and the rows of this batch are added to it in place.
         That saves zeroing and adding a second matrix of the vocabulary's size.
         """
-        hidden, tied = _Function.apply(self, inputs, dropout, *self.parameters())
+        hidden, tied = _Function.apply(self, inputs, dropout, *self.parameters())  # type: ignore[no-untyped-call]
         return hidden, tied
 
 

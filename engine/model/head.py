@@ -92,7 +92,7 @@ class Head(nn.Module):
         else:
             rows, targets = inputs.target_rows, inputs.targets
         arguments = self.read(word), self.compute.ops, rows, targets, scale
-        loss: Tensor = _Function.apply(arguments, hidden, tied, *self.parameters())
+        loss: Tensor = _Function.apply(arguments, hidden, tied, *self.parameters())  # type: ignore[no-untyped-call]
         return loss
 
     def logits(self, hidden: Tensor, word: nn.Parameter) -> Tensor:

@@ -104,7 +104,7 @@ class Checkpoints:
             raise UserError(f"No checkpoint in {self._folder} is sound. Restore one, or start a run in another folder.")
         return None
 
-    def save(self, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer, keep: int) -> None:
+    def save(self, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:
         path = self._folder / f"step-{position.step:08d}"
         for leftover in self._folder.glob(PARTIAL):
             shutil.rmtree(leftover)
@@ -116,7 +116,7 @@ class Checkpoints:
         except (OSError, SafetensorError) as error:
             raise TrainingError(f"Cannot write {path}: {error}. Earlier checkpoints are untouched.") from error
         self._sound.add(path)
-        self._prune(path, keep)
+        self._prune(path, record.settings.runtime.keep_checkpoints)
 
     def _prune(self, newest: Path, keep: int) -> None:
         """Delete the sound checkpoints beyond the last `keep`. Damaged ones neither count nor go."""

@@ -37,17 +37,13 @@ class RunJournal(Journal):
         self._progress = ProgressReport(self._steps)
 
     def step(self, position: Position, outcome: Outcome, lr: float, tokens: int, seconds: float, waited: float) -> None:
-        self._tokens, self._seconds, self._waited = (
-            self._tokens + tokens,
-            self._seconds + seconds,
-            self._waited + waited,
-        )
+        self._tokens += tokens
+        self._seconds += seconds
+        self._waited += waited
         scale = self._trainer.loss_scale
         if outcome.skipped:
             self._metrics.write(position.step, skipped=True, loss_scale=scale.value)
-            self._progress.say(
-                f"step {position.step:,} overflowed and was skipped; the loss scale is now {scale.value:g}"
-            )
+            self._progress.say(f"step {position.step:,} overflowed and was skipped; loss scale now {scale.value:g}")
         if position.step % self._runtime.log_every == 0 or position.step == self._steps:
             self._metrics.write(
                 position.step,
@@ -69,9 +65,7 @@ class RunJournal(Journal):
     def checkpoint(self, position: Position) -> None:
         started = time.monotonic()
         self._metrics.sync()
-        self._run.checkpoints.save(
-            self._trainer, position, self._record, self._tokenizer, self._runtime.keep_checkpoints
-        )
+        self._run.checkpoints.save(self._trainer, position, self._record, self._tokenizer)
         self._metrics.write(position.step, checkpoint_s=round(time.monotonic() - started, 3))
 
     def close(self, position: Position, status: Status) -> None:

@@ -8,6 +8,6 @@ def warmup_steps(optim: OptimSettings, steps: int) -> int:
 
 
 def learning_rate(optim: OptimSettings, done: int, steps: int) -> float:
-    """The rate after `done` of `steps` steps: up from 0 and down to 0 in straight lines, as in BERT and Transformers."""
+    """The rate after `done` of `steps` steps: up from 0, then down to 0, in straight lines, as in BERT."""
     warmup = warmup_steps(optim, steps)
     return optim.lr * (done / warmup if done < warmup else (steps - done) / (steps - warmup))

@@ -66,8 +66,8 @@ def choose_attention(findings: Findings, wanted: str, world: World, say: Callabl
     if wanted == "sdpa":
         return "sdpa"
     for rank, found in enumerate(everyone):
-        fault = found.faults.get("attention")
-        if reason := found.slow_attention or (fault and f"the attention kernel {fault}"):
+        wrong = found.faults.get("attention")
+        if reason := found.slow_attention or (wrong and f"the attention kernel {wrong}"):
             if wanted == "auto":
                 say(f"Attention runs on torch's SDPA, because on rank {rank} {reason}.")
                 return "sdpa"

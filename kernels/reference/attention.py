@@ -16,7 +16,7 @@ def _attend(qkv: Tensor, heads: int, mask: Mask, key: Tensor, dropout: Dropout) 
     if mask != Mask.BIDIRECTIONAL:
         future = torch.ones(length, length, dtype=torch.bool, device=qkv.device).triu(1)
         scores = scores.masked_fill(future if mask == Mask.CAUSAL else future.T, -torch.inf)
-    context = drop_probabilities(scores.softmax(-1), key, dropout) @ v
+    context: Tensor = drop_probabilities(scores.softmax(-1), key, dropout) @ v
     return context.transpose(0, 1).reshape(length, -1)
 
 

@@ -28,10 +28,13 @@ class Provenance(BaseModel):
     seq_len: PositiveInt
 
 
-class _Config(BaseModel, protected_namespaces=()):
+class _Kind(BaseModel, protected_namespaces=()):
+    model_type: str = "bert"  # the first conversions of Google's models name no type
+
+
+class _Config(BaseModel):
     """The fields that decide what a BERT computes, with the defaults of Transformers."""
 
-    model_type: str | None = None
     vocab_size: PositiveInt = 30522
     num_hidden_layers: int = Field(default=12, ge=1, le=1024)
     hidden_size: int = Field(default=768, ge=1, le=2**16)
@@ -56,7 +59,10 @@ class _Index(BaseModel):
 
 def read_huggingface(name: str) -> Pretrained:
     """`name` is a folder or a name on the Hub. The configuration is judged before any weights are downloaded."""
-    config = _read_json(fetch(name, ["config.json"]) / "config.json", _Config)
+    path = fetch(name, ["config.json"]) / "config.json"
+    if (kind := _read_json(path, _Kind).model_type) != "bert":
+        raise UserError(f"{name} is not a BERT: its model_type is '{kind}'.")
+    config = _read_json(path, _Config)
     if reason := _difference(config):
         raise UserError(f"{name} is not the BERT that paribus implements: {reason}.")
     shape = Shape(**{ours: getattr(config, theirs) for ours, theirs in SHAPE_FIELDS.items()})
@@ -85,8 +91,6 @@ def _read_json(path: Path, model: type[M]) -> M:
 
 
 def _difference(config: _Config) -> str | None:
-    if config.model_type not in (None, "bert"):  # the first conversions of Google's models name no type
-        return f"its model_type is '{config.model_type}'"
     if config.auto_map:
         return "it brings its own modelling code (auto_map)"
     if config.hidden_act not in ("gelu", "gelu_python"):
@@ -123,9 +127,8 @@ def _convert(tensors: dict[str, Tensor], shape: Shape, name: str) -> dict[str, T
             expected = [size[0] // len(parts), *size[1:]]
             weights[ours] = torch.cat([_take(tensors, part, expected, name) for part in parts])
     # Poolers and task heads may stay behind, but an encoder with parts that we lack computes something else.
-    if extra := [
-        key for key in tensors if key.startswith(("bert.encoder.", "bert.embeddings.")) and key[-4:] != "_ids"
-    ]:
+    left = [key for key in tensors if not key.endswith("_ids")]  # those are buffers of constants
+    if extra := [key for key in left if key.startswith(("bert.encoder.", "bert.embeddings."))]:
         raise UserError(f"{name} has weights that its config.json does not account for, such as {extra[0]}.")
     return weights
 

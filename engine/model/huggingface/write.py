@@ -71,7 +71,7 @@ def _write(model: Pretrained, folder: Path) -> None:
 
 
 def their_tensors(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, weight in weights.items():
         names = their_names(name)
         tensors |= {theirs: part.clone() for theirs, part in zip(names, weight.chunk(len(names)), strict=True)}

@@ -11,6 +11,8 @@ from paribus.engine.train.optim.rules import AdamW, Group, Lamb, Rule
 
 Library = Literal["apex", "torch"]
 
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
 
 def pick_library(wanted: Library | Literal["auto"], device: torch.device) -> Library:
     if wanted == "torch":
@@ -27,9 +29,7 @@ class Optimizer:
     def __init__(self, module: nn.Module, settings: OptimSettings, library: Library = "torch") -> None:
         named: dict[str, Tensor] = dict(module.named_parameters())
         self.moments = {
-            f"{name}.{moment}": torch.zeros_like(parameter)
-            for name, parameter in named.items()
-            for moment in ("exp_avg", "exp_avg_sq")
+            f"{name}.{moment}": torch.zeros_like(parameter) for name, parameter in named.items() for moment in _MOMENTS
         }
         self.updates = 0
         self._clip = settings.clip
@@ -37,9 +37,7 @@ class Optimizer:
         groups = []
         for is_matrix, decay in [(True, settings.weight_decay), (False, 0.0)]:  # vectors are biases and norms
             if names := [name for name, parameter in named.items() if (parameter.ndim > 1) == is_matrix]:
-                means, squares = (
-                    [self.moments[f"{n}.{moment}"] for n in names] for moment in ("exp_avg", "exp_avg_sq")
-                )
+                means, squares = ([self.moments[f"{name}.{moment}"] for name in names] for moment in _MOMENTS)
                 groups.append(Group([named[name] for name in names], means, squares, decay))
         rule = ApexRule if library == "apex" else Lamb if settings.name == "lamb" else AdamW
         self._rule: Rule = rule(groups, settings)

@@ -1,0 +1,180 @@
+import json
+import re
+import shutil
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+import paribus
+from paribus.data.errors import DataError
+from paribus.engine.errors import UserError
+from paribus.engine.model.huggingface.write import write_huggingface
+from paribus.engine.sources import open_model
+from tests.support import models
+from tests.support.corpus import make_corpus, write_vocab
+from tests.support.runs import column, run_here, weights
+
+TEXTS = ["Bab bed bif. Bog [MASK] bal.", "", "kab"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A BERT as Transformers saves it."""
+    models.transformers_twin("mlm", models.rough_weights()).save_pretrained(tmp_path / "bert")
+    write_vocab(tmp_path / "bert" / "vocab.txt")
+    return tmp_path / "bert"
+
+
+def edit_config(folder, **changes):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+def edit_weights(folder, edit):
+    save_file({k: v.clone() for k, v in edit(load_file(folder / "model.safetensors")).items()}, folder / "edited")
+    (folder / "edited").replace(folder / "model.safetensors")
+
+
+def assert_rough_weights(folder, dtype=torch.float32):
+    expected = {name: weight.to(dtype).float() for name, weight in models.rough_weights().items()}
+    torch.testing.assert_close(open_model(str(folder)).weights, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"])
+def test_published_models_match_transformers(name):
+    texts = ["The capital of France is [MASK].", "Ünïcode, and a longer text. " * 20, ""]
+    model, tokenizer = paribus.load(name), transformers.AutoTokenizer.from_pretrained(name)
+    twin = transformers.BertForMaskedLM.from_pretrained(name).eval()
+    for text, logits, hidden in zip(texts, model.logits(texts), model.encode(texts), strict=True):
+        with torch.no_grad():
+            expected = twin(**tokenizer(text, return_tensors="pt"), output_hidden_states=True)
+        torch.testing.assert_close(logits.cpu(), expected.logits[0], rtol=0, atol=1e-3)
+        torch.testing.assert_close(hidden.cpu(), expected.hidden_states[-1][0], rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("objective", models.OBJECTIVES)
+def test_an_exports_own_instructions_reproduce_the_run(objective, corpus, tmp_path):
+    run_here(corpus, tmp_path / "run", objective=objective)
+    write_huggingface(open_model(str(tmp_path / "run")), tmp_path / "export")
+    snippet = re.search(r"```python\n(.*)```", (tmp_path / "export" / "README.md").read_text(), re.DOTALL)[1]
+
+    ours, reopened = paribus.load(tmp_path / "run", device="cpu"), paribus.load(tmp_path / "export", device="cpu")
+    assert reopened.objective == objective
+    for text, logits, again in zip(TEXTS, ours.logits(TEXTS), reopened.logits(TEXTS), strict=True):
+        names = {"folder": str(tmp_path / "export"), "text": text}
+        exec(snippet, names)
+        torch.testing.assert_close(logits, names["logits"][0], rtol=0, atol=1e-5)
+        assert torch.equal(logits, again)
+    assert type(names["model"]).__name__ == ("BertForMaskedLM" if objective == "mlm" else "BertLMHeadModel")
+
+
+def test_export_repeats_but_never_overwrites(finished_run, folder, tmp_path):
+    model = open_model(str(finished_run))
+    write_huggingface(model, tmp_path / "export")
+    write_huggingface(model, tmp_path / "export")
+    for taken in (folder, folder / "config.json", finished_run):
+        with pytest.raises(UserError, match="Choose a new or empty folder"):
+            write_huggingface(model, taken)
+    assert_rough_weights(folder)
+
+
+def test_sharded_half_precision_weights(folder, tmp_path):
+    twin = transformers.BertForMaskedLM.from_pretrained(folder)
+    twin.half().save_pretrained(tmp_path / "sharded", max_shard_size="20KB")
+    assert (tmp_path / "sharded" / "model.safetensors.index.json").exists()
+    assert_rough_weights(tmp_path / "sharded", torch.float16)
+
+
+def test_old_names_buffers_and_other_heads(folder):
+    def age(tensors):
+        renamed = {
+            k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in tensors.items()
+        }
+        renamed["cls.predictions.decoder.weight"] = tensors["bert.embeddings.word_embeddings.weight"]
+        return renamed | {"bert.embeddings.position_ids": torch.arange(80), "cls.seq_relationship.bias": torch.ones(2)}
+
+    edit_weights(folder, age)
+    assert_rough_weights(folder)
+
+
+def test_a_bare_encoder_encodes_and_initialises_but_has_no_logits(folder, corpus, tmp_path):
+    bare = tmp_path / "bare"
+    transformers.BertModel.from_pretrained(folder).save_pretrained(bare)
+    shutil.copy(folder / "vocab.txt", bare)
+    torch.testing.assert_close(paribus.load(bare).encode(TEXTS), paribus.load(folder).encode(TEXTS))
+    with pytest.raises(UserError, match="no language-model head"):
+        paribus.load(bare).logits(TEXTS)
+    assert run_here(corpus, tmp_path / "run", init=bare) == "finished"
+
+
+def test_init_gives_shape_and_weights_and_is_not_needed_to_resume(folder, corpus, tmp_path):
+    options = {"init": folder, "objective": "r2l", "optim__lr": 0}
+    assert run_here(corpus, tmp_path / "run", runtime__time_limit=1e-9, **options) == "stopped"
+    shutil.rmtree(folder)
+    assert run_here(corpus, tmp_path / "run", **options) == "finished"
+    torch.testing.assert_close(weights(tmp_path / "run"), models.rough_weights(), rtol=0, atol=0)
+    assert len(column(tmp_path / "run", "loss")) == 6
+
+
+def test_init_refuses_another_vocabulary_of_the_same_size(folder, tmp_path):
+    *tokens, second_last, last = (folder / "vocab.txt").read_text().split()
+    write_vocab(folder / "vocab.txt", [*tokens, last, second_last])
+    with pytest.raises(UserError, match="is not that of the corpus"):
+        run_here(make_corpus(tmp_path / "corpus"), tmp_path / "run", init=folder)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"model_type": "roberta"}, "model_type is 'roberta'"),
+        ({"model_type": "gpt2", "hidden_size": None}, "model_type is 'gpt2'"),
+        ({"hidden_act": "gelu_new"}, "gelu_new"),
+        ({"position_embedding_type": "relative_key"}, "relative_key"),
+        ({"add_cross_attention": True}, "cross-attention"),
+        ({"auto_map": {"AutoModel": "custom.Model"}}, "own modelling code"),
+        ({"num_attention_heads": 5}, "5 heads do not divide"),
+        ({"num_hidden_layers": 3}, "lack bert.encoder.layer.2"),
+        ({"num_hidden_layers": 1}, "does not account for"),
+        ({"intermediate_size": 64}, r"shape \[48, 32\].*implies \[64, 32\]"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+    ],
+)
+def test_other_architectures_are_refused_with_the_reason(folder, changes, reason):
+    edit_config(folder, **changes)
+    with pytest.raises(UserError, match=reason):
+        paribus.load(folder)
+
+
+def test_an_untied_decoder_is_refused(folder):
+    edit_weights(folder, lambda tensors: tensors | {"cls.predictions.decoder.weight": torch.ones(202, 32)})
+    with pytest.raises(UserError, match="not tied"):
+        paribus.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "pickled weights"),
+        (lambda f: (f / "model.safetensors").write_bytes(b"version https://git-lfs"), "Cannot read.*safetensors"),
+        (lambda f: (f / "config.json").write_text("{"), "Cannot read.*config.json"),
+        (lambda f: (f / "config.json").unlink(), "has no config.json"),
+        (lambda f: (f / "vocab.txt").unlink(), "has no tokenizer"),
+        (shutil.rmtree, "does not exist"),
+    ],
+)
+def test_damaged_folders_are_named(folder, damage, reason):
+    damage(folder)
+    with pytest.raises((UserError, DataError), match=reason):
+        paribus.load(folder)
+
+
+def test_texts_are_checked(folder):
+    model = paribus.load(folder)
+    assert model.logits([]) == []
+    assert [len(rows) for rows in model.encode(["bab " * 78] * 60)] == [80] * 60
+    with pytest.raises(UserError, match="Text 1 has 81 tokens"):
+        model.encode(["", "bab " * 79])
+    with pytest.raises(TypeError, match="list of texts"):
+        model.logits("bab")

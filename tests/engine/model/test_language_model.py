@@ -1,0 +1,150 @@
+import gc
+import weakref
+
+import pytest
+import torch
+
+from paribus.data.batches import Batch
+from paribus.data.vocabulary import Vocabulary
+from paribus.engine.model import head
+from paribus.engine.model.inputs import to_device
+from paribus.engine.model.noise import Noise
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import hash_weights, initial_weights
+from tests.support import models
+from tests.support.models import CPU, OBJECTIVES, SHAPE, gradients, make_model, random_batch
+from tests.support.ops import assert_near, poisoned_memory
+
+objectives = pytest.mark.parametrize("objective", OBJECTIVES)
+NOISE = Noise(0.1, 0.2, seed=5)
+
+
+def backward(model, batch, scale=None):
+    loss = model(to_device(batch, model.head.bias.device), scale or 1 / len(batch.targets))
+    loss.backward()
+    return loss.item(), gradients(model)
+
+
+def assert_same_gradients(actual, expected, tolerance):
+    for name in expected:
+        assert_near(actual[name], expected[name], tolerance, name)
+
+
+@objectives
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_loss_and_every_gradient_match_transformers(objective, backend):
+    batch = random_batch(objective)
+    loss, grads = backward(make_model(objective, backend), batch)
+
+    twin = models.transformers_twin(objective, models.rough_weights())
+    expected = models.transformers_loss(twin, objective, [batch])
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    assert_same_gradients(grads, models.in_our_names(gradients(twin), grads), 1e-4)
+
+
+@objectives
+@pytest.mark.parametrize(
+    ("backend", "dtype", "tolerance"),
+    [
+        ("cpu", torch.float32, 1e-4),
+        ("cpu", torch.bfloat16, 2**-3),
+        ("reference", torch.float16, 2**-6),
+        ("triton", torch.float32, 1e-4),
+        ("triton", torch.float16, 2**-6),
+    ],
+)
+def test_backends_agree_with_dropout_on(objective, backend, dtype, tolerance):
+    batch = random_batch(objective)
+    expected_loss, expected = backward(make_model(objective, "reference", noise=NOISE), batch)
+    with poisoned_memory():
+        loss, grads = backward(make_model(objective, backend, dtype, NOISE), batch)
+    assert loss == pytest.approx(expected_loss, rel=tolerance / 10)
+    assert {grad.dtype for grad in grads.values()} == {torch.float32}
+    assert_same_gradients(grads, expected, tolerance)
+
+
+@objectives
+@pytest.mark.parametrize("backend", ["cpu", "reference", "triton"])
+def test_a_token_reaches_only_what_its_objective_allows(objective, backend):
+    model = make_model(objective, backend).eval()
+    batch = Batch.of([[7] * 5, list(range(5, 75)), [9] * 3])
+    before = model.logits(to_device(batch, model.head.bias.device))
+    batch.tokens[40] = 100
+    after = model.logits(to_device(batch, model.head.bias.device))
+    moved = (before != after).any(1).nonzero().flatten().tolist()
+    assert moved == list({"mlm": range(5, 75), "l2r": range(40, 75), "r2l": range(5, 41)}[objective])
+
+
+def test_chunking_the_head_changes_nothing(monkeypatch):
+    batch = random_batch("l2r")
+    expected_loss, expected = backward(make_model("l2r"), batch)
+    monkeypatch.setattr(head, "MAX_LOGITS", 10 * SHAPE.vocabulary)
+    loss, grads = backward(make_model("l2r"), batch)
+    assert loss == pytest.approx(expected_loss, rel=1e-6)
+    assert_same_gradients(grads, expected, 1e-5)
+
+
+def test_the_head_obeys_an_upstream_gradient():
+    batch, model = random_batch("mlm"), make_model("mlm")
+    (3 * model(to_device(batch, CPU), 0.5)).backward()
+    assert_same_gradients(gradients(model), backward(make_model("mlm"), batch, scale=1.5)[1], 1e-5)
+
+
+def test_fp16_keeps_the_softmax_gradient_at_the_papers_target_count():
+    shape = Shape(vocabulary=30522, layers=1, hidden=16, heads=1, intermediate=16, positions=80)
+    batch, weights = random_batch("l2r", [20], Vocabulary(30522, 2, 3, 4)), initial_weights(shape, 0)
+    grads = [
+        backward(make_model("l2r", "reference", dtype, shape=shape, weights=weights), batch, 65536 / 131072)[1]
+        for dtype in (torch.float16, torch.float32)
+    ]
+    unseen = torch.ones(30522, dtype=torch.bool).index_fill(0, torch.from_numpy(batch.tokens).long(), False)
+    actual, expected = (grad["encoder.embedding.word"][unseen] for grad in grads)
+    assert_near(actual, expected, 0.01)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference", "triton"])
+def test_no_targets_give_zero_loss_and_zero_gradients(backend):
+    loss, grads = backward(make_model("mlm", backend, noise=NOISE), Batch.idle(), scale=1.0)
+    assert loss == 0
+    assert not any(grad.any() for grad in grads.values())
+
+
+def test_dropout_differs_by_seed_model_and_sample_and_is_off_in_evaluation():
+    def loss(noise=NOISE, first_sample=0, training=True):
+        batch = random_batch("l2r", [30], samples=torch.arange(first_sample, first_sample + 1).numpy())
+        return make_model("l2r", noise=noise).train(training)(to_device(batch, CPU)).item()
+
+    variants = [loss(), loss(Noise(0.1, 0.2, seed=6)), loss(Noise(0.1, 0.2, seed=5, model=1)), loss(first_sample=1)]
+    assert len({*variants, loss(training=False)}) == 5
+    assert loss() == variants[0]
+    assert loss(training=False) == loss(Noise())
+
+
+def test_every_use_of_dropout_has_its_own_site():
+    sites = [NOISE.embedding().site] + [dropout.site for layer in range(24) for dropout in NOISE.block(layer)]
+    assert len(set(sites)) == 73
+
+
+def test_activations_are_freed_by_backward_without_the_garbage_collector(monkeypatch):
+    model, seen = make_model("mlm"), []
+    bias_gelu = model.head.compute.ops.bias_gelu
+    monkeypatch.setattr(
+        model.head.compute.ops, "bias_gelu", lambda x, b: seen.append(weakref.ref(x)) or bias_gelu(x, b)
+    )
+    gc.disable()
+    try:
+        loss = model(to_device(random_batch("mlm"), CPU))
+        loss.backward()
+        assert [reference() for reference in seen] == [None] * 3
+    finally:
+        gc.enable()
+
+
+def test_initial_weights_follow_bert_and_the_seed():
+    weights = initial_weights(SHAPE, 1)
+    assert weights["encoder.embedding.word"].std().item() == pytest.approx(0.02, rel=0.05)
+    assert (weights["head.norm.weight"] == 1).all()
+    assert not weights["encoder.blocks.0.qkv.bias"].any()
+    assert not torch.equal(weights["encoder.blocks.0.up.weight"], weights["encoder.blocks.1.up.weight"])
+    assert hash_weights(weights) == hash_weights(initial_weights(SHAPE, 1)) != hash_weights(initial_weights(SHAPE, 2))

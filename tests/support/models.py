@@ -1,0 +1,84 @@
+"""Tiny models and batches, and their twins in Transformers."""
+
+import numpy as np
+import torch
+
+from paribus.data.batches import make_batch
+from paribus.data.vocabulary import Vocabulary
+from paribus.engine.model.compute import Compute
+from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
+from paribus.engine.model.huggingface.write import their_tensors
+from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.noise import NO_NOISE
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import initial_weights
+from paribus.kernels.select import load_backend
+
+OBJECTIVES = ["mlm", "l2r", "r2l"]
+CPU = torch.device("cpu")
+TRITON_DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else CPU
+SHAPE = Shape(vocabulary=202, layers=2, hidden=32, heads=2, intermediate=48, positions=80)
+VOCABULARY = Vocabulary(SHAPE.vocabulary, cls=2, sep=3, mask=4, special_ids=frozenset({0, 1}))
+
+
+def rough_weights(shape=SHAPE):
+    """Far from the initial weights, whose zero biases and flat attention would hide mistakes."""
+    generator = torch.Generator().manual_seed(0)
+    return {
+        name: weight + 0.2 * torch.randn(weight.shape, generator=generator)
+        for name, weight in initial_weights(shape, 0).items()
+    }
+
+
+def make_model(objective, backend="cpu", dtype=torch.float32, noise=NO_NOISE, shape=SHAPE, weights=None):
+    device = TRITON_DEVICE if backend == "triton" else CPU
+    with device:
+        model = LanguageModel(shape, objective, Compute(load_backend(backend, device, dtype), dtype), noise)
+    model.load_state_dict(weights or rough_weights(shape))
+    return model
+
+
+def random_batch(objective, lengths=(1, 9, 70, 23), vocabulary=VOCABULARY, **options):
+    rng = np.random.default_rng(0)
+    return make_batch([rng.integers(5, vocabulary.size, n) for n in lengths], vocabulary, objective, **options)
+
+
+def gradients(model):
+    return {name: parameter.grad.cpu() for name, parameter in model.named_parameters()}
+
+
+def transformers_config(objective="mlm", shape=SHAPE, **options):
+    from transformers import BertConfig
+
+    fields = {theirs: getattr(shape, ours) for ours, theirs in SHAPE_FIELDS.items()}
+    no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    return BertConfig(**fields, **no_dropout, is_decoder=objective != "mlm", use_cache=False, **options)
+
+
+def transformers_twin(objective, weights, shape=SHAPE):
+    from transformers import BertForMaskedLM, BertLMHeadModel
+
+    model = (BertForMaskedLM if objective == "mlm" else BertLMHeadModel)(transformers_config(objective, shape))
+    result = model.load_state_dict(their_tensors(weights), strict=False)
+    assert not result.unexpected_keys
+    assert all("decoder" in key for key in result.missing_keys)
+    return model
+
+
+def transformers_loss(model, objective, batches):
+    """The mean loss by Transformers' own padding, masks and label shift. For `r2l` it reads flipped text."""
+    columns = []
+    for batch in batches:
+        labels = batch.tokens.astype(np.int64)
+        if objective == "mlm":
+            labels[:] = -100
+            labels[batch.target_rows] = batch.targets
+        for rows in np.split(np.stack([batch.tokens, batch.positions, labels], 1), batch.offsets[1:-1]):
+            columns.append(torch.from_numpy(rows).flip(0) if objective == "r2l" else torch.from_numpy(rows))
+    tokens, positions, labels = torch.nn.utils.rnn.pad_sequence(columns, True, -100).permute(2, 0, 1).contiguous()
+    inputs = {"input_ids": tokens.clamp(min=0), "position_ids": positions.clamp(min=0), "attention_mask": tokens >= 0}
+    return model(**inputs, token_type_ids=torch.zeros_like(tokens), labels=labels).loss
+
+
+def in_our_names(theirs, names):
+    return {name: torch.cat([theirs[part] for part in their_names(name)]) for name in names}
