@@ -50,6 +50,8 @@ def _arguments(call: SavedAttention, tiling: Tiling, owned: str, walked: str) ->
         walked: tiling.walked,
         "num_warps": tiling.warps,
         "num_stages": tiling.stages,
+        "maxnreg": tiling.registers,
+        "enable_fp_fusion": True,
     }
 
 

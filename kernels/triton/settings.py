@@ -15,6 +15,7 @@ class Tiling(NamedTuple):
     walked: int
     warps: int
     stages: int
+    registers: int = 255  # four warps fit twice in a multiprocessor at 255, and three times at 168
 
 
 class AttentionTilings(NamedTuple):
@@ -32,7 +33,7 @@ class Settings(NamedTuple):
     tile: int = 2048  # elements that a memory-bound program handles at a time: two 128-bit loads a thread
 
 
-def _tilings(*rows: tuple[int, int, int, int]) -> AttentionTilings:
+def _tilings(*rows: tuple[int, ...]) -> AttentionTilings:
     return AttentionTilings(*(Tiling(*row) for row in rows))
 
 
@@ -48,12 +49,14 @@ _VOLTA = Settings(
 )
 _TURING = _VOLTA._replace(programs=160, transposes=True)
 _AMPERE = Settings(
-    narrow_heads=_tilings((64, 64, 4, 3), (64, 32, 4, 3), (64, 32, 4, 3)),
+    narrow_heads=_tilings((64, 32, 4, 3, 168), (64, 32, 4, 3, 168), (64, 32, 4, 2)),
     wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),
     fp32=_FP32,
     programs=432,
 )
-_HOPPER = _AMPERE._replace(narrow_heads=_tilings((64, 64, 4, 3), (64, 64, 4, 3), (64, 32, 4, 3)), programs=528)
+_HOPPER = _AMPERE._replace(
+    narrow_heads=_tilings((64, 64, 4, 3, 168), (64, 64, 4, 3, 168), (64, 32, 4, 3)), programs=528
+)
 
 # A card takes the last entry at or below its own architecture. Those from sm_80 on fit the 99 KB of sm_86 and sm_89.
 BY_ARCHITECTURE = {70: _VOLTA, 75: _TURING, 80: _AMPERE, 90: _HOPPER, 100: _AMPERE}
@@ -64,6 +67,7 @@ _INTERPRETER = _VOLTA._replace(wide_heads=_VOLTA.narrow_heads, fp32=_VOLTA.narro
 
 @cache
 def settings(device: torch.device) -> Settings:
+    """Triton launches on the current CUDA device, which must be `device`."""
     if runtime.INTERPRETED:
         return _INTERPRETER
     architecture = runtime.architecture()

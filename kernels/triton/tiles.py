@@ -32,6 +32,7 @@ class Tiles(NamedTuple):
             "num_warps": self.warps,
             "num_stages": 1,  # staging loads in shared memory would only cost occupancy
             "maxnreg": 128,  # room for 16 warps; with no limit stated, ptxas spills to reach a rounder count
+            "enable_fp_fusion": True,
         }
 
 

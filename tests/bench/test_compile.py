@@ -13,7 +13,8 @@ from paribus.engine.errors import UserError
 from paribus.kernels.backend import Mask
 from paribus.kernels.dropout import MIX_1
 from tests.support.ops import dropout, pack
-from tests.support.ptx.cards import compilers, triton_folder  # noqa: F401
+
+pytest_plugins = ["tests.support.ptx.compilers"]
 
 ATTENTION = ["attention", "attention_query_grad", "attention_key_value_grad"]
 cards = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)
@@ -38,7 +39,7 @@ def report_on(arch, model, out):
 @pytest.mark.compiles
 @cards
 @pytest.mark.parametrize("model", [{}, {"hidden": 1024, "heads": 16}], ids=["base", "large"])
-def test_a_step_suits_the_card(compilers, tmp_path, arch, model):  # noqa: F811
+def test_a_step_suits_the_card(compilers, tmp_path, arch, model):
     report = compilers.run(report_on, arch, model, tmp_path)
     kernels = {kernel["name"]: kernel for kernel in report["kernels"]}
     assert arch >= 80 or report["triton"] == "3.1.0"
@@ -66,7 +67,7 @@ def compile_attention(arch, dtype, heads, size, rate):
 @pytest.mark.compiles
 @cards
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
-def test_the_widest_heads_fit_in_shared_memory(compilers, arch, dtype):  # noqa: F811
+def test_the_widest_heads_fit_in_shared_memory(compilers, arch, dtype):
     limit = SHARED_LIMITS[86 if arch == 80 else arch]  # sm_86 and sm_89 run the settings of sm_80 with less memory
     kernels = compilers.run(compile_attention, arch, dtype, 2, 128, 0.1)
     assert max(resources.shared for resources, _ in kernels) <= limit
@@ -76,7 +77,7 @@ def test_the_widest_heads_fit_in_shared_memory(compilers, arch, dtype):  # noqa:
 
 @pytest.mark.compiles
 @pytest.mark.parametrize("rate", [0.0, 0.1])
-def test_only_dropout_computes_a_hash(compilers, rate):  # noqa: F811
+def test_only_dropout_computes_a_hash(compilers, rate):
     kernels = compilers.run(compile_attention, 70, torch.float16, 2 if rate == 0 else 12, 64, rate)
     assert [str(MIX_1) in ptx for _, ptx in kernels] == [rate > 0] * 3
 
@@ -99,14 +100,14 @@ def variants_added_by_later_steps(arch):
 
 @pytest.mark.compiles
 @pytest.mark.parametrize("arch", [70, 80], ids="sm_{}".format)
-def test_the_first_step_compiles_everything(compilers, arch):  # noqa: F811
+def test_the_first_step_compiles_everything(compilers, arch):
     assert compilers.run(variants_added_by_later_steps, arch) == []
 
 
 @pytest.mark.compiles
-def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkeypatch):  # noqa: F811
+def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(compilers.cache))
-    folder = triton_folder(70)
+    folder = compilers.folder(70)
     arguments = ["--arch", 70, "--out", tmp_path / "new", *(["--triton", folder] if folder else [])]
     report = json.loads(invoke(*arguments, "--json").stdout)
     names = [kernel["name"] for kernel in report["kernels"]]
@@ -130,7 +131,7 @@ def spills_with_large_tiles(arch):
 
 
 @pytest.mark.compiles
-def test_a_spill_is_seen(compilers):  # noqa: F811
+def test_a_spill_is_seen(compilers):
     assert compilers.run(spills_with_large_tiles, 70) == [False, False, True]
 
 

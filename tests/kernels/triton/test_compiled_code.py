@@ -8,6 +8,7 @@ from tests.kernels.test_attention import attend, masks
 from tests.support.ops import Subject, dropout
 from tests.support.ptx.cards import emulated_card
 
+pytest_plugins = ["tests.support.ptx.compilers"]
 pytestmark = pytest.mark.compiles
 
 WIDTH, HEADS, WORDS, PADDED_WORDS = 768, 12, 30522, 30528

@@ -12,6 +12,7 @@ from paribus.kernels.backend import Mask, Norm, Packing, Tables
 from tests.support.ops import dropout
 from tests.support.ptx.cards import emulated_card, run_launch
 
+pytest_plugins = ["tests.support.ptx.compilers"]
 pytestmark = pytest.mark.compiles
 
 WIDTH = 768
@@ -36,7 +37,7 @@ def launch_everything(ops):
     ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
     ops.bias_gelu_backward(ops.bias_gelu(x, vector), x, vector)
     ops.linear_bias_grad(x)
-    ops.cross_entropy(meta(70400, 30528), meta(30522, dtype=torch.float32), ids[:70400], 1.0)
+    ops.cross_entropy(meta(70400, 30528), meta(30522, dtype=torch.float32), ids[:70400] % 30522, 1.0)
 
 
 def farthest_elements(arch):

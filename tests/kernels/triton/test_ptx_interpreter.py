@@ -13,6 +13,8 @@ from tests.support.ptx.cards import emulated_card, run_launch
 from tests.support.ptx.machine import execute
 from tests.support.ptx.program import Fault
 
+pytest_plugins = ["tests.support.ptx.compilers"]
+
 # Two warps reverse 64 numbers through shared memory.
 REVERSE = """
 .visible .entry reverse(

@@ -1,1 +1,0 @@
-from tests.support.ptx.cards import compilers  # noqa: F401

@@ -1,0 +1,62 @@
+"""A pytest plugin with the processes that compile.
+
+The tests' own process has Triton in its interpreter mode, and in one release only. So a test hands a function to a
+worker that has the right release for an architecture, and there launches kernels through the backend as usual.
+"""
+
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+
+def _start_worker(folder, cache):
+    os.environ.update(TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(cache))
+    if folder:
+        assert "triton" not in sys.modules
+        sys.path.insert(0, str(folder))
+
+
+class Compilers:
+    """One worker for each release of Triton, started on first use."""
+
+    def __init__(self, cache):
+        self.cache = cache
+        self._workers = {}
+
+    def folder(self, arch):
+        """Where the Triton for `arch` lies, or None for the installed one."""
+        if arch >= 80 or metadata.version("triton") == "3.1.0":
+            return None
+        folder = Path(os.environ.get("PARIBUS_TEST_VOLTA_TRITON", Path(sys.prefix) / "triton-3.1.0"))
+        if not (folder / "triton").is_dir():
+            # A folder that was named and is missing is a broken set-up, and must not pass as a skip.
+            stop = pytest.fail if "PARIBUS_TEST_VOLTA_TRITON" in os.environ else pytest.skip
+            stop(f"Triton 3.1.0 is not in {folder}: `make test` installs it")
+        return folder
+
+    def run(self, function, arch, *arguments):
+        """`function(arch, *arguments)`, in the worker for `arch`."""
+        folder = self.folder(arch)
+        if folder not in self._workers:
+            spawn = multiprocessing.get_context("spawn")
+            self._workers[folder] = ProcessPoolExecutor(1, spawn, _start_worker, (folder, self.cache))
+        return self._workers[folder].submit(function, arch, *arguments).result()
+
+    def close(self):
+        for worker in self._workers.values():
+            worker.shutdown()
+
+
+@pytest.fixture(scope="session")
+def compilers(tmp_path_factory):
+    """Their cache is new for each run, and common to the workers of xdist."""
+    pytest.importorskip("triton")
+    root = tmp_path_factory.getbasetemp()
+    compilers = Compilers((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "triton")
+    yield compilers
+    compilers.close()
