@@ -91,7 +91,14 @@ class RuntimeSettings(Section):
     validation_sequences: Count = 1024
     checkpoint_every: Interval = 5000
     keep_checkpoints: Count = 3
+    profile: tuple[Count, Count] | None = None  # the first and last step to profile
     time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
+
+    @model_validator(mode="after")
+    def _profile_runs_forward(self) -> "RuntimeSettings":
+        if self.profile and self.profile[0] > self.profile[1]:
+            raise ValueError("runtime.profile should give its first step before its last")
+        return self
 
 
 class Settings(Section):

@@ -39,9 +39,7 @@ def make_plan(settings: Settings, corpus: Corpus, device: torch.device, run: Run
 
     given: dict[str, Tensor] = {}
     if settings.init is None:
-        sizes = settings.model
-        intermediate = sizes.intermediate or 4 * sizes.hidden
-        shape = Shape(corpus.tokenizer.size, sizes.layers, sizes.hidden, sizes.heads, intermediate, sizes.positions)
+        shape = shape_from(settings, corpus.tokenizer.size)
     elif previous and run.checkpoints.paths():
         shape = previous.shape  # `init` is not needed again, and may be gone
     else:
@@ -66,6 +64,12 @@ def make_plan(settings: Settings, corpus: Corpus, device: torch.device, run: Run
     if previous:
         check_same_run(settings, previous, run)
     return Plan(settings, shape, given)
+
+
+def shape_from(settings: Settings, vocabulary: int) -> Shape:
+    sizes = settings.model
+    intermediate = sizes.intermediate or 4 * sizes.hidden
+    return Shape(vocabulary, sizes.layers, sizes.hidden, sizes.heads, intermediate, sizes.positions)
 
 
 def check_length(seq_len: int, shape: Shape, option: str) -> None:

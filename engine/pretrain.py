@@ -37,7 +37,7 @@ def pretrain(settings: Settings, data: Path, out: Path) -> Status:
     deadline = limit and time.monotonic() + limit
     corpus, run, device = Corpus.open(data), Run(out), pick_device(settings.runtime.device)
     plan = make_plan(settings, corpus, device, run)
-    plan, ops = _choose_libraries(plan, device)
+    plan, ops = choose_libraries(plan, device)
     # The index is built on first use, which can take longer than a rank may wait in a collective.
     for split in ("train", "validation"):
         corpus.sequences(split, settings.train.seq_len)
@@ -54,7 +54,7 @@ def pretrain(settings: Settings, data: Path, out: Path) -> Status:
             return _train(plan, corpus, ops, world, run, checkpoint, deadline)
 
 
-def _choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
+def choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
     runtime, dtype = plan.settings.runtime, hardware.compute_dtype(plan.settings.train.precision, device)
     choices = {
         "runtime.device": device.type,

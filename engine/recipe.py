@@ -21,6 +21,10 @@ MAX_RECIPE_BYTES = 1 << 16
 _KEYS = list(flatten(Settings()))
 _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
 _COMMAND_LINE = "the command line"
+_PAIRS = {
+    "optim.betas": "should be two numbers from 0 to below 1, as in [0.9,0.999]",
+    "runtime.profile": "should be a first and a last step, as in [100,104]",
+}
 
 
 class Entry(NamedTuple):
@@ -109,7 +113,7 @@ def _parse_override(text: str) -> Entry:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UserError(f"'{text}' is not a setting. Write KEY=VALUE, as in optim.lr=2e-4.")
-    if _known(key, _COMMAND_LINE) == "optim.betas":
+    if _known(key, _COMMAND_LINE) in _PAIRS and _scalar(value):
         return Entry(key, [item.strip() for item in value.strip("[]()").split(",")], _COMMAND_LINE)
     return Entry(key, _scalar(value), _COMMAND_LINE)
 
@@ -131,6 +135,4 @@ def _explain(error: ValidationError, entries: dict[str, Entry]) -> str:
     depth = key.count(".") + 1
     messages = [fault["msg"] for fault in faults if fault["loc"][:depth] == faults[0]["loc"][:depth]]
     reasons = ", or it ".join(dict.fromkeys(m.removeprefix("Value error, ").removeprefix("Input ") for m in messages))
-    if key == "optim.betas":
-        reasons = "should be two numbers from 0 to below 1"
-    return f"{key}={entries[key].value} in {entries[key].origin} is not valid: it {reasons}."
+    return f"{key}={entries[key].value} in {entries[key].origin} is not valid: it {_PAIRS.get(key, reasons)}."

@@ -22,3 +22,8 @@ def real_data():
     if not folder:
         pytest.skip("PARIBUS_TEST_DATA is not set")
     return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")

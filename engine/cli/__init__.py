@@ -2,6 +2,7 @@
 
 import typer
 
+from paribus.engine.cli.doctor import doctor
 from paribus.engine.cli.evaluate import evaluate
 from paribus.engine.cli.exits import run_app
 from paribus.engine.cli.export import export
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (prepare, inspect, pretrain, evaluate, export):
+for command in (prepare, inspect, pretrain, evaluate, export, doctor):
     app.command()(command)
 
 

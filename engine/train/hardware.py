@@ -4,6 +4,8 @@ import ctypes
 import os
 import platform
 import re
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -82,6 +84,19 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The time that `work` takes, with all that it leaves queued on the device."""
+
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
 
 
 def _cpu_info() -> str:

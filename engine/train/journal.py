@@ -1,10 +1,15 @@
 """What the loop reports, and where a run keeps it."""
 
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console
 
 from paribus.data.tokenizer import Tokenizer
 from paribus.engine.train.checkpoint import Position
 from paribus.engine.train.metrics import Metrics
+from paribus.engine.train.profiling import profile, table
 from paribus.engine.train.progress import ProgressReport
 from paribus.engine.train.record import Record
 from paribus.engine.train.run import Run, Status
@@ -13,6 +18,9 @@ from paribus.engine.train.step import Outcome, Trainer
 
 class Journal:
     """Keeps nothing. Every rank but the first has this one."""
+
+    def before_step(self, position: Position) -> None:
+        """The step after `position` is about to start."""
 
     def step(self, position: Position, outcome: Outcome, lr: float, tokens: int, seconds: float, waited: float) -> None:
         """A step of `tokens` took `seconds`, of which it `waited` for its data."""
@@ -35,8 +43,16 @@ class RunJournal(Journal):
         run.begin(record, tokenizer)
         self._metrics = Metrics(run.path, start.step)
         self._progress = ProgressReport(self._steps)
+        self._profiling, self._profiled = ExitStack(), 0
+
+    def before_step(self, position: Position) -> None:
+        if self._runtime.profile and self._runtime.profile[0] == position.step + 1:
+            self._profiling.enter_context(self._profile())
 
     def step(self, position: Position, outcome: Outcome, lr: float, tokens: int, seconds: float, waited: float) -> None:
+        self._profiled += 1
+        if outcome.stop or position.step == min(self._steps, (self._runtime.profile or (0, 0))[1]):
+            self._profiling.close()
         self._tokens += tokens
         self._seconds += seconds
         self._waited += waited
@@ -76,3 +92,13 @@ class RunJournal(Journal):
             self._progress.say(f"Stopped and saved at step {position.step:,}. Run the same command to go on.")
         elif status == "finished":
             self._progress.say(f"Finished {position.step:,} steps and {position.tokens:,} tokens in {self._run.path}")
+
+    @contextmanager
+    def _profile(self) -> Iterator[None]:
+        folder, self._profiled = self._run.path / "profile", 0
+        folder.mkdir(exist_ok=True)
+        with profile(self._trainer, folder / "trace.json") as timeline:
+            yield
+        with (folder / "table.txt").open("w", encoding="utf-8") as file:
+            Console(file=file).print(table(timeline.rows(), self._profiled))
+        self._progress.say(f"Wrote a profile to {folder}")

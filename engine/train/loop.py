@@ -31,6 +31,7 @@ def train(
     try:
         with closing(prefetch(batches, range(position.step, steps))) as upcoming:
             while position.step < steps:
+                journal.before_step(position)
                 started = time.perf_counter()
                 batch = next(upcoming)
                 waited = time.perf_counter() - started

@@ -32,10 +32,12 @@ def trial_for(shape: Shape, settings: Settings, device: torch.device) -> Trial:
 
 
 def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:
+    if device.type != "cuda" or dtype == torch.float32:
+        return None
     from paribus.kernels.triton import has_tensor_cores
 
     major, minor = capability(device)
-    if dtype == torch.float32 or has_tensor_cores((major, minor)):
+    if has_tensor_cores((major, minor)):
         return None
     return f"this Triton has no tensor-core code for sm_{major}{minor} (on a V100 or T4: `make install STACK=v100`)"
 

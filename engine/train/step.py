@@ -1,7 +1,8 @@
 """One training step, for any module whose `forward(inputs, scale)` is `scale` times its loss summed over targets."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
-from torch.profiler import record_function
 
 from paribus.data.batches import Batch, Step
 from paribus.engine.model.compute import Compute
@@ -35,6 +35,7 @@ class Trainer:
     ) -> None:
         self.module, self.compute, self.optimizer, self.world = module, compute, optimizer, world
         self.loss_scale = LossScale.for_dtype(compute.dtype)
+        self.region: Callable[[str], AbstractContextManager[object]] = nullcontext  # a profiler replaces it
         self._parameters = list(module.parameters())
         self._ddp = self._distribute(allreduce_16bit) if world.size > 1 else None
 
@@ -51,11 +52,12 @@ class Trainer:
 
         overflowed = not math.isfinite(mean_loss + grad_norm)
         self.loss_scale.update(overflowed)
-        with record_function("update"):
-            if not overflowed:
+        if not overflowed:
+            with self.region("optimizer"):
                 self.optimizer.update(lr, loss_scale, grad_norm)
+            with self.region("refresh_copies"):
                 self.compute.refresh()
-            self._drop_grads()
+        self._drop_grads()
         return Outcome(mean_loss, grad_norm, skipped=overflowed, stop=stops > 0)
 
     def _accumulate(self, batches: list[Batch], scale: float) -> Tensor:

@@ -9,12 +9,7 @@ from paribus.data.prepare import prepare
 from paribus.engine.train.run import Run
 from tests.support import runs
 from tests.support.models import OBJECTIVES
-from tests.support.runs import column, lines, paribus, pretrain_arguments, run_here, weights
-
-
-def assert_same_curves(actual, expected, tolerance=1e-4):
-    for key in ("loss", "grad_norm", "tokens", "validation_loss"):
-        assert column(actual, key) == pytest.approx(column(expected, key), rel=tolerance)
+from tests.support.runs import assert_same_curves, column, lines, paribus, pretrain_arguments, weights
 
 
 def with_fault(fault, ranks, arguments, *options):
@@ -33,18 +28,6 @@ def test_three_ranks_follow_one_and_survive_a_death_bit_for_bit(corpus, finished
     assert [launch.step for launch in Run(tmp_path / "broken").record().launches] == [0, 2]
     assert_same_curves(tmp_path / "broken", tmp_path / "whole", tolerance=0)
     torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
-
-
-def test_two_nodes_continue_a_run_with_fewer_rows_than_ranks(corpus, tmp_path):
-    options = {"objective": "l2r", "train__batch_size": 1, "runtime__validation_sequences": 1}
-    run_here(corpus, tmp_path / "one", **options)
-    run_here(corpus, tmp_path / "two", runtime__time_limit=1e-9, **options)
-    arguments, port = pretrain_arguments(corpus, tmp_path / "two", **options), runs.free_port()
-    launchers = [runs.torchrun(1, "--nnodes", 2, "--node-rank", node, port=port) for node in range(2)]
-    for node in [runs.start(*launcher, "paribus", *arguments) for launcher in launchers]:
-        runs.finish(node)
-    assert [launch.ranks for launch in Run(tmp_path / "two").record().launches] == [1, 2]
-    assert_same_curves(tmp_path / "two", tmp_path / "one")
 
 
 def test_overflow_on_one_rank_skips_on_all(corpus, tmp_path):

@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from paribus.engine.pretrain import pretrain
 from paribus.engine.recipe import load_settings
 from paribus.engine.sources import open_model
@@ -55,15 +57,20 @@ def weights(run):
     return open_model(str(run)).weights
 
 
+def assert_same_curves(actual, expected, tolerance=1e-4):
+    for key in ("loss", "grad_norm", "tokens", "validation_loss"):
+        assert column(actual, key) == pytest.approx(column(expected, key), rel=tolerance)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
-def torchrun(ranks, *options, port=None):
+def torchrun(ranks, *options):
     """The start of a command line, up to the module's name."""
-    address = ["--master-addr", "127.0.0.1", "--master-port", port or free_port()]
+    address = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks, *address, *options, "-m"]
 
 

@@ -1,0 +1,16 @@
+import typer
+
+from paribus.bench.compile import compile_kernels
+from paribus.bench.profile import profile
+from paribus.bench.step import step
+from paribus.engine.cli.exits import run_app
+
+app = typer.Typer(
+    help="Measure the engine.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+app.command()(step)
+app.command()(profile)
+app.command("compile")(compile_kernels)
+
+if __name__ == "__main__":
+    run_app(app, "python -m paribus.bench")

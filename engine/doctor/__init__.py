@@ -1,0 +1,1 @@
+"""Check an installation on the machine where it will train."""

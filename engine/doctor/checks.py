@@ -1,0 +1,143 @@
+import shutil
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from paribus.engine.config import Settings
+from paribus.engine.doctor.collectives import collectives_problem
+from paribus.engine.errors import UserError
+from paribus.engine.model.shape import Shape
+from paribus.engine.train import hardware, startup
+from paribus.engine.train.optim.nvidia import BUILD_GUIDE, apex_problem
+from paribus.engine.train.world import pick_device
+from paribus.kernels.backend import Backend, Mask
+from paribus.kernels.check import OPS, Trial, check_op
+from paribus.kernels.dropout import Dropout, site_key
+from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.samples import Inputs
+from paribus.kernels.sdpa import with_sdpa
+from paribus.kernels.select import load_backend, resolve_backend
+
+_BERT_BASE = Shape(vocabulary=30522)
+_V100_STACK = "Run `make install STACK=v100`, under Python 3.10 to 3.12."
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    found: str
+    fix: str | None = None
+    ok: bool = True  # with a fix, training works and could be faster
+
+
+def diagnose() -> Iterator[Finding]:
+    device = pick_device("auto")
+    yield _card(device)
+    yield _stack(device)
+    precision = hardware.best_precision(device)
+    yield Finding("precision", precision + (" with dynamic loss scaling" if precision == "fp16" else ""))
+    if _torch_problem(device):
+        return  # nothing can run on the card
+    yield from _kernels(startup.trial_for(_BERT_BASE, Settings(), device))
+    yield _apex(device)
+    yield _collectives(device)
+
+
+def _card(device: torch.device) -> Finding:
+    name, memory = hardware.device_name(device), f"{hardware.total_memory(device) / 2**30:.0f} GiB"
+    if device.type == "cuda":
+        major, minor = hardware.capability(device)
+        return Finding("card", f"{torch.cuda.device_count()} × {name}, sm_{major}{minor}, {memory}")
+    found = f"none; training runs on {name}, {torch.get_num_threads()} threads, {memory}"
+    if not shutil.which("nvidia-smi"):
+        return Finding("card", found)
+    fix = (
+        f"If `nvidia-smi` lists a card, check CUDA_VISIBLE_DEVICES, and that the driver has CUDA {torch.version.cuda}."
+        if torch.version.cuda
+        else "If `nvidia-smi` lists a card, replace this CPU build of torch: remove .venv and run `make install`."
+    )
+    return Finding("card", found, fix)
+
+
+def _torch_problem(device: torch.device) -> str | None:
+    try:
+        hardware.compute_dtype("auto", device)
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def _stack(device: torch.device) -> Finding:
+    found = ", ".join(f"{name} {version}" for name, version in hardware.library_versions().items())
+    if problem := _torch_problem(device):
+        return Finding("stack", found, problem, ok=False)
+    if "triton" in found and startup.missing_tensor_cores(device, hardware.compute_dtype("auto", device)):
+        return Finding("stack", f"{found}: this Triton has no tensor-core code for the card", _V100_STACK, ok=False)
+    return Finding("stack", found)
+
+
+def _kernels(trial: Trial) -> Iterator[Finding]:
+    try:
+        ops = load_backend("auto", trial.device, trial.dtype)
+    except BackendUnavailable as error:
+        yield Finding("kernels", "no fused backend", str(error), ok=False)
+        return
+    backend, found = resolve_backend("auto", trial.device, trial.dtype), startup.examine_kernels(ops, trial, "auto")
+    faults = dict(found.faults)
+    for mask in () if found.slow_attention else (Mask.CAUSAL, Mask.REVERSE):
+        if fault := check_op("attention", ops, replace(trial, mask=mask)):
+            faults.setdefault("attention", fault)
+    for op, fault in faults.items():
+        setting = "train.attention=sdpa" if op == "attention" else "runtime.backend=reference"
+        fix = f"Install the pinned stack with `make install` (Triton also needs a C compiler), or set {setting}."
+        yield Finding("kernels", f"{backend} {op} {fault}", fix, ok=False)
+    sound = [op for op in OPS if op not in faults and not (op == "attention" and found.slow_attention)]
+    if sound:
+        yield Finding("kernels", f"{backend} matches the reference in {', '.join(sound)}")
+    yield _attention(ops, trial) if "attention" in sound else Finding("attention", "runs will use torch's SDPA")
+
+
+def _attention(ops: Backend, trial: Trial) -> Finding:
+    sequences = 32 if trial.device.type == "cuda" else 1
+    make, dropout = Inputs(trial.dtype, trial.device), Dropout(trial.attention_dropout, site_key(0))
+    packing = make.packing([512] * sequences)
+    qkv, grad = make.activation(512 * sequences, 3 * trial.hidden), make.activation(512 * sequences, trial.hidden)
+
+    def milliseconds(ops: Backend, mask: Mask) -> float:
+        def work() -> None:
+            ops.attention_backward(grad, ops.attention(qkv, trial.heads, mask, packing, dropout)[1])
+
+        return 1000 * statistics.median([hardware.seconds(work, trial.device) for _ in range(6)][1:])
+
+    fused, sdpa = (list(map(partial(milliseconds, each), Mask)) for each in (ops, with_sdpa(ops)))
+    times = "; ".join(
+        f"{mask.name.lower()} {a:.1f} and {b:.1f} ms" for mask, a, b in zip(Mask, fused, sdpa, strict=True)
+    )
+    faster = "fused" if sum(fused) <= sum(sdpa) else "sdpa"
+    fix = None if faster == "fused" else "For speed, set train.attention=sdpa in every run that you will compare."
+    return Finding("attention", f"{faster} is faster. Fused and SDPA at {sequences} × 512: {times}", fix)
+
+
+def _apex(device: torch.device) -> Finding:
+    if device.type != "cuda":
+        return Finding("apex", "not used on a CPU")
+    if problem := apex_problem():
+        source = "tag 25.04" if torch.__version__ < "2.6" else "main"
+        fix = f"Optional, and not by `pip install apex`: build {source} with its CUDA extension, as {BUILD_GUIDE} says."
+        return Finding("apex", f"{problem}; torch's optimizers will run", fix)
+    return Finding("apex", "FusedAdam and FusedLAMB are built")
+
+
+def _collectives(device: torch.device) -> Finding:
+    library, ranks = ("NCCL", torch.cuda.device_count()) if device.type == "cuda" else ("gloo", 2)
+    if problem := collectives_problem(ranks):
+        fix = (
+            "Run again with NCCL_DEBUG=INFO. If it hangs, set NCCL_P2P_DISABLE=1; in a container, enlarge /dev/shm."
+            if device.type == "cuda"
+            else "Set GLOO_SOCKET_IFNAME to a network interface, such as lo."
+        )
+        return Finding("collectives", f"{library} on {ranks} ranks: {problem}", fix, ok=False)
+    return Finding("collectives", f"{library} sums correctly over {ranks} local ranks")

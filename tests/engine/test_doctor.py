@@ -1,0 +1,64 @@
+import json
+
+import pytest
+import torch
+
+from paribus.engine.doctor import checks, collectives
+from paribus.kernels import cpu
+from paribus.kernels.backend import Mask
+from paribus.kernels.check import Trial
+from paribus.kernels.triton import runtime
+from tests.support.cards import CUDA, pretend_card
+from tests.support.runs import paribus
+
+
+def test_this_machine_is_sound():
+    report = json.loads(paribus("doctor", "--json").stdout)
+    found = {finding["topic"]: finding["found"] for finding in report["findings"]}
+    assert report["ok"]
+    assert list(found) == ["card", "stack", "precision", "kernels", "attention", "apex", "collectives"]
+    assert "attention" in found["kernels"]
+    assert "is faster" in found["attention"]
+
+
+def test_a_torch_that_has_left_the_v100_behind(monkeypatch):
+    pretend_card(monkeypatch, (7, 0), built_for=(75, 80))
+    monkeypatch.setattr(checks, "pick_device", lambda _: CUDA)
+    card, stack, precision = checks.diagnose()
+    assert card.found == "8 × Test card, sm_70, 16 GiB"
+    assert not stack.ok
+    assert "make install STACK=v100" in stack.fix
+    assert precision.found.startswith("fp16")
+
+
+@pytest.mark.parametrize(("triton", "ok"), [((3, 1), True), ((3, 4), False)])
+def test_a_triton_that_has_left_the_v100_behind(triton, ok, monkeypatch):
+    pretend_card(monkeypatch, (7, 0))
+    monkeypatch.setattr(runtime, "TRITON", triton)
+    finding = checks._stack(CUDA)
+    assert (finding.ok, "STACK=v100" in (finding.fix or "")) == (ok, not ok)
+
+
+def test_attention_that_is_wrong_under_one_mask(monkeypatch):
+    attention = cpu.attention
+    monkeypatch.setattr(cpu, "attention", lambda qkv, heads, mask, *rest: attention(qkv, heads, min(mask, 1), *rest))
+    trial = Trial(torch.device("cpu"), torch.float32, 32, 2, 64, 100, Mask.BIDIRECTIONAL, 0.1, 0.1)
+    problem, others, choice = checks._kernels(trial)
+    assert (problem.ok, others.ok) == (False, True)
+    assert "train.attention=sdpa" in problem.fix
+    assert "SDPA" in choice.found
+
+
+def test_a_missing_apex_is_advice_and_no_problem(monkeypatch):
+    monkeypatch.setattr(checks, "apex_problem", lambda: "apex is not installed")
+    finding = checks._apex(CUDA)
+    assert finding.ok
+    assert "github.com/NVIDIA/apex" in finding.fix
+
+
+def test_collectives_that_fail_or_hang_are_reported(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "no-such-interface")
+    assert "no-such-interface" in collectives.collectives_problem(1)
+    monkeypatch.setattr(collectives, "TIMEOUT_S", 0.01)
+    assert "no answer" in collectives.collectives_problem(1)

@@ -1,0 +1,113 @@
+import weakref
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from paribus.data.batches import Step
+from paribus.data.vocabulary import Vocabulary
+from paribus.engine.errors import TrainingError
+from paribus.engine.model.compute import Compute
+from paribus.engine.model.inputs import to_device
+from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.noise import Noise
+from paribus.engine.model.shape import Shape
+from paribus.engine.plan import Plan, shape_from
+from paribus.engine.pretrain import build_trainer
+from paribus.engine.recipe import load_settings
+from paribus.engine.train.memory import USABLE_SHARE, Footprint
+from paribus.engine.train.optim.optimizer import Optimizer
+from paribus.engine.train.step import Trainer
+from paribus.engine.train.world import World
+from paribus.kernels import cpu
+from tests.support.cards import CUDA, pretend_card
+from tests.support.models import CPU, OBJECTIVES, random_batch
+from tests.support.runs import run_here
+
+BERT_BASE = Shape(30522)
+
+
+class Allocations(TorchDispatchMode):
+    """The most bytes that the tensors made inside held at once."""
+
+    def __init__(self):
+        super().__init__()
+        self.live, self.peak = {}, 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor) and id(storage := tensor.untyped_storage()) not in self.live:
+                self.live[id(storage)] = storage.nbytes()
+                weakref.finalize(storage, self.live.pop, id(storage))
+        self.peak = max(self.peak, sum(self.live.values()))
+        return result
+
+
+def full_batch(settings, shape, sequences):
+    return random_batch(
+        settings.objective, [settings.train.seq_len - 2] * sequences, Vocabulary(shape.vocabulary, 2, 3, 4)
+    )
+
+
+@pytest.mark.parametrize("objective", ["mlm", "l2r"])
+@pytest.mark.parametrize(("precision", "attention"), [("fp32", "fused"), ("bf16", "fused"), ("bf16", "sdpa")])
+def test_the_count_bounds_real_steps_closely(objective, precision, attention):
+    choices = [f"objective={objective}", f"train.precision={precision}", f"train.attention={attention}"]
+    # With dropout, a CPU's SDPA keeps its scores. A GPU's never does.
+    settings = load_settings(
+        "bert-tiny", [*choices, "model.layers=4", f"model.attention_dropout={0.1 * (attention == 'fused')}"]
+    )
+    shape = shape_from(settings, 2000)
+    batches = [full_batch(settings, shape, 8) for _ in range(2)]
+    with Allocations() as allocations:
+        trainer = build_trainer(Plan(settings, shape), cpu, World(CPU))
+        trainer.step(Step(batches, targets=1000, tokens=2048), lr=1e-3)
+    footprint = Footprint(shape, settings, World(CPU))
+    assert allocations.peak <= footprint.state() + footprint.activations(8) <= 1.25 * allocations.peak
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_bert_base_at_32_by_512_fits_a_16_gb_v100(objective, monkeypatch):
+    """The Triton backend's own allocations, on tensors without memory and with its kernels left out."""
+    from triton.runtime.jit import KernelInterface
+
+    from paribus.kernels import triton as ops
+
+    monkeypatch.setattr(KernelInterface, "__getitem__", lambda *_: lambda *_, **__: None)
+    monkeypatch.setattr("paribus.kernels.triton.runtime.architecture", lambda: 70)
+    settings = load_settings("bert-base", [f"objective={objective}", "train.precision=fp16", "train.attention=fused"])
+    inputs = to_device(full_batch(settings, BERT_BASE, 32), torch.device("meta"))
+    with Allocations() as allocations:
+        with torch.device("meta"):
+            model = LanguageModel(BERT_BASE, objective, Compute(ops, torch.float16), Noise(0.1, 0.1))
+        optimizer = Optimizer(model, settings.optim)
+        for _ in range(2):
+            model(inputs).backward()
+    assert optimizer.moments
+
+    pretend_card(monkeypatch, (7, 0), gib=15.7)
+    alone, eight = (Footprint(BERT_BASE, settings, World(CUDA, size=ranks)) for ranks in (1, 8))
+    assert allocations.peak <= alone.state() + alone.activations(32) <= 1.15 * allocations.peak
+    assert eight.fit() == 32
+
+
+def test_the_micro_batch_is_the_largest_that_fits(monkeypatch):
+    pretend_card(monkeypatch, (7, 0), gib=16)
+    settings = load_settings("bert-large", ["train.precision=fp16"])
+    footprint = Footprint(shape_from(settings, 30522), settings, World(CUDA, size=8))
+    size, room = footprint.fit(), USABLE_SHARE["cuda"] * 16 * 2**30 - footprint.state()
+    assert footprint.activations(size) <= room < footprint.activations(size + 1)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_running_out_of_memory_names_the_setting(on_gpu, corpus, tmp_path, monkeypatch):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory") if on_gpu else torch.empty(2**60, dtype=torch.uint8)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", exhaust)
+        with pytest.raises(TrainingError, match=r"Run again with runtime\.micro_batch_size=3"):
+            run_here(corpus, tmp_path)
+    assert run_here(corpus, tmp_path, runtime__micro_batch_size=3) == "finished"

@@ -1,0 +1,102 @@
+"""The choice of attention, with the C++ kernels standing in for a card's."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from paribus.engine.errors import UserError
+from paribus.engine.train import startup
+from paribus.engine.train.run import Run
+from paribus.engine.train.startup import Findings, choose_attention
+from paribus.kernels import cpu
+from paribus.kernels.triton import runtime
+from tests.support.cards import CUDA, pretend_card
+from tests.support.runs import run_here
+
+SOUND, SLOW = Findings(), Findings(slow_attention="there are no tensor cores")
+WRONG = Findings(faults={"attention": "gives wrong numbers"})
+
+
+@dataclass
+class Ranks:
+    findings: list
+
+    def gather(self, _):
+        return self.findings
+
+
+def choose(findings, wanted):
+    said = []
+    return choose_attention(findings[0], wanted, Ranks(findings), said.append), "".join(said)
+
+
+@pytest.fixture
+def checking_on_cpu(monkeypatch):
+    def examine(ops, shape, settings, device):
+        return startup.examine_kernels(ops, startup.trial_for(shape, settings, device), settings.train.attention)
+
+    monkeypatch.setattr(startup, "examine", examine)
+
+
+def test_sound_kernels_are_taken_in_silence():
+    assert choose([SOUND, SOUND], "auto") == ("fused", "")
+    assert choose([SOUND, SOUND], "sdpa") == ("sdpa", "")
+
+
+@pytest.mark.parametrize(("bad", "reason"), [(SLOW, "no tensor cores"), (WRONG, "wrong numbers")])
+def test_one_ranks_trouble_moves_all_to_sdpa(bad, reason):
+    choice, said = choose([SOUND, SOUND, bad], "auto")
+    assert choice == "sdpa"
+    assert "rank 2" in said
+    assert reason in said
+
+
+def test_fused_by_name_may_be_slow_but_not_wrong():
+    assert choose([SLOW], "fused") == ("fused", "Attention will be slow: on rank 0 there are no tensor cores.")
+    with pytest.raises(UserError, match=r"rank 1.*train\.attention=sdpa"):
+        choose([SOUND, WRONG], "fused")
+
+
+@pytest.mark.parametrize(
+    ("triton", "capability", "slow"), [((3, 1), (7, 0), False), ((3, 7), (7, 0), True), ((3, 7), (8, 0), False)]
+)
+def test_tensor_cores_depend_on_triton_and_card(triton, capability, slow, monkeypatch):
+    pretend_card(monkeypatch, capability)
+    monkeypatch.setattr(runtime, "TRITON", triton)
+    assert bool(startup.missing_tensor_cores(CUDA, torch.float16)) == slow
+    assert startup.missing_tensor_cores(CUDA, torch.float32) is None
+
+
+@pytest.mark.parametrize("trouble", ["slow", "wrong", "no compile"])
+def test_a_run_falls_back_says_why_and_keeps_its_choice(
+    trouble, checking_on_cpu, corpus, tmp_path, monkeypatch, capsys
+):
+    backward = cpu.attention_backward
+    with monkeypatch.context() as patch:
+        if trouble == "slow":
+            patch.setattr(startup, "missing_tensor_cores", lambda *_: "it is slow")
+            patch.setattr(cpu, "attention", lambda *_: pytest.fail("this Triton might abort the process"))
+        else:
+            patch.setattr(cpu, "attention_backward", lambda *a: backward(*a) * 1.01 if trouble == "wrong" else 1 / 0)
+        run_here(corpus, tmp_path, runtime__time_limit=1e-9)
+    assert {"slow": "it is slow", "wrong": "wrong numbers", "no compile": "cannot compile"}[
+        trouble
+    ] in capsys.readouterr().err
+    assert run_here(corpus, tmp_path) == "finished"
+    assert Run(tmp_path).record().settings.train.attention == "sdpa"
+
+
+def test_a_fused_run_does_not_resume_on_wrong_kernels(checking_on_cpu, corpus, tmp_path, monkeypatch):
+    run_here(corpus, tmp_path, runtime__time_limit=1e-9)
+    backward = cpu.attention_backward
+    monkeypatch.setattr(cpu, "attention_backward", lambda *arguments: -backward(*arguments))
+    with pytest.raises(UserError, match="attention kernel gives wrong numbers"):
+        run_here(corpus, tmp_path)
+
+
+def test_any_other_wrong_kernel_stops_the_run_before_it_starts(checking_on_cpu, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu, "bias_gelu", lambda x, bias: torch.relu(x + bias))
+    with pytest.raises(UserError, match=r"bias_gelu kernel gives wrong numbers.*runtime\.backend=reference"):
+        run_here(corpus, tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,56 @@
+"""The generator's statistics, on the reference. The op suite holds the other backends to its bits."""
+
+import pytest
+import torch
+
+from paribus.kernels.dropout import MIX_1, MIX_2, WEYL, Dropout, mix64, site_key
+from paribus.kernels.reference.dropout import keep
+
+SIZE = 512
+FOUR_SIGMA = 4 / SIZE  # of a correlation over SIZE * SIZE pairs
+
+
+def mask(rate=0.1, site=0, head=0, key=0):
+    places = torch.arange(SIZE)
+    return keep(Dropout(rate, site_key(site)), torch.tensor(head), torch.tensor(key), places[:, None], places).double()
+
+
+def correlation(a, b):
+    return torch.corrcoef(torch.stack([a.flatten(), b.flatten()]))[0, 1].abs().item()
+
+
+def test_the_reference_follows_the_written_specification():
+    dropout, head, key, row = Dropout(0.5, site_key(1, 2)), 11, -12345, 300
+    stream, expected = mix64(mix64(dropout.site + head) ^ key), []
+    for column in range(200):
+        x = ((row * 65536 + column) * WEYL + stream) % 2**32
+        x = (x ^ x >> 16 ^ stream >> 32) * MIX_1 % 2**32
+        expected.append((x ^ x >> 15) * MIX_2 % 2**32 >= 2**31)
+    assert keep(dropout, *map(torch.tensor, (head, key, row)), torch.arange(200)).tolist() == expected
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.5, 0.9])
+def test_rate_and_spread_are_binomial(rate):
+    kept, variance = mask(rate), rate * (1 - rate)
+    assert kept.mean().item() == pytest.approx(1 - rate, abs=FOUR_SIGMA * variance**0.5)
+    for axis in (0, 1):
+        assert kept.sum(axis).var().item() == pytest.approx(SIZE * variance, rel=0.25)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_no_offset_is_correlated(rate):
+    kept = mask(rate)
+    spectrum = torch.fft.rfft2(kept - kept.mean()).abs().square()
+    autocorrelation = torch.fft.irfft2(spectrum).flatten()
+    assert (autocorrelation[1:] / autocorrelation[0]).abs().max() < 5.5 / SIZE  # the largest of 2^18 normals
+
+
+@pytest.mark.parametrize("other", [{"site": 1}, {"head": 1}, {"key": 1}, {"key": 2**32}, {"key": -(2**63)}], ids=str)
+def test_streams_are_independent(other):
+    assert correlation(mask(), mask(**other)) < FOUR_SIGMA
+
+
+def test_site_keys_are_distinct_int64():
+    keys = {site_key(seed, model, layer) for seed in range(50) for model in range(2) for layer in range(50)}
+    assert len(keys) == 5000
+    assert all(2**62 <= key < 2**63 - 2**16 for key in keys)
