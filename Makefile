@@ -2,46 +2,70 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 # The stack is a file in requirements/. Volta and Turing cards (compute capability 7.x) need `v100`.
 CAPABILITY := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -m1 '^[0-9]')
+OLD_CARD := $(or $(filter 7.%,$(CAPABILITY)),$(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -owE 'V100S?|T4'))
 INSTALLED := $(patsubst $(VENV)/stack-%,%,$(wildcard $(VENV)/stack-*))
-STACK ?= $(or $(INSTALLED),$(if $(filter 7.%,$(CAPABILITY)),v100,current))
+STACK ?= $(or $(INSTALLED),$(if $(OLD_CARD),v100,current))
 ifeq ($(wildcard requirements/$(STACK).txt),)
-$(error STACK=$(STACK) is unknown: use current or v100)
+$(error STACK=$(STACK) is unknown: use current, v100 or system)
 endif
 
-NATIVE := CMakeLists.txt $(wildcard kernels/cpu/csrc/*)
-VOLTA_TRITON := $(VENV)/triton-3.1.0
+# Only Triton 3.1.0 compiles tensor-core code for a V100, and it exists for Python 3.10 to 3.12 on x86 Linux.
+CAN_VOLTA := $(shell $(PYTHON) -c 'import sys, sysconfig; \
+	print("yes" * (sys.version_info < (3, 13) and sysconfig.get_platform() == "linux-x86_64"))')
+VOLTA_TRITON := $(if $(CAN_VOLTA),$(VENV)/triton-3.1.0)
+ifeq ($(STACK)$(CAN_VOLTA),v100)
+$(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: pass PYTHON=python3.12)
+endif
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-gpu test-v100 test-install lint
 
 install: $(VENV)/built
 
 demo: install
 	$(BIN)/python -m paribus.engine.demo --out runs/demo
 
-test: install $(if $(filter Linux,$(shell uname)),$(VOLTA_TRITON))
-	PARIBUS_TEST_VOLTA_TRITON=$(abspath $(VOLTA_TRITON)) $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+test: install $(VOLTA_TRITON)
+	$(if $(VOLTA_TRITON),PARIBUS_TEST_VOLTA_TRITON=$(abspath $(VOLTA_TRITON))) $(PYTEST) $(ARGS)
 
-lint: install
+# The op suite and short runs on a card, with NCCL and apex where they are present.
+test-gpu: install
+	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU")'
+	$(BIN)/python -m pytest -m 'gpu or on_card' $(ARGS)
+
+# The kernel, model and training tests under torch 2.5.1 and Triton 3.1.0, in an environment of their own.
+test-v100:
+	$(MAKE) install STACK=v100 VENV=.venv-v100
+	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/kernels tests/engine $(ARGS)
+
+test-install:
+	PYTHON=$(PYTHON) tests/install.sh requirements/$(STACK).txt
+
+lint: $(VENV)/linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@rm -rf build/mypy && mkdir -p build/mypy/paribus
-	@ln -s $(addprefix ../../../,bench configs data engine kernels engine/_root/__init__.py engine/_root/__main__.py) build/mypy/paribus
+	@ln -s $(addprefix ../../../,bench configs data engine kernels engine/_root/__init__.py engine/_root/__main__.py) \
+		build/mypy/paribus
 	$(BIN)/mypy
 
 $(VENV)/stack-$(STACK): requirements/$(STACK).txt
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(if $(filter system,$(STACK)),--system-site-packages) $(VENV)
 	$(PIP) --requirement $<
 	rm -f $(VENV)/stack-* && touch $@
 
-$(VENV)/built: $(VENV)/stack-$(STACK) pyproject.toml $(NATIVE)
-	$(PIP) scikit-build-core nanobind cmake ninja
+$(VENV)/built: $(VENV)/stack-$(STACK) pyproject.toml CMakeLists.txt $(wildcard kernels/cpu/csrc/*)
+	$(PIP) 'scikit-build-core>=1.0' 'nanobind>=2.4' $(if $(filter system,$(STACK)),,cmake ninja)
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --constraint requirements/$(STACK).txt \
-		--config-settings build-dir=$(VENV)/native --editable '.[test,lint]'
+		--config-settings build-dir=$(VENV)/native --editable '.[test]'
 	touch $@
 
-# Only this Triton compiles tensor-core code for a V100. The tests put it on the path of a subprocess.
-$(VOLTA_TRITON): | $(VENV)/stack-$(STACK)
+$(VENV)/linters: requirements/lint.txt | install
+	$(PIP) --requirement $<
+	touch $@
+
+$(VENV)/triton-3.1.0: | $(VENV)/stack-$(STACK)
 	$(PIP) --no-deps --target $@ triton==3.1.0

@@ -111,8 +111,7 @@ def _train(
 
 def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint | None = None) -> Trainer:
     settings = plan.settings
-    if world.device.type == "cpu":
-        hardware.keep_freed_memory()
+    hardware.configure(world.device)
     dtype = hardware.compute_dtype(settings.train.precision, world.device)
     compute = Compute(startup.with_attention(ops, settings.train.attention), dtype)
     noise = Noise(settings.model.dropout, settings.model.attention_dropout, settings.seed)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor, dtype
 
 from paribus.kernels.dropout import Dropout
-from paribus.kernels.errors import BackendUnavailable as BackendUnavailable
 
 Saved = Any
 """What an op keeps for its backward. Only the op that made it may look inside, and only once."""

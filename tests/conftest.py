@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,32 @@ def real_data():
     return Path(folder)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "triton" in item.name or item.path.name in ("test_sdpa.py", "test_kernels.py"):
+            item.add_marker("on_card")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+        pytest.skip("this machine lacks a GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
+
+
+def refuse_skip(report):
+    """In CI, only missing hardware or test data may skip a test. A missing library must not hide a parity test."""
+    if report.skipped and os.environ.get("PARIBUS_TEST_NO_SKIPS"):
+        reason = report.longrepr[2]
+        if not re.search(r"this (machine|CPU) lacks|PARIBUS_TEST_DATA", reason) and not torch.cuda.is_available():
+            report.outcome, report.longrepr = "failed", f"CI allows no such skip. {reason}"
+    return report

@@ -58,8 +58,7 @@ def decode(
     losses, x_grads, bias_grads, weight_grad = [], [], [], None
     for rows, row_targets in zip(x.tensor_split(chunks), targets.tensor_split(chunks), strict=True):
         logits = ops.linear(rows, decoder.weight)
-        # A slice's address can change its alignment from step to step, and Triton would compile again for that.
-        row_losses, bias_grad = ops.cross_entropy(logits, decoder.bias, row_targets.clone(), scale)
+        row_losses, bias_grad = ops.cross_entropy(logits, decoder.bias, row_targets, scale)
         losses.append(row_losses)
         if with_grads:
             x_grads.append(ops.linear_input_grad(logits, decoder.weight))

@@ -78,6 +78,16 @@ def library_versions() -> dict[str, str]:
     return versions | ({"cuda": torch.version.cuda} if torch.version.cuda else {})
 
 
+def configure(device: torch.device) -> None:
+    """Process-wide settings for training."""
+    if device.type == "cpu":
+        keep_freed_memory()
+    else:
+        # A weight gradient sums over all tokens. cuBLAS splits such a sum, and by default adds the parts in 16 bits.
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+
+
 def keep_freed_memory() -> None:
     """Make glibc reuse large blocks. Mapping them afresh each step can cost half of a CPU step in page faults."""
     if platform.libc_ver()[0] == "glibc":

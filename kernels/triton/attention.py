@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import BackendUnavailable, Mask, Packing
+from paribus.kernels.backend import Mask, Packing
 from paribus.kernels.dropout import Dropout
+from paribus.kernels.errors import BackendUnavailable
 from paribus.kernels.saved import SavedAttention
 from paribus.kernels.triton.dropout import dropout_arguments
 from paribus.kernels.triton.flash.backward import attention_key_value_grad_kernel, attention_query_grad_kernel

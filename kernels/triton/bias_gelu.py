@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Bias and GELU, in its erf form."""
 
 import torch

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Sums over rows, in fp32 and in a fixed order."""
 
 import torch

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Cross-entropy in two passes over the logits, for rows of any length.
 
 The first goes along the rows and finds each softmax's statistics. The second goes down the columns, so that it can sum

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """The generator of `paribus.kernels.dropout`."""
 
 import triton

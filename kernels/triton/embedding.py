@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Three gathers, LayerNorm and dropout."""
 
 import torch

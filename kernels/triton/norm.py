@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """LayerNorm, alone or behind bias, dropout and a residual. A program holds whole rows."""
 
 import torch

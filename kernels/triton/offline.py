@@ -13,7 +13,7 @@ from unittest import mock
 import triton
 from triton.backends.compiler import GPUTarget
 
-from paribus.kernels.backend import BackendUnavailable
+from paribus.kernels.errors import BackendUnavailable
 from paribus.kernels.triton import runtime
 from paribus.kernels.triton.settings import settings
 

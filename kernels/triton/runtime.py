@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import triton
 
-from paribus.kernels.backend import BackendUnavailable
+from paribus.kernels.errors import BackendUnavailable
 
 
 def _release(version: str) -> tuple[int, int]:

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Add rows into tables by id, without atomics.
 
 A stable sort brings the rows of each id together in a run, and one program adds up each run. [MASK] or segment 0 owns

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """How the memory-bound kernels divide a contiguous matrix among programs.
 
 A kernel that also sums columns runs a fixed number of programs. Each loops over a stripe (every n-th tile of rows) and

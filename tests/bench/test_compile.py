@@ -12,7 +12,8 @@ from paribus.bench.compile import SHARED_LIMITS, compile_kernels, faults
 from paribus.engine.errors import UserError
 from paribus.kernels.backend import Mask
 from paribus.kernels.dropout import MIX_1
-from tests.support.ops import dropout, pack
+from paribus.kernels.samples import pack
+from tests.support.ops import dropout
 
 pytest_plugins = ["tests.support.ptx.compilers"]
 

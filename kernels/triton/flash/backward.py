@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """With P the softmax, M the dropout mask and c its scale:
 
     dV = c (M P)' dO        dS = c P (M dO V' - delta)        dQ = scale dS K        dK = scale dS' Q

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 import triton
 import triton.language as tl
 

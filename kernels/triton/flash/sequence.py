@@ -1,4 +1,3 @@
-# mypy: allow-untyped-decorators
 """Finding a program's sequence, and moving tiles of one head in and out of it."""
 
 import triton

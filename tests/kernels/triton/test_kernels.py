@@ -5,11 +5,13 @@ import sys
 import pytest
 import torch
 
-from paribus.kernels.backend import BackendUnavailable, Mask
+from paribus.kernels.backend import Mask
 from paribus.kernels.dropout import NO_DROPOUT
+from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.samples import pack
 from paribus.kernels.select import load_backend
 from tests.kernels.test_attention import attend
-from tests.support.ops import Subject, assert_near, pack
+from tests.support.ops import Subject, assert_near
 
 pytest.importorskip("triton")
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from paribus.kernels.backend import BackendUnavailable
+from paribus.kernels.errors import BackendUnavailable
 
 runtime = pytest.importorskip("paribus.kernels.triton.runtime")
 
