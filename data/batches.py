@@ -12,12 +12,13 @@ from paribus.data.errors import DataError
 from paribus.data.files import json_digest
 from paribus.data.hashing import Keys, Stream, stream_keys
 from paribus.data.objectives import Int32, Objective, apply_objective, count_targets
-from paribus.data.order import deal, shuffled
+from paribus.data.order import check_share, share, shuffled
 from paribus.data.sequences import Sequences
 from paribus.data.tokenizer import Tokenizer
 from paribus.data.vocabulary import Vocabulary
 
 Text = NDArray[np.integer]  # the tokens between [CLS] and [SEP]
+Targets = Int32 | NDArray[np.float32]  # tokens or classes, or a regression task's scores
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,15 @@ class Batch:
     segments: Int32  # [T]
     offsets: Int32  # [S + 1]
     keys: Keys  # [S], for dropout; distinct for each sample of a run
-    target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`
-    targets: Int32  # [N]
+    target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`; in fine-tuning, sequences
+    targets: Targets  # [N]
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
         """Whole sequences, [CLS] and [SEP] included, with no targets."""
         tokens = np.array([token for sequence in sequences for token in sequence], dtype=np.int32)
         offsets = _offsets([len(sequence) for sequence in sequences])
-        return _batch(tokens, offsets, np.arange(len(sequences)), np.empty(0, np.int64), np.empty(0, np.int32))
+        return packed_batch(tokens, offsets, np.arange(len(sequences)), np.empty(0, np.int64), np.empty(0, np.int32))
 
     @classmethod
     def idle(cls) -> Batch:
@@ -65,7 +66,7 @@ def make_batch(
     samples = np.arange(len(texts)) if samples is None else samples
     tokens, offsets = _pack(texts, vocabulary)
     inputs, rows, targets = apply_objective(objective, tokens, offsets, stream_keys(seed, stream, samples), vocabulary)
-    return _batch(inputs, offsets, samples, rows, targets)
+    return packed_batch(inputs, offsets, samples, rows, targets)
 
 
 class TrainingBatches:
@@ -114,8 +115,8 @@ def validation_step(
     """At most `limit` evenly spaced sequences, with the same masks in every run."""
     count = min(limit, len(sequences))
     rows = np.arange(count) * len(sequences) // max(count, 1)
-    share = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
-    return share.step(sequences.take(rows), rows, 0, Stream.VALIDATION)
+    mine = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
+    return mine.step(sequences.take(rows), rows, 0, Stream.VALIDATION)
 
 
 @dataclass(frozen=True)
@@ -129,8 +130,7 @@ class _Share:
     ranks: int
 
     def __post_init__(self) -> None:
-        if self.micro_batch_size < 1 or not 0 <= self.rank < self.ranks:
-            raise ValueError(f"Cannot make micro-batches of {self.micro_batch_size} on rank {self.rank}/{self.ranks}.")
+        check_share(self.micro_batch_size, self.rank, self.ranks)
 
     def step(self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream) -> Step:
         if not texts:
@@ -145,17 +145,10 @@ class _Share:
                 samples=samples[part],
                 stream=stream,
             )
-            for part in self._parts(np.diff(offsets).astype(np.int64))
+            for part in share(np.diff(offsets).astype(np.int64), self.micro_batch_size, self.rank, self.ranks)
         ]
         targets = count_targets(self.objective, tokens, offsets, self.vocabulary)
         return Step(batches or [Batch.idle()], targets=targets, tokens=len(tokens))
-
-    def _parts(self, lengths: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-        """This rank's sequences, in as few micro-batches as fit. Dealing again keeps the largest one small."""
-        mine = np.flatnonzero(deal(lengths, self.ranks) == self.rank)
-        count = -(-len(mine) // self.micro_batch_size)
-        parts = deal(lengths[mine], max(count, 1))
-        return [mine[parts == part] for part in range(count)]
 
 
 def _offsets(lengths: Sequence[int]) -> Int32:
@@ -173,7 +166,10 @@ def _pack(texts: Sequence[Text], vocabulary: Vocabulary) -> tuple[Int32, Int32]:
     return tokens, _offsets([len(text) + 2 for text in texts])
 
 
-def _batch(tokens: Int32, offsets: Int32, samples: NDArray[np.int64], rows: NDArray[np.int64], targets: Int32) -> Batch:
+def packed_batch(
+    tokens: Int32, offsets: Int32, samples: NDArray[np.int64], rows: NDArray[np.int64], targets: Targets
+) -> Batch:
+    """Add positions, segment 0 and each sample's dropout key."""
     positions = np.arange(len(tokens), dtype=np.int32) - np.repeat(offsets[:-1], np.diff(offsets))
     keys = stream_keys(0, Stream.DROPOUT, samples)
     return Batch(tokens, positions, np.zeros_like(tokens), offsets, keys, rows, targets)

@@ -35,3 +35,16 @@ def deal(lengths: NDArray[np.int64], hands: int) -> NDArray[np.int64]:
     dealt = np.empty(len(lengths), dtype=np.int64)
     dealt[np.argsort(-lengths, kind="stable")] = np.minimum(turns, 2 * hands - 1 - turns)
     return dealt
+
+
+def share(lengths: NDArray[np.int64], micro_batch_size: int, rank: int, ranks: int) -> list[NDArray[np.int64]]:
+    """A rank's sequences, in as few micro-batches as fit. Dealing again keeps the largest one small."""
+    mine = np.flatnonzero(deal(lengths, ranks) == rank)
+    count = -(-len(mine) // micro_batch_size)
+    parts = deal(lengths[mine], max(count, 1))
+    return [mine[parts == part] for part in range(count)]
+
+
+def check_share(micro_batch_size: int, rank: int, ranks: int) -> None:
+    if micro_batch_size < 1 or not 0 <= rank < ranks:
+        raise ValueError(f"Cannot make micro-batches of {micro_batch_size} on rank {rank}/{ranks}.")

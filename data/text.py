@@ -35,9 +35,9 @@ class NotTextError(DataError):
 
 def read_lines(path: Path, notes: Counter[str]) -> Iterator[str]:
     """Lines without their ends. Bytes that are not UTF-8 are read as Windows-1252, which includes Latin-1's letters."""
-    with _decompressed(path) as stream:
+    with decompressed(path) as stream:
         encoding = _encoding(path, stream.read(_HEAD))
-    with _decompressed(path) as stream:
+    with decompressed(path) as stream:
         text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8" else "strict")
         while line := text.readline(MAX_LINE + 1):
             line = line.removesuffix("\n")
@@ -66,7 +66,7 @@ _OPENERS: dict[bytes, Callable[[Path], Any]] = {
 
 
 @contextmanager
-def _decompressed(path: Path) -> Iterator[Any]:
+def decompressed(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
             magic = file.read(16)
