@@ -21,7 +21,7 @@ VOCABULARY = 4096
 SETTINGS = ["train.batch_size=16", "optim.lr=2e-3"]
 
 
-def demo(out: Annotated[Path, typer.Option(help="The folder for the corpus and the runs.")], steps: int = 800) -> None:
+def demo(out: Annotated[Path, typer.Option(help="The folder for the corpus and the runs.")], steps: int = 400) -> None:
     text = out / "python-docs.jsonl"
     if not text.exists():
         out.mkdir(parents=True, exist_ok=True)

@@ -91,7 +91,8 @@ def join(device: torch.device) -> Iterator[World]:
     # torchrun keeps its store over restarts, and the addresses of the dead ranks with it.
     store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
-    world = World(device, rank, size)
-    yield world
-    world.gather(None)  # the first rank may still be writing
+    yield World(device, rank, size)
+    # The first rank may still be writing. A collective on tensors would do, but gloo's thread can abort the process
+    # if it frees them while Python shuts down.
+    dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
     dist.destroy_process_group()

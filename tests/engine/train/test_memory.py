@@ -71,11 +71,13 @@ def test_the_count_bounds_real_steps_closely(objective, precision, attention):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_bert_base_at_32_by_512_fits_a_16_gb_v100(objective, monkeypatch):
     """The Triton backend's own allocations, on tensors without memory and with its kernels left out."""
+    from triton.runtime.interpreter import InterpretedFunction
     from triton.runtime.jit import KernelInterface
 
     from paribus.kernels import triton as ops
 
-    monkeypatch.setattr(KernelInterface, "__getitem__", lambda *_: lambda *_, **__: None)
+    for launcher in (KernelInterface, InterpretedFunction):
+        monkeypatch.setattr(launcher, "__getitem__", lambda *_: lambda *_, **__: None)
     monkeypatch.setattr("paribus.kernels.triton.runtime.architecture", lambda: 70)
     settings = load_settings("bert-base", [f"objective={objective}", "train.precision=fp16", "train.attention=fused"])
     inputs = to_device(full_batch(settings, BERT_BASE, 32), torch.device("meta"))
