@@ -15,10 +15,10 @@ from torch import Tensor
 
 from paribus.bench.workload import Workload
 from paribus.data.batches import Batch, Step
+from paribus.engine.job import build_trainer, choose_libraries
 from paribus.engine.messages import say
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS
 from paribus.engine.plan import Plan
-from paribus.engine.pretrain import build_trainer, choose_libraries
 from paribus.engine.train import startup
 from paribus.engine.train.hardware import keep_freed_memory
 from paribus.engine.train.step import Trainer

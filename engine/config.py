@@ -45,6 +45,7 @@ class ModelSettings(Section):
     positions: Extent = 512
     dropout: Rate = 0.1
     attention_dropout: Rate = 0.1
+    combine: Literal["mixture", "concatenation"] | None = None  # for fine-tuning two models together
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> "ModelSettings":

@@ -1,7 +1,6 @@
 """What `make demo` runs: a corpus from Python's own documentation, and a tiny model under each objective."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -10,7 +9,7 @@ import typer
 from paribus.data.objectives import Objective
 from paribus.data.prepare import prepare
 from paribus.data.python_docs import write_python_docs
-from paribus.engine.cli.exits import STOPPED, run_app
+from paribus.engine.cli.exits import exit_if_stopped, run_app
 from paribus.engine.evaluate import evaluate
 from paribus.engine.messages import say
 from paribus.engine.pretrain import pretrain
@@ -33,8 +32,7 @@ def demo(out: Annotated[Path, typer.Option(help="The folder for the corpus and t
     for objective in get_args(Objective):
         say("")
         settings = load_settings("bert-tiny", [*SETTINGS, f"objective={objective}", f"train.steps={steps}"])
-        if pretrain(settings, corpus.path, out / objective) == "stopped":
-            sys.exit(STOPPED)
+        exit_if_stopped(pretrain(settings, corpus.path, out / objective))
         loss = evaluate(str(out / objective), corpus.path, settings.runtime.validation_sequences).loss
         if record := Run(out / objective).record():
             lines.append(

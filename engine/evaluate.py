@@ -40,5 +40,5 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
         sample = validation_step(sequences, corpus.tokenizer, source.objective, limit=limit, **share)
         if not sample.targets:
             raise UserError(f"The validation split of {data} has nothing to predict: all its tokens are special.")
-        loss = mean_loss(fp32_model(source, device), sample, world)
+        loss = mean_loss(fp32_model([source], device), sample, world)
     return Evaluation(source.objective, loss, sample.targets, sample.tokens, min(limit, len(sequences)), seq_len)

@@ -19,8 +19,9 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     try:
         yield partial
         mode = partial.stat().st_mode & 0o666
-        for file in partial.iterdir():
-            file.chmod(mode)  # safetensors makes its files private, whatever the umask
+        for file in partial.rglob("*"):
+            if file.is_file():
+                file.chmod(mode)  # safetensors makes its files private, whatever the umask
             _sync(file)
         _sync(partial)
         partial.rename(path)

@@ -2,8 +2,12 @@ import os
 import sys
 
 
+def under_torchrun() -> bool:
+    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
 def is_first_process() -> bool:
-    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+    return not under_torchrun() or os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str) -> None:

@@ -4,18 +4,26 @@ from pathlib import Path
 
 from paribus.engine.errors import UserError
 from paribus.engine.messages import say
-from paribus.engine.model.huggingface.read import read_huggingface
+from paribus.engine.model.huggingface.read import read_huggingface_members
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.train.checkpoint import MANIFEST, Checkpoint
 from paribus.engine.train.run import RECORD, Run
 
 
 def open_model(name: str) -> Pretrained:
+    first, *others = open_members(name)
+    if others:
+        raise UserError(f"{name} is two models that were fine-tuned together. Export it, and give one of its folders.")
+    return first
+
+
+def open_members(name: str) -> list[Pretrained]:
+    """One model, or the two that were fine-tuned together."""
     path = Path(name).expanduser()
     if (path / MANIFEST).is_file():
-        return Checkpoint.open(path, weights_only=True).pretrained(name)
+        return Checkpoint.open(path, weights_only=True).members(name)
     if not (path / RECORD).is_file():
-        return read_huggingface(name)
+        return read_huggingface_members(name)
 
     checkpoint = Run(path).checkpoints.newest(say, weights_only=True)
     if checkpoint is None:
@@ -23,4 +31,4 @@ def open_model(name: str) -> Pretrained:
     done, steps = checkpoint.manifest.position.step, checkpoint.manifest.run.settings.train.steps
     if done < steps:
         say(f"The run {name} is unfinished. Using its weights from step {done:,} of {steps:,}.")
-    return checkpoint.pretrained(name)
+    return checkpoint.members(name)

@@ -14,6 +14,7 @@ LAYERS = {
     "engine._root": 6,
     "engine.demo": 6,
     "engine.cli": 5,
+    "engine.glue": 4.5,
     "engine.train": 3,
     "engine.model": 2,
     **dict.fromkeys(["engine.config", "engine.errors", "engine.folders", "engine.messages"], 1),

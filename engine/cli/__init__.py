@@ -6,6 +6,7 @@ from paribus.engine.cli.doctor import doctor
 from paribus.engine.cli.evaluate import evaluate
 from paribus.engine.cli.exits import run_app
 from paribus.engine.cli.export import export
+from paribus.engine.cli.finetune import finetune
 from paribus.engine.cli.inspect import inspect
 from paribus.engine.cli.prepare import prepare
 from paribus.engine.cli.pretrain import pretrain
@@ -16,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (prepare, inspect, pretrain, evaluate, export, doctor):
+for command in (prepare, inspect, pretrain, finetune, evaluate, export, doctor):
     app.command()(command)
 
 

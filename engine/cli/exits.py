@@ -7,12 +7,19 @@ import typer
 
 from paribus.data.errors import DataError
 from paribus.engine.errors import TrainingError, UserError
+from paribus.engine.messages import under_torchrun
 from paribus.kernels.errors import BackendUnavailable
 
 FAILED, MISTAKE, STOPPED = 1, 2, 75  # the last is EX_TEMPFAIL: try again
 
 _BAD_PATH = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
 _BAD_PATH |= {errno.ENAMETOOLONG, errno.ELOOP}
+
+
+def exit_if_stopped(status: str) -> None:
+    """torchrun takes any status but 0 for a crash, and would restart the ranks. There RUN/status tells them apart."""
+    if status == "stopped" and not under_torchrun():
+        raise typer.Exit(STOPPED)
 
 
 def run_app(app: typer.Typer, name: str) -> None:

@@ -14,10 +14,10 @@ def export(
 ) -> None:
     """Write a model as a Hugging Face BERT."""
     from paribus.engine.model.huggingface.write import write_huggingface
-    from paribus.engine.sources import open_model
+    from paribus.engine.sources import open_members
 
-    source = open_model(model)
-    write_huggingface(source, out)
+    members = open_members(model)
+    write_huggingface(members, out)
     say(f"Wrote {out}.")
-    if source.objective == "r2l":
-        say(f"Transformers needs a right-to-left model's input flipped: {out / 'README.md'} shows how.")
+    if any(member.objective == "r2l" or (member.task and member.objective == "l2r") for member in members):
+        say(f"In Transformers the usual call gives nonsense for this model. {out / 'README.md'} has the right one.")

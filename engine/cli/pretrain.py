@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paribus.engine.cli.exits import STOPPED
+from paribus.engine.cli.exits import exit_if_stopped
 from paribus.engine.cli.options import DataOption
 
 
@@ -25,8 +25,5 @@ def pretrain(
     settings = load_settings(recipe, overrides or [])
 
     from paribus.engine.pretrain import pretrain
-    from paribus.engine.train.world import under_torchrun
 
-    # torchrun takes any status but 0 for a crash, and would restart the ranks. RUN/status tells the two apart.
-    if pretrain(settings, data, out) == "stopped" and not under_torchrun():
-        raise typer.Exit(STOPPED)
+    exit_if_stopped(pretrain(settings, data, out))

@@ -22,6 +22,9 @@ class Noise:
     def embedding(self) -> Dropout:
         return Dropout(self.hidden, site_key(self.seed, self.model, 0, 0))
 
+    def pooled(self) -> Dropout:
+        return Dropout(self.hidden, site_key(self.seed, self.model, 0, 1))
+
     def block(self, index: int) -> BlockDropout:
         rates = (self.attention, self.hidden, self.hidden)
         return BlockDropout(

@@ -8,12 +8,13 @@ from torch import Tensor
 from paribus.data.objectives import Objective
 from paribus.data.tokenizer import Tokenizer
 from paribus.engine.errors import UserError
+from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.shape import Shape
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A trained model, wherever it was stored."""
+    """One trained encoder with its heads, wherever it was stored."""
 
     name: str
     shape: Shape
@@ -21,8 +22,9 @@ class Pretrained:
     seq_len: int  # the length that it was trained at
     dropout: float
     attention_dropout: float
-    weights: dict[str, Tensor]  # fp32; without `head.*` if the source has no language-model head
+    weights: dict[str, Tensor]  # fp32: `encoder.*`, and `head.*` and `pooler.*` if the source has them
     tokenizer: Tokenizer | None
+    task: TaskHead | None = None  # if it is fine-tuned, and so has `classifier.*`
 
     def without_weights(self) -> "Pretrained":
         """The same description and weight names, holding no memory."""

@@ -1,12 +1,12 @@
-"""A language model's weights as a dictionary: their names and shapes, first values and hash."""
+"""A model's weights as a dictionary: their names and shapes, first values and hash."""
 
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.language_model import LanguageModel
@@ -32,13 +32,21 @@ def initial_weight(name: str, size: torch.Size, seed: int) -> Tensor:
     return torch.from_numpy(generator.standard_normal(size, dtype=np.float32)).mul_(INIT_STD)
 
 
-def initial_weights(shape: Shape, seed: int, given: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
-    """The `given` weights, and fresh ones for the rest."""
-    given = given or {}
-    return {
-        name: given[name] if name in given else initial_weight(name, size, seed)
-        for name, size in weight_shapes(shape).items()
-    }
+def initialize(module: nn.Module, seed: int, given: Mapping[str, Tensor]) -> None:
+    """Load the `given` weights that the module has a use for, and fresh ones for the rest."""
+    with torch.no_grad():
+        for name, parameter in module.named_parameters():
+            parameter.copy_(given[name] if name in given else initial_weight(name, parameter.shape, seed))
+
+
+def joined(members: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """The weights of a classifier from those of its members."""
+    return {f"members.{index}.{name}": weight for index, own in enumerate(members) for name, weight in own.items()}
+
+
+def member_of(weights: Mapping[str, Tensor], index: int) -> dict[str, Tensor]:
+    prefix = f"members.{index}."
+    return {name.removeprefix(prefix): weight for name, weight in weights.items() if name.startswith(prefix)}
 
 
 def hash_weights(weights: Mapping[str, Tensor]) -> str:

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +18,7 @@ from paribus.data.tokenizer import Tokenizer
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.folders import PARTIAL, atomic_folder, remove_folder
 from paribus.engine.model.pretrained import Pretrained, read_tensors
+from paribus.engine.model.weights import member_of
 from paribus.engine.train.loss_scale import LossScale
 from paribus.engine.train.record import NewerFormat, Record, read_versioned
 from paribus.engine.train.step import Trainer
@@ -72,11 +73,18 @@ class Checkpoint:
         trainer.optimizer.restore(read_tensors(self.path / MOMENTS), self.manifest.updates)
         trainer.loss_scale = self.manifest.loss_scale
 
-    def pretrained(self, name: str) -> Pretrained:
-        shape, settings = self.manifest.run.shape, self.manifest.run.settings
+    def members(self, name: str) -> list[Pretrained]:
+        """One, or the two that were fine-tuned together."""
+        shape, settings, tuning = self.manifest.run.shape, self.manifest.run.settings, self.manifest.run.tuning
         rates = settings.model.dropout, settings.model.attention_dropout
         weights, tokenizer = self.weights(), Tokenizer.load(self.path)
-        return Pretrained(name, shape, settings.objective, settings.train.seq_len, *rates, weights, tokenizer)
+        whole = Pretrained(name, shape, settings.objective, settings.train.seq_len, *rates, weights, tokenizer)
+        if tuning is None:
+            return [whole]
+        return [
+            replace(whole, objective=objective, weights=member_of(weights, index), task=tuning.head)
+            for index, objective in enumerate(tuning.objectives)
+        ]
 
 
 class Checkpoints:

@@ -25,8 +25,8 @@ class Journal:
     def step(self, position: Position, outcome: Outcome, lr: float, tokens: int, seconds: float, waited: float) -> None:
         """A step of `tokens` took `seconds`, of which it `waited` for its data."""
 
-    def validation(self, position: Position, loss: float) -> None:
-        """The validation loss after a step."""
+    def validation(self, position: Position, measures: dict[str, float]) -> None:
+        """What validation found after a step."""
 
     def checkpoint(self, position: Position) -> None:
         """Save the run's state."""
@@ -74,9 +74,10 @@ class RunJournal(Journal):
             self._tokens, self._seconds, self._waited = 0, 0.0, 0.0
         self._progress.advance(position.step, outcome.loss, tokens)
 
-    def validation(self, position: Position, loss: float) -> None:
-        self._metrics.write(position.step, validation_loss=loss)
-        self._progress.say(f"step {position.step:,}  validation loss {loss:.4f}")
+    def validation(self, position: Position, measures: dict[str, float]) -> None:
+        self._metrics.write(position.step, **measures)
+        texts = (f"{name.replace('_', ' ')} {value:.4f}" for name, value in measures.items())
+        self._progress.say("  ".join([f"step {position.step:,}", *texts]))
 
     def checkpoint(self, position: Position) -> None:
         started = time.monotonic()

@@ -14,6 +14,9 @@ from paribus.engine.train.run import Status
 from paribus.engine.train.schedule import learning_rate
 from paribus.engine.train.step import Trainer
 
+Validate = Callable[[bool], dict[str, float]]
+"""Measures the model on every rank. It is told whether the last step is done."""
+
 
 def train(
     trainer: Trainer,
@@ -21,7 +24,7 @@ def train(
     settings: Settings,
     position: Position,
     journal: Journal,
-    validate: Callable[[], float] | None = None,
+    validate: Validate | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Status:
     """Train from `position` to the last step, or until any rank's `should_stop` holds. Saves before it returns."""
@@ -43,7 +46,7 @@ def train(
 
                 is_last = position.step == steps
                 if validate and (is_last or _falls_on(position.step, runtime.validate_every)):
-                    journal.validation(position, validate())
+                    journal.validation(position, validate(is_last))
                 # Saving waits for a good step, so that endless overflow cannot push good checkpoints out.
                 save_is_due |= _falls_on(position.step, runtime.checkpoint_every)
                 if is_last or outcome.stop or (save_is_due and not outcome.skipped):

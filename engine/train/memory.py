@@ -28,6 +28,7 @@ class Footprint:
     shape: Shape
     settings: Settings
     world: World
+    encoders: int = 1  # each is counted as a whole language model, whose head outweighs a classifier's
 
     @property
     def _element(self) -> int:
@@ -37,7 +38,7 @@ class Footprint:
         """Masters, two moments, gradients, 16-bit copies, and DDP's buckets."""
         parameters = sum(math.prod(size) for size in weight_shapes(self.shape).values())
         buckets = (6 if self.settings.runtime.allreduce_16bit else 4) if self.world.size > 1 else 0
-        return parameters * (16 + (2 if self._element == 2 else 0) + buckets)
+        return self.encoders * parameters * (16 + (2 if self._element == 2 else 0) + buckets)
 
     def activations(self, sequences: int) -> int:
         shape, size, train = self.shape, self._element, self.settings.train
@@ -52,7 +53,7 @@ class Footprint:
         logits = min(targets * (shape.vocabulary + 64), MAX_LOGITS) * size
         decoder_grad = (shape.vocabulary + 64) * shape.hidden * (4 + size)  # the fp32 sum, and one chunk's term
         head = targets * 6 * shape.hidden * size + logits + decoder_grad
-        return int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)
+        return self.encoders * int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)
 
     def fit(self) -> int:
         """The micro-batch size. It goes by all memory, not free memory, so that a resumed run splits steps alike."""

@@ -6,8 +6,10 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from paribus.data.objectives import Objective
 from paribus.engine.config import RuntimeSettings, Settings
 from paribus.engine.errors import UserError, first_fault
+from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.shape import Shape
 
 D = TypeVar("D", bound=BaseModel)
@@ -23,12 +25,22 @@ class Launch(BaseModel, frozen=True):
     versions: dict[str, str]
 
 
+class Tuning(BaseModel, frozen=True):
+    """What makes a run a fine-tuning run. The lists have an entry for each member."""
+
+    head: TaskHead
+    objectives: list[Objective]
+    sources: list[str]  # as the user named them
+    source_hashes: list[str]
+
+
 class Record(BaseModel, frozen=True):
     format: Literal["paribus-run"] = "paribus-run"
     version: int = 1
     settings: Settings  # with no `auto` left
     shape: Shape
-    corpus_fingerprint: str
+    tuning: Tuning | None = None
+    corpus_fingerprint: str  # in fine-tuning, of the train and dev examples
     tokenizer_fingerprint: str
     initial_weights_hash: str
     data_order_hash: str

@@ -1,8 +1,8 @@
 """One training step, for any module whose `forward(inputs, scale)` is `scale` times its loss summed over targets."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -93,11 +93,20 @@ def _reduce_in_16_bits(dtype: torch.dtype, bucket: dist.GradBucket) -> Future[Te
     return reduced.then(lambda future: grads.copy_(future.value()[0]))
 
 
-@torch.no_grad()
-def mean_loss(module: nn.Module, step: Step, world: World) -> float:
-    """The loss for each target over all ranks, with dropout off."""
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """No dropout, and no gradients."""
     was_training = module.training
     module.eval()
-    losses = [module(to_device(batch, world.device), 1.0) for batch in step.micro_batches]
-    module.train(was_training)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(was_training)
+
+
+def mean_loss(module: nn.Module, step: Step, world: World) -> float:
+    """The loss for each target over all ranks."""
+    with evaluating(module):
+        losses = [module(to_device(batch, world.device), 1.0) for batch in step.micro_batches]
     return float(world.sum(torch.stack(losses).double().sum())) / step.targets

@@ -10,13 +10,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
+from paribus.engine.messages import under_torchrun
 
 T = TypeVar("T")
-
-
-def under_torchrun() -> bool:
-    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
 def local_ranks() -> int:
@@ -52,6 +50,10 @@ class World:
     @property
     def is_first(self) -> bool:
         return self.rank == 0
+
+    def share(self, settings: Settings) -> dict[str, int]:
+        """The arguments that give this rank its part of a step."""
+        return {"micro_batch_size": settings.runtime.micro_batch_size or 1, "rank": self.rank, "ranks": self.size}
 
     def sum(self, values: Tensor) -> Tensor:
         """In place."""

@@ -4,12 +4,10 @@ import math
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from transformers import get_linear_schedule_with_warmup
 
 from paribus.data.batches import TrainingBatches
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.evaluate import evaluate
-from paribus.engine.model.weights import initial_weights
 from paribus.engine.train import loss_scale
 from paribus.engine.train.run import Run
 from paribus.kernels.errors import BackendUnavailable
@@ -27,11 +25,8 @@ def test_twenty_steps_follow_transformers_with_torchs_adamw(objective, corpus, t
     run_here(corpus, tmp_path, objective=objective, train__steps=20, optim__warmup=0.2, optim__clip=0.9, **no_dropout)
 
     shape = Run(tmp_path).record().shape
-    twin = models.transformers_twin(objective, initial_weights(shape, 0), shape)
-    exempt = {p for name, p in twin.named_parameters() if "bias" in name or "LayerNorm" in name}
-    groups = [{"params": [p for p in twin.parameters() if p not in exempt]}, {"params": [*exempt], "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, lr=1e-2, eps=1e-6, weight_decay=0.01)
-    schedule = get_linear_schedule_with_warmup(optimizer, 4, 20)
+    twin = models.transformers_twin(objective, models.initial_weights(shape, 0), shape)
+    optimizer, schedule = models.transformers_optimizer(twin, 1e-2, warmup=4, steps=20)
     sequences = corpus.sequences("train", 48)
     batches = TrainingBatches(sequences, corpus.tokenizer, objective, seed=0, batch_size=7, micro_batch_size=7)
 

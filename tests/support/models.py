@@ -11,7 +11,7 @@ from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import NO_NOISE
 from paribus.engine.model.shape import Shape
-from paribus.engine.model.weights import initial_weights
+from paribus.engine.model.weights import initial_weight, weight_shapes
 from paribus.kernels.select import load_backend
 
 OBJECTIVES = ["mlm", "l2r", "r2l"]
@@ -19,6 +19,10 @@ CPU = torch.device("cpu")
 TRITON_DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else CPU
 SHAPE = Shape(vocabulary=202, layers=2, hidden=32, heads=2, intermediate=48, positions=80)
 VOCABULARY = Vocabulary(SHAPE.vocabulary, cls=2, sep=3, mask=4, special_ids=frozenset({0, 1}))
+
+
+def initial_weights(shape, seed):
+    return {name: initial_weight(name, size, seed) for name, size in weight_shapes(shape).items()}
 
 
 def rough_weights(shape=SHAPE):
@@ -63,6 +67,15 @@ def transformers_twin(objective, weights, shape=SHAPE):
     assert not result.unexpected_keys
     assert all("decoder" in key for key in result.missing_keys)
     return model
+
+
+def transformers_optimizer(model, lr, warmup, steps):
+    from transformers import get_linear_schedule_with_warmup
+
+    exempt = {p for name, p in model.named_parameters() if "bias" in name or "LayerNorm" in name}
+    groups = [{"params": [p for p in model.parameters() if p not in exempt]}, {"params": [*exempt], "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, lr=lr, eps=1e-6, weight_decay=0.01)
+    return optimizer, get_linear_schedule_with_warmup(optimizer, warmup, steps)
 
 
 def transformers_loss(model, objective, batches):

@@ -24,6 +24,10 @@ _OUTSIDE_BLOCKS = {
     "head.norm.weight": "cls.predictions.transform.LayerNorm.weight",
     "head.norm.bias": "cls.predictions.transform.LayerNorm.bias",
     "head.bias": "cls.predictions.bias",
+    "pooler.weight": "bert.pooler.dense.weight",
+    "pooler.bias": "bert.pooler.dense.bias",
+    "classifier.weight": "classifier.weight",
+    "classifier.bias": "classifier.bias",
 }
 _IN_A_BLOCK = {
     "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
@@ -44,5 +48,5 @@ def their_names(name: str) -> list[str]:
 
 def modern_name(name: str) -> str:
     """A bare encoder is stored without its prefix, and old checkpoints have TensorFlow's words for a norm."""
-    name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.")) else name
+    name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

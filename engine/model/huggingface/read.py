@@ -9,6 +9,7 @@ from paribus.data.hub import fetch
 from paribus.data.objectives import Objective
 from paribus.data.tokenizer import CONFIG, DEFINITION, VOCAB, Tokenizer, has_tokenizer
 from paribus.engine.errors import UserError, first_fault
+from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, modern_name, their_names
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.shape import Shape
@@ -26,6 +27,7 @@ class Provenance(BaseModel):
     version: int = Field(default=1, le=1)
     objective: Objective
     seq_len: PositiveInt
+    task: TaskHead | None = None
 
 
 class _Kind(BaseModel, protected_namespaces=()):
@@ -57,6 +59,17 @@ class _Index(BaseModel):
     weight_map: dict[str, str]
 
 
+def read_huggingface_members(name: str) -> list[Pretrained]:
+    """A joint export has a folder for each of its two models."""
+    folder = Path(name).expanduser()
+    if (folder / "config.json").exists() or not (folder / "0" / "config.json").is_file():
+        return [read_huggingface(name)]
+    first, second = (read_huggingface(str(folder / member)) for member in "01")
+    if not (first.task and first.task.combine) or (first.task, first.shape) != (second.task, second.shape):
+        raise UserError(f"The models in {name} were not fine-tuned together. Give the folder of one of them.")
+    return [first, second]
+
+
 def read_huggingface(name: str) -> Pretrained:
     """`name` is a folder or a name on the Hub. The configuration is judged before any weights are downloaded."""
     path = fetch(name, ["config.json"]) / "config.json"
@@ -68,7 +81,8 @@ def read_huggingface(name: str) -> Pretrained:
     shape = Shape(**{ours: getattr(config, theirs) for ours, theirs in SHAPE_FIELDS.items()})
 
     folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", DEFINITION, VOCAB, CONFIG])
-    weights = _convert(_read_all_tensors(folder, name), shape, name)
+    task = config.paribus.task if config.paribus else None
+    weights = _convert(_read_all_tensors(folder, name), shape, task, name)
     tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None
     if tokenizer and tokenizer.size > shape.vocabulary:
         raise UserError(
@@ -78,7 +92,7 @@ def read_huggingface(name: str) -> Pretrained:
         objective="l2r" if config.is_decoder else "mlm", seq_len=min(shape.positions, 512)
     )
     rates = config.hidden_dropout_prob, config.attention_probs_dropout_prob
-    return Pretrained(name, shape, origin.objective, origin.seq_len, *rates, weights, tokenizer)
+    return Pretrained(name, shape, origin.objective, origin.seq_len, *rates, weights, tokenizer, task)
 
 
 def _read_json(path: Path, model: type[M]) -> M:
@@ -117,7 +131,7 @@ def _read_all_tensors(folder: Path, name: str) -> dict[str, Tensor]:
     return {modern_name(key): tensor for file in files for key, tensor in read_tensors(folder / file).items()}
 
 
-def _convert(tensors: dict[str, Tensor], shape: Shape, name: str) -> dict[str, Tensor]:
+def _convert(tensors: dict[str, Tensor], shape: Shape, task: TaskHead | None, name: str) -> dict[str, Tensor]:
     _untie(tensors, name)
     has_head = any(key.startswith("cls.predictions.transform.") for key in tensors)
     weights = {}
@@ -126,7 +140,11 @@ def _convert(tensors: dict[str, Tensor], shape: Shape, name: str) -> dict[str, T
             parts = their_names(ours)
             expected = [size[0] // len(parts), *size[1:]]
             weights[ours] = torch.cat([_take(tensors, part, expected, name) for part in parts])
-    # Poolers and task heads may stay behind, but an encoder with parts that we lack computes something else.
+    rows = {"pooler": shape.hidden} if task or "bert.pooler.dense.weight" in tensors else {}
+    for layer, count in (rows | ({"classifier": task.outputs} if task else {})).items():
+        for ours, expected in [(f"{layer}.weight", [count, shape.hidden]), (f"{layer}.bias", [count])]:
+            weights[ours] = _take(tensors, their_names(ours)[0], expected, name)
+    # Other trainers' task heads may stay behind, but an encoder with parts that we lack computes something else.
     left = [key for key in tensors if not key.endswith("_ids")]  # those are buffers of constants
     if extra := [key for key in left if key.startswith(("bert.encoder.", "bert.embeddings."))]:
         raise UserError(f"{name} has weights that its config.json does not account for, such as {extra[0]}.")

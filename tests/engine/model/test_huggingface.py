@@ -56,7 +56,7 @@ def test_published_models_match_transformers(name):
 @pytest.mark.parametrize("objective", models.OBJECTIVES)
 def test_an_exports_own_instructions_reproduce_the_run(objective, corpus, tmp_path):
     run_here(corpus, tmp_path / "run", objective=objective)
-    write_huggingface(open_model(str(tmp_path / "run")), tmp_path / "export")
+    write_huggingface([open_model(str(tmp_path / "run"))], tmp_path / "export")
     snippet = re.search(r"```python\n(.*)```", (tmp_path / "export" / "README.md").read_text(), re.DOTALL)[1]
 
     ours, reopened = paribus.load(tmp_path / "run", device="cpu"), paribus.load(tmp_path / "export", device="cpu")
@@ -70,7 +70,7 @@ def test_an_exports_own_instructions_reproduce_the_run(objective, corpus, tmp_pa
 
 
 def test_export_repeats_but_never_overwrites(finished_run, folder, tmp_path):
-    model = open_model(str(finished_run))
+    model = [open_model(str(finished_run))]
     write_huggingface(model, tmp_path / "export")
     write_huggingface(model, tmp_path / "export")
     for taken in (folder, folder / "config.json", finished_run):

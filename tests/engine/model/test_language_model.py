@@ -10,9 +10,9 @@ from paribus.engine.model import head
 from paribus.engine.model.inputs import to_device
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
-from paribus.engine.model.weights import hash_weights, initial_weights
+from paribus.engine.model.weights import hash_weights
 from tests.support import models
-from tests.support.models import CPU, OBJECTIVES, SHAPE, gradients, make_model, random_batch
+from tests.support.models import CPU, OBJECTIVES, SHAPE, gradients, initial_weights, make_model, random_batch
 from tests.support.ops import assert_near, poisoned_memory
 
 objectives = pytest.mark.parametrize("objective", OBJECTIVES)

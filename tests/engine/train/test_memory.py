@@ -8,13 +8,13 @@ from torch.utils._pytree import tree_leaves
 from paribus.data.batches import Step
 from paribus.data.vocabulary import Vocabulary
 from paribus.engine.errors import TrainingError
+from paribus.engine.job import build_trainer
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.inputs import to_device
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.plan import Plan, shape_from
-from paribus.engine.pretrain import build_trainer
 from paribus.engine.recipe import load_settings
 from paribus.engine.train.memory import USABLE_SHARE, Footprint
 from paribus.engine.train.optim.optimizer import Optimizer

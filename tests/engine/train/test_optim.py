@@ -3,7 +3,7 @@ import sys
 import pytest
 import torch
 
-from paribus.engine import pretrain
+from paribus.engine import job
 from paribus.engine.config import OptimSettings
 from paribus.engine.errors import UserError
 from paribus.engine.train import loss_scale
@@ -71,7 +71,7 @@ def test_a_run_changes_library_at_every_step_and_skips_overflow(name, corpus, tm
     options = {"optim__name": name, "train__precision": "fp16", "train__steps": 10}
     run_here(corpus, tmp_path / "torch", **options)
     for library in ["apex", "torch"] * 5:
-        monkeypatch.setattr(pretrain, "pick_library", lambda *_, library=library: library)
+        monkeypatch.setattr(job, "pick_library", lambda *_, library=library: library)
         run_here(corpus, tmp_path / "mixed", runtime__time_limit=1e-9, **options)
 
     assert [launch.runtime.optimizer for launch in Run(tmp_path / "mixed").record().launches[:2]] == ["apex", "torch"]

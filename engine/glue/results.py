@@ -1,0 +1,36 @@
+"""What a fine-tuning run leaves beside its checkpoints."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paribus.data.files import write_text
+from paribus.data.glue.tasks import Task
+
+DEV, RESULT = "dev.tsv", "result.json"
+
+
+def leaderboard_tsv(task: Task, predictions: NDArray[np.float32]) -> str:
+    spelled = [task.labels[row] for row in predictions.argmax(1)] if task.labels else map(_decimal, predictions)
+    return "index\tprediction\n" + "".join(f"{index}\t{text}\n" for index, text in enumerate(spelled))
+
+
+def write_results(folder: Path, task: Task, predictions: NDArray[np.float32], score: float) -> None:
+    result = {
+        "format": "paribus-result",
+        "version": 1,
+        "task": task.name,
+        "metric": task.metric,
+        "score": score if math.isfinite(score) else None,
+        "examples": len(predictions),
+    }
+    write_text(folder / DEV, leaderboard_tsv(task, predictions))
+    write_text(folder / RESULT, json.dumps(result, indent=2) + "\n")
+
+
+def _decimal(value: np.float32) -> str:
+    """All the digits that tell two scores apart, so that the file ranks them as the model did."""
+    return np.format_float_positional(value, trim="0")

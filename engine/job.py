@@ -1,0 +1,174 @@
+"""Start or resume a run, whatever it trains: claim its folder, build its trainer, and hand both to the loop."""
+
+import time
+from contextlib import closing
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import nn
+
+from paribus.data.batches import Step
+from paribus.data.tokenizer import Tokenizer
+from paribus.engine.config import Settings
+from paribus.engine.messages import say
+from paribus.engine.model.classifier import Classifier
+from paribus.engine.model.compute import Compute
+from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.noise import Noise
+from paribus.engine.model.weights import hash_weights, initialize
+from paribus.engine.plan import Plan, check_same_run
+from paribus.engine.train import hardware, startup
+from paribus.engine.train.checkpoint import Checkpoint, Position
+from paribus.engine.train.journal import Journal, RunJournal
+from paribus.engine.train.loop import Validate, train
+from paribus.engine.train.memory import Footprint, explain_out_of_memory
+from paribus.engine.train.optim.optimizer import Optimizer, pick_library
+from paribus.engine.train.record import Launch, Record
+from paribus.engine.train.run import STOP, Run, Status
+from paribus.engine.train.schedule import warmup_steps
+from paribus.engine.train.step import Trainer
+from paribus.engine.train.stop import stop_requests
+from paribus.engine.train.world import World, join
+from paribus.kernels.backend import Backend
+from paribus.kernels.select import load_backend, resolve_backend
+
+
+class Batches(Protocol):
+    def __getitem__(self, step: int) -> Step: ...
+
+    def order_hash(self) -> str: ...
+
+
+class Material(Protocol):
+    """What a run trains on and is validated on. It is ready before the ranks meet."""
+
+    tokenizer: Tokenizer
+    fingerprint: str
+    size: int  # sequences in an epoch
+
+    def batches(self, settings: Settings, world: World) -> Batches: ...
+
+    def validation(self, module: nn.Module, settings: Settings, world: World) -> Validate | None: ...
+
+
+def deadline_from_now(settings: Settings) -> float | None:
+    return settings.runtime.time_limit and time.monotonic() + settings.runtime.time_limit
+
+
+def run_job(plan: Plan, material: Material, run: Run, device: torch.device, deadline: float | None) -> Status:
+    plan, ops = choose_libraries(plan, device)
+    findings = startup.examine(ops, plan.shape, plan.settings, device)
+
+    with join(device) as world, closing(run):
+        plan = _fit(plan, findings, world)
+        checkpoint = world.on_first(partial(_claim, run, plan.settings))
+        settings, position = plan.settings, checkpoint.manifest.position if checkpoint else Position()
+        if position.step == settings.train.steps:
+            world.on_first(partial(run.end, "finished"))
+            say(f"{run.path} is already finished.")
+            return "finished"
+
+        with explain_out_of_memory(settings.runtime.micro_batch_size or 1):
+            batches, trainer = material.batches(settings, world), build_trainer(plan, ops, world, checkpoint)
+            validate = material.validation(trainer.module, settings, world)
+            with stop_requests(run.path / STOP, deadline) as should_stop:
+                journal = Journal()
+                if world.is_first:
+                    record = _record(plan, material, batches, trainer, checkpoint)
+                    _announce(record, material.size)
+                    journal = RunJournal(run, record, material.tokenizer, trainer, position)
+                return train(trainer, batches.__getitem__, settings, position, journal, validate, should_stop)
+
+
+def choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
+    runtime, dtype = plan.settings.runtime, hardware.compute_dtype(plan.settings.train.precision, device)
+    choices = {
+        "runtime.device": device.type,
+        "runtime.backend": resolve_backend(runtime.backend, device, dtype),
+        "runtime.optimizer": pick_library(runtime.optimizer, device),
+    }
+    return plan.updated(choices), load_backend(runtime.backend, device, dtype)
+
+
+def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint | None = None) -> Trainer:
+    settings, tuning = plan.settings, plan.tuning
+    hardware.configure(world.device)
+    dtype = hardware.compute_dtype(settings.train.precision, world.device)
+    compute = Compute(startup.with_attention(ops, settings.train.attention), dtype)
+    noise = Noise(settings.model.dropout, settings.model.attention_dropout, settings.seed)
+    with world.device:
+        model = (
+            Classifier(plan.shape, tuning.objectives, tuning.head, compute, noise)
+            if tuning
+            else LanguageModel(plan.shape, settings.objective, compute, noise)
+        )
+    if checkpoint:
+        model.load_state_dict(checkpoint.weights())
+    else:
+        initialize(model, settings.seed, plan.given_weights)
+    plan.given_weights.clear()
+    optimizer = Optimizer(model, settings.optim, pick_library(settings.runtime.optimizer, world.device))
+    trainer = Trainer(model, compute, optimizer, world, settings.runtime.allreduce_16bit)
+    if checkpoint:
+        checkpoint.restore(trainer)
+    return trainer
+
+
+def _fit(plan: Plan, findings: startup.Findings, world: World) -> Plan:
+    attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
+    plan = plan.updated({"train.attention": attention})
+    footprint = Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
+    return plan.updated({"runtime.micro_batch_size": plan.settings.runtime.micro_batch_size or footprint.fit()})
+
+
+def _claim(run: Run, settings: Settings) -> Checkpoint | None:
+    run.claim()
+    if previous := run.record():  # read again, now that no other process can write it
+        check_same_run(settings, previous, run)
+    return run.checkpoints.newest(say)
+
+
+def _record(
+    plan: Plan, material: Material, batches: Batches, trainer: Trainer, checkpoint: Checkpoint | None
+) -> Record:
+    launch = Launch(
+        step=checkpoint.manifest.position.step if checkpoint else 0,
+        ranks=trainer.world.size,
+        device=hardware.device_name(trainer.world.device),
+        runtime=plan.settings.runtime,
+        versions=hardware.library_versions(),
+    )
+    if checkpoint:
+        earlier = checkpoint.manifest.run
+        return earlier.model_copy(update={"settings": plan.settings, "launches": [*earlier.launches, launch]})
+    return Record(
+        settings=plan.settings,
+        shape=plan.shape,
+        tuning=plan.tuning,
+        corpus_fingerprint=material.fingerprint,
+        tokenizer_fingerprint=material.tokenizer.fingerprint,
+        initial_weights_hash=hash_weights(trainer.module.state_dict()),
+        data_order_hash=batches.order_hash(),
+        launches=[launch],
+    )
+
+
+def _announce(record: Record, sequences: int) -> None:
+    shape, settings, launch, tuning = record.shape, record.settings, record.launches[-1], record.tuning
+    length, runtime = settings.train, settings.runtime
+    title = f"{' + '.join(tuning.objectives)} on {tuning.head.task}" if tuning else settings.objective
+    epochs = length.epochs or length.steps * length.batch_size / sequences
+    say(
+        f"{title}: {shape.layers} layers, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
+        f"{length.steps:,} steps of {length.batch_size} sequences, {epochs:,.2f} epochs"
+    )
+    say(
+        f"{launch.ranks} × {launch.device}: {length.precision}, {runtime.backend} backend, "
+        f"{length.attention} attention, {runtime.optimizer} {settings.optim.name}, "
+        f"micro-batches of {runtime.micro_batch_size}"
+    )
+    if launch.step:
+        say(f"Resuming from step {launch.step:,}.")
+    if warmup_steps(settings.optim, length.steps) >= length.steps:
+        say("The run ends within optim.warmup, so its rate never reaches optim.lr.")
