@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +13,15 @@ from paribus.data.batches import Targets
 from paribus.data.errors import DataError
 from paribus.data.files import json_digest
 from paribus.data.glue.folders import find_copies
-from paribus.data.glue.labels import read_classes, read_scores
+from paribus.data.glue.labels import WITHHELD, read_classes, read_scores
 from paribus.data.glue.names import fold_label
 from paribus.data.glue.tables import Table, read_table
 from paribus.data.glue.tasks import Task
 
 Say = Callable[[str], None]
 
-# A training file may lose this many broken rows, or this share if that is more. Beyond it the file is misread.
-BROKEN_ROWS, BROKEN_SHARE = 10, 0.05
+# A file may lose this many rows to one cause, or this share if that is more. Beyond it the file is being misread.
+SKIPPED_ROWS, SKIPPED_SHARE = 10, 0.05
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,11 @@ class Examples:
         return Examples.of([self.texts[row] for row in rows], None if self.labels is None else self.labels[list(rows)])
 
 
-def read_examples(task: Task, folder: Path, split: str, say: Say = lambda message: None) -> Examples:
+def _warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def read_examples(task: Task, folder: Path, split: str, say: Say = _warn) -> Examples:
     """Read a split from the folder of all GLUE tasks, or the task's own. A user's task names its files instead."""
     first, *others = find_copies(task, folder, split)
     examples = _read_shards(task, first, split, say)
@@ -64,7 +69,7 @@ def _read_shards(task: Task, paths: list[Path], split: str, say: Say) -> Example
         numbers += table.numbers
         if labelled:
             found = read_classes(task, table) if task.labels else read_scores(task, table)
-            _check_unlabelled(table, found, say)
+            _check_unlabelled(table, found, split, say)
             texts += [row[:-1] for row, label in zip(table.rows, found, strict=True) if label is not None]
             labels += [label for label in found if label is not None]
         else:
@@ -73,32 +78,44 @@ def _read_shards(task: Task, paths: list[Path], split: str, say: Say) -> Example
             say(f"{path}: {note}: {count:,}.")
     if not texts:
         raise DataError(f"{paths[0]} has no rows below its header.")
-    examples = Examples.of(texts, np.array(labels, np.int32 if task.labels else np.float32) if labelled else None)
+    for index, column in enumerate(task.text_columns):
+        if not any(example[index] for example in texts):
+            raise DataError(f"{paths[0]}: the column `{column[0]}` is empty in every row.")
+    targets: Targets = np.array(labels, np.int32) if task.labels else np.array(labels, np.float32)
+    examples = Examples.of(texts, targets if labelled else None)
     # The leaderboard knows a row by its index, so a file that was sorted in a spreadsheet is put back in order.
     order = None if task.files else _numbered_order(numbers, len(texts))
     return examples.take(order) if order else examples
 
 
 def _check_broken(table: Table, split: str, say: Say) -> None:
-    if not table.broken:
+    if table.broken and split != "train":
+        raise _needed(table, *table.broken[0], split)
+    _skip(table, table.broken, len(table.broken) + len(table.rows), "broken", say)
+
+
+def _check_unlabelled(table: Table, labels: Sequence[float | None], split: str, say: Say) -> None:
+    faults = []
+    for place, row, label in zip(table.places, table.rows, labels, strict=True):
+        if label is None:
+            faults.append((place, f"{row[-1]!r} stands for no label" if row[-1] else "the label is empty"))
+            if split != "train" and fold_label(row[-1]) not in WITHHELD:
+                raise _needed(table, *faults[-1], split)
+    _skip(table, faults, len(labels), "unlabelled", say)
+
+
+def _needed(table: Table, place: int, cause: str, split: str) -> DataError:
+    return DataError(f"{table.where(place)}: {cause}. Mend it: leaving out a {split} row would change the results.")
+
+
+def _skip(table: Table, faults: list[tuple[int, str]], rows: int, kind: str, say: Say) -> None:
+    if not faults:
         return
-    (place, cause), count = table.broken[0], len(table.broken)
-    fault = f"{table.where(place)}: {cause}."
-    if split != "train":
-        raise DataError(f"{fault} Mend it: leaving out a {split} row would change the results.")
-    if not table.rows or count > max(BROKEN_ROWS, BROKEN_SHARE * len(table.rows)):
-        raise DataError(
-            f"{fault} {count:,} of {count + len(table.rows):,} rows are broken. Mend them, or save it anew."
-        )
-    say(f"{fault} Broken rows skipped: {count:,}.")
-
-
-def _check_unlabelled(table: Table, labels: Sequence[float | None], say: Say) -> None:
-    places = [place for place, label in zip(table.places, labels, strict=True) if label is None]
-    if places and len(places) == len(labels):
-        raise DataError(f"{table.where(places[0])}: neither this row nor any other has a label. Is it a test file?")
-    if places:
-        say(f"{table.where(places[0])}: the row has no label. Such rows skipped: {len(places):,}.")
+    place, cause = faults[0]
+    report = f"{table.where(place)}: {cause}. {kind.capitalize()} rows: {len(faults):,} of {rows:,}"
+    if len(faults) == rows or len(faults) > max(SKIPPED_ROWS, SKIPPED_SHARE * rows):
+        raise DataError(f"{report}, too many to skip. Mend or remove them.")
+    say(f"{report}, skipped.")
 
 
 def _numbered_order(numbers: list[str], count: int) -> list[int] | None:

@@ -9,14 +9,15 @@ from paribus.data.glue.names import fold_label
 from paribus.data.glue.tables import Table
 from paribus.data.glue.tasks import Task
 
-_NO_SCORE = ("", "-", "nan", "n/a", "na", "null")
-_NO_CLASS = (*_NO_SCORE, "-1")  # MultiNLI writes "-" where its annotators had no majority, and Hugging Face -1
+WITHHELD = ("-", "-1")  # MultiNLI's and Hugging Face's marks for a row on which the annotators had no majority
+
+_MISSING = ("", "nan", "n/a", "na", "null")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
 def read_classes(task: Task, table: Table) -> list[int | None]:
-    classes: dict[str, int | None] = dict.fromkeys(_NO_CLASS)
+    classes: dict[str, int | None] = dict.fromkeys(_MISSING + WITHHELD)
     for names in (("false", "true") if task.labels == ("0", "1") else (), task.label_aliases, task.labels):
         classes |= {fold_label(name): index for index, name in enumerate(names)}
     cells = [row[-1] for row in table.rows]
@@ -32,7 +33,8 @@ def read_classes(task: Task, table: Table) -> list[int | None]:
 
     for cell, name in folded.items():
         if name not in classes:
-            advice = "Tools number classes in different orders, so write their names." if name.isdigit() else ""
+            numbered = name.isdigit() and not task.labels[0].isdigit()
+            advice = "Tools number classes in different orders, so write their names." if numbered else ""
             where, labels = table.where(table.places[cells.index(cell)]), ", ".join(task.labels[:20])
             raise DataError(f"{where}: the label {cell[:40]!r} is not one of {labels}. {advice}".rstrip())
     return [classes[folded[cell]] for cell in cells]
@@ -52,7 +54,7 @@ def read_scores(task: Task, table: Table) -> list[float | None]:
     slack = (high - low) * 1e-7 if task.score_range else 0  # a file of float32 holds 0.1 as a little more
 
     def score(cell: str, place: int) -> float | None:
-        if cell in _NO_SCORE:
+        if cell in _MISSING:
             return None
         if not _NUMBER.fullmatch(cell):
             raise DataError(f"{table.where(place)}: the score {cell[:40]!r} is not a number such as 1234.5.")

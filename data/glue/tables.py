@@ -113,6 +113,8 @@ def _delimited(table: Table, head: list[str], columns: Sequence[Column], implied
             f"{table.where(start + error.line + 1)}: a quote opens a cell but does not close it. "
             "Wrap the whole cell in quotes and double those inside it, or separate the columns by tabs."
         ) from None
+    if quoted and delimiter == "\t" and width > 1:
+        table.notes["rows read with CSV quoting, which every quote in the file follows"] = len(table.rows)
     return table
 
 
@@ -121,22 +123,25 @@ def _find_header(
 ) -> tuple[int, str, Sequence[str], bool]:
     """The table's first line, its delimiter, its column names, and whether that line holds them."""
     candidates = [(start, each, split_line(line, each)) for start, line in enumerate(head) for each in DELIMITERS]
+    candidates.sort(key=lambda each: (each[0], -len(each[2])))  # the delimiter that splits a line most goes first
 
     def found(cells: list[str]) -> int:
         header = [fold(cell) for cell in cells]
         return sum(bool(_matches(header, column)) for column in columns)
 
-    for start, delimiter, cells in candidates:
-        if found(cells) == len(columns):
-            return start, delimiter, cells, True
+    if headers := [each for each in candidates if found(each[2]) == len(columns)]:
+        # A title can be the name of the only text column. The true header then follows closely, and names more.
+        near = (each for each in headers if each[0] <= headers[0][0] + 2)
+        return *max(near, key=lambda each: sum(map(bool, each[2]))), True
     if implied_header and found(list(implied_header)) == len(columns):
         needed = [_matches(implied_header, column)[0] for column in columns]
-        for start, delimiter, cells in candidates:
-            if len(cells) >= len(implied_header) and all(cells[index].strip() for index in needed):
-                return start, delimiter, implied_header, False
+        wide = (each for each in candidates if len(each[2]) >= len(implied_header))
+        if rows := [each for each in wide if all(each[2][index].strip() for index in needed)]:
+            # Commas in the text can also give enough cells, but then the one in the label's place is long.
+            start, delimiter, _ = min(rows, key=lambda each: (each[0], len(each[2][needed[-1]])))
+            return start, delimiter, implied_header, False
     # The likeliest header, for the message about the column that it lacks.
-    start, delimiter, cells = max(candidates, key=lambda each: (found(each[2]), bool(each[2]), -each[0], len(each[2])))
-    return start, delimiter, cells, True
+    return *max(candidates, key=lambda each: (found(each[2]), bool(each[2]))), True
 
 
 def _json(table: Table, first: str, columns: Sequence[Column]) -> Table:

@@ -78,8 +78,8 @@ _EXPECTED = {
 
 def _conflict(task: TaskFile) -> tuple[str, str] | None:
     """The key at fault and the cause, if the values do not make a task."""
-    if not re.fullmatch(r"\w[\w .-]{0,99}", task.name):
-        return "name", f"'{task.name}' cannot name a folder. Set `name` to letters, digits, `-` and `_`."
+    if not re.fullmatch(r"\w[^/\\:,\x00-\x1f]{0,59}", task.name):
+        return "name", f"'{task.name}' cannot name a folder. Set `name` to at most 60 letters, digits, `-` and `_`."
     if len({fold(column) for column in (*task.text, task.label)}) <= len(task.text):
         return "text", "`text` and `label` name the same column twice."
     if task.metric == "spearman":

@@ -81,6 +81,7 @@ def test_each_epoch_is_its_own_permutation_and_ends_short(encoded):
     assert [source[step].targets for step in range(6)] == [10, 10, 3] * 2
     epochs = [contents(*(source[3 * epoch + step] for step in range(3))) for epoch in (0, 1, 10**9)]
     orders = {tuple(label for label, *_ in epoch) for epoch in epochs}
+    assert len(orders) == 3
     assert [sorted(order) for order in orders] == [list(range(SIZE))] * 3
     assert len({key for epoch in epochs for _, key, *_ in epoch}) == 3 * SIZE
 

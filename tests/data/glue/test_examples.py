@@ -122,15 +122,40 @@ def test_quotes_in_a_tsv_are_text(read, texts):
     assert read(tsv(("sentence", "label"), *((text, "1") for text in texts)), "sst2").texts == [(t,) for t in texts]
 
 
-def test_excel_wraps_commas_in_a_tsv(read):
+def test_excel_wraps_commas_in_a_tsv(read, said):
     assert read('sentence\tlabel\n"a, b"\t1\nc\t0\n', "sst2").texts == [("a, b",), ("c",)]
+    assert "read with CSV quoting" in said[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "sentence\na, b\nc\n",
+        'sentence\n"a, b"\nc\n',
+        ',sentence\n0,"a, b"\n1,c\n',
+        "Sentence\n\nid;sentence\n0;a, b\n1;c\n",
+    ],
+)
+def test_a_single_column_still_finds_its_delimiter(read, content):
+    assert read(content, "sst2", "test").texts == [("a, b",), ("c",)]
+
+
+def test_names_in_other_scripts(read):
+    content = "\N{DEVANAGARI LETTER KA},कि,की\nx,text,ne\N{COMBINING ACUTE ACCENT}\n"
+    examples = read(content, text_columns=(("कि",),), label_column=("की",), labels=("ne", "né"))
+    assert (examples.texts, examples.labels.tolist()) == ([("text",)], [1])
+
+
+def test_a_class_written_as_minus_one_is_not_skipped_whole(read):
+    with pytest.raises(DataError, match=r"line 3: '-1' stands for no label.* 20 of 40, too many"):
+        read("sentence,label\n" + "good,1\nbad,-1\n" * 20, "sst2", "train")
 
 
 @pytest.mark.parametrize(
     "content",
     [
         "a\t1\t\tGood.\nb\t0\t*\tBad.",
-        "CoLA;;;\na;1.0;;Good.\nb;0,0;*;Bad.\n",
+        "CoLA;;;\na;1.0;;Good.\nb;0E+00;*;Bad.\n",
         "sentence,label\nGood.,Acceptable\nBad.,FALSE\n",
     ],
 )
@@ -139,10 +164,16 @@ def test_cola_with_and_without_a_header(read, content):
     assert (examples.texts, examples.labels.tolist()) == ([("Good.",), ("Bad.",)], [1, 0])
 
 
+@pytest.mark.parametrize("delimiter", "\t;")
+def test_commas_in_colas_first_sentence_are_not_delimiters(read, delimiter):
+    text = "One, two, three, four, five."
+    assert read(delimiter.join(["a", "1", "", text]), "cola").texts == [(text,)]
+
+
 def test_mnli_takes_the_gold_label_and_skips_rows_with_none(read, said):
     rows = [("a", "b", "neutral", gold) for gold in ("contradiction", "-", "entailment")]
     assert read(tsv(("sentence1", "sentence2", "label1", "gold_label"), *rows), "mnli").labels.tolist() == [2, 0]
-    assert "line 3: the row has no label. Such rows skipped: 1." in said[0]
+    assert "line 3: '-' stands for no label. Unlabelled rows: 1 of 3, skipped." in said[0]
     assert "2 examples, where the official MNLI has 9,815" in said[1]
 
 
@@ -184,8 +215,8 @@ BROKEN = "9\t3\t4\tOver two\n lines?\tWho?\t0\n"
 
 def test_broken_training_rows_are_counted(read, said):
     assert read(QQP + BROKEN, "qqp", "train").texts == [("Why?", "How?")]
-    assert said[0].endswith("train.tsv, line 3: expected 6 columns but found 4. Broken rows skipped: 2.")
-    with pytest.raises(DataError, match="12 of 13 rows are broken"):
+    assert said[0].endswith("train.tsv, line 3: expected 6 columns but found 4. Broken rows: 2 of 3, skipped.")
+    with pytest.raises(DataError, match="12 of 13, too many to skip"):
         read(QQP + BROKEN * 6, "qqp", "train")
 
 
@@ -210,7 +241,9 @@ FAULTS = {
     ", line 3: this is not a JSON object": json_lines(RECORDS)[:-9],
     ", line 4: the record needs": json_lines([*RECORDS, {"sentence1": "a"}]),
     ", line 1: a column holds a list": json_lines([{**RECORDS[0], "sentence1": ["a"]}]),
-    ", row 1: neither this row nor any other has a label": parquet([{**RECORDS[0], "label": -1}]),
+    ", row 1: '-1' stands for no label.* 1 of 1, too many": parquet([{**RECORDS[0], "label": -1}]),
+    ", line 3: the label is empty. Mend it": "sentence1,sentence2,label\na,b,0\na,b,\n",
+    ": the column `sentence2` is empty in every row": "sentence1,sentence2,label\na,,0\n",
     " as Parquet": parquet(RECORDS)[:-20],
     " as a JSON array": json.dumps(RECORDS)[:-1],
     ": Compressed file ended": gzip.compress(CLEAN.encode())[:-20],

@@ -60,7 +60,7 @@ def test_labels_stay_text_in_any_encoding(tmp_path, encoding):
         ("body", "[a, b, c]", "line 3: `text` cannot be"),
         ("body", "Stars", "line 3: .*same column twice"),
         ("body", "{a: b}", "line 3: `text` holds a nested value"),
-        ("body", "[" * 5000, "nested too deeply"),
+        (" body", "\n" + "- " * 2000 + "x", "nested too deeply"),
         ("[no, yes]", "[no, yes", "line 5: this is not YAML"),
         ("[no, yes]", "no, yes", r"line 5: .*as in \[negative, positive\]"),
         ("[no, yes]", "[no, No]", "line 5: each label"),
