@@ -36,10 +36,10 @@ test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU")'
 	$(BIN)/python -m pytest -m 'gpu or on_card' $(ARGS)
 
-# The kernel, model and training tests under torch 2.5.1 and Triton 3.1.0, in an environment of their own.
+# The data, kernel, model and training tests under torch 2.5.1 and Triton 3.1.0, in an environment of their own.
 test-v100:
 	$(MAKE) install STACK=v100 VENV=.venv-v100
-	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/kernels tests/engine $(ARGS)
+	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine $(ARGS)
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh requirements/$(STACK).txt
@@ -53,7 +53,12 @@ lint: $(VENV)/linters
 	$(BIN)/mypy
 
 $(VENV)/stack-$(STACK): requirements/$(STACK).txt
-	$(PYTHON) -m venv $(if $(filter system,$(STACK)),--system-site-packages) $(VENV)
+	$(PYTHON) -m venv $(VENV)
+ifeq ($(STACK),system)
+# Not --system-site-packages, which would skip over PYTHON's packages if that is itself in a virtual environment.
+	$(PYTHON) -c 'import sys, torch; print(*filter(None, sys.path), sep="\n")' > $(VENV)/system.pth
+	mv $(VENV)/system.pth $(VENV)/lib/python3*/site-packages
+endif
 	$(PIP) --requirement $<
 	rm -f $(VENV)/stack-* && touch $@
 

@@ -11,7 +11,7 @@ from paribus.kernels.select import load_backend
 def matmul_ceiling(workload: Workload) -> float:
     """FLOP/s of the feed-forward layer's product on a full micro-batch, by the faster of torch's way and ours."""
     shape, device, dtype, settings = workload.shape, workload.device, workload.dtype, workload.settings
-    rows = (settings.runtime.micro_batch_size or settings.train.batch_size) * settings.train.seq_len
+    rows = workload.micro_batch_size * settings.train.seq_len
     x, weight = (torch.randn(count, shape.hidden, device=device).to(dtype) for count in (rows, shape.intermediate))
     out, ops = x.new_empty(rows, shape.intermediate), load_backend("auto", device, dtype)
     repeats = 20 if device.type == "cuda" else 1  # one product on a GPU is shorter than the wait for it

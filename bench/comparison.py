@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from paribus.bench.worker import Timings, time_in_new_process
 from paribus.bench.workload import Workload, useful_flops
+from paribus.engine.errors import TrainingError
 from paribus.engine.messages import say
 
 
@@ -25,8 +26,15 @@ def compare(workload: Workload, names: Sequence[str], rounds: int, warmup: int, 
     objective, train = workload.settings.objective, workload.settings.train
     timings: dict[str, list[Timings]] = {name: [] for name in names}
     for turn in range(rounds):
-        for name in names if turn % 2 == 0 else reversed(names):
-            timings[name].append(time_in_new_process(name, workload, warmup, steps))
+        for name in list(timings)[:: -1 if turn % 2 else 1]:
+            try:
+                timings[name].append(time_in_new_process(name, workload, warmup, steps))
+            except TrainingError as error:
+                if name == names[0]:
+                    raise
+                say(f"{objective}: {name} is left out. {error}")
+                del timings[name]
+                continue
             say(f"{objective}, round {turn + 1}: {name} {statistics.median(timings[name][-1].seconds):.3f} s a step")
 
     timed, shape = workload.steps(warmup + steps)[warmup:], workload.shape

@@ -25,11 +25,13 @@ def profile(
     from paribus.bench.results import new_stem, publish
     from paribus.bench.workload import Workload
     from paribus.engine.train import profiling
+    from paribus.engine.train.memory import explain_out_of_memory
 
     workload, stem = Workload.parse(recipe, overrides or [], data), new_stem(out, "profile")
     trainer, batches, lr = our_trainer(workload), workload.steps(warmup + steps), workload.settings.optim.lr
-    for batch in batches[:warmup]:
-        trainer.step(batch, lr)
+    with explain_out_of_memory(workload.micro_batch_size):
+        for batch in batches[:warmup]:
+            trainer.step(batch, lr)
     trace_path = stem.with_suffix(".trace.json") if trace else None
     with profiling.profile(trainer, trace_path) as timeline:
         for batch in batches[warmup:]:

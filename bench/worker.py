@@ -13,6 +13,7 @@ from paribus.bench.ceiling import matmul_ceiling
 from paribus.bench.contenders import contender
 from paribus.bench.workload import Workload
 from paribus.engine.train.hardware import keep_freed_memory, seconds
+from paribus.engine.train.memory import explain_out_of_memory
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,9 @@ def time_in_new_process(name: str, workload: Workload, warmup: int, steps: int) 
 
 
 def _time(name: str, workload: Workload, warmup: int, steps: int) -> Timings:
-    ready, device = contender(name, workload), workload.device
-    times = [seconds(ready(step), device) for step in workload.steps(warmup + steps)]
+    with explain_out_of_memory(workload.micro_batch_size):
+        ready, device = contender(name, workload), workload.device
+        times = [seconds(ready(step), device) for step in workload.steps(warmup + steps)]
     peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else _peak_resident_bytes()
     keep_freed_memory()
     return Timings(times[warmup:], peak, matmul_ceiling(workload))

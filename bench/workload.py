@@ -52,9 +52,13 @@ class Workload:
     def shape(self) -> Shape:
         return shape_from(self.settings, Corpus.open(self.data).tokenizer.size if self.data else BERT_VOCABULARY.size)
 
+    @property
+    def micro_batch_size(self) -> int:
+        return self.settings.runtime.micro_batch_size or self.settings.train.batch_size
+
     def steps(self, count: int) -> list[Step]:
         settings, size = self.settings, self.settings.train.batch_size
-        micro = settings.runtime.micro_batch_size or size
+        micro = self.micro_batch_size
         if self.data:
             corpus = Corpus.open(self.data)
             sequences = corpus.sequences("train", settings.train.seq_len)

@@ -88,6 +88,7 @@ def prepare(
                 CorpusWriter(out, sources, stored, state).run(advance)
                 _write_manifest(out, state, stored, name if given else "trained")
             else:
+                Corpus.open(out).verify()
                 say(f"{out} is already prepared from these inputs.")
             if (out / PROGRESS).exists():  # asking first leaves a finished corpus free to be read-only
                 (out / PROGRESS).unlink()

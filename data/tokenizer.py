@@ -15,9 +15,10 @@ from paribus.data.errors import DataError
 from paribus.data.files import json_digest, write_text
 from paribus.data.hub import fetch
 from paribus.data.vocabulary import Vocabulary
-from paribus.data.wordpiece import wordpiece_from_file
+from paribus.data.wordpiece import ADDED_TOKENS, wordpiece_from_file
 
 DEFINITION, VOCAB, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
+FILES = (DEFINITION, VOCAB, CONFIG, ADDED_TOKENS)
 
 _ALIASES = {
     "cls": ("[CLS]", "<s>", "<cls>", "<bos>"),
@@ -78,7 +79,7 @@ class Tokenizer:
         if not path.is_file():
             if not path.exists() and (isinstance(source, Path) or path.suffix in (".json", ".txt")):
                 raise DataError(f"The tokenizer {source} does not exist. Check the path.")
-            folder = fetch(str(source), [DEFINITION, VOCAB, CONFIG])
+            folder = fetch(str(source), FILES)
             if not has_tokenizer(folder):
                 raise DataError(f"{source} holds no {DEFINITION} or {VOCAB}. Give a tokenizer that has one of them.")
             path = folder / (DEFINITION if (folder / DEFINITION).is_file() else VOCAB)

@@ -25,7 +25,7 @@ def _seconds(value: Any) -> Any:
     raise ValueError("should be seconds, or a time such as 30m, 4h or 01:30:00")
 
 
-Count = Annotated[int, Field(ge=1, lt=2**40), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_whole)]
 Interval = Annotated[int, Field(ge=0), BeforeValidator(_whole)]  # in steps; 0 means only at the end
 Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
 Rate = Annotated[float, Field(ge=0, lt=1)]
@@ -56,8 +56,8 @@ class ModelSettings(Section):
 
 class TrainSettings(Section):
     steps: Count = 1_000_000
-    epochs: Positive | None = None  # decides `steps` when it is set
-    batch_size: Count = 256
+    epochs: Annotated[float, Field(gt=0, le=1e5)] | None = None  # decides `steps` when it is set
+    batch_size: Annotated[Count, Field(le=2**20)] = 256
     seq_len: Annotated[int, Field(ge=3, le=2**16)] = 512
     precision: Precision | Literal["auto"] = "auto"
     attention: Attention | Literal["auto"] = "auto"

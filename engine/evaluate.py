@@ -1,5 +1,6 @@
 """A model's loss on a corpus's validation split, under the model's own objective, in fp32."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,4 +42,6 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
         if not sample.targets:
             raise UserError(f"The validation split of {data} has nothing to predict: all its tokens are special.")
         loss = mean_loss(fp32_model([source], device), sample, world)
+    if not math.isfinite(loss):
+        raise UserError(f"The loss of {name} is not finite: its weights have diverged.")
     return Evaluation(source.objective, loss, sample.targets, sample.tokens, min(limit, len(sequences)), seq_len)

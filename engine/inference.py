@@ -74,6 +74,7 @@ class Model:
         texts = [(example,) if isinstance(example, str) else tuple(example) for example in _listed(examples)]
         if any(len(example) != head.texts for example in texts):
             raise UserError(f"An example of {head.task} is {'one text' if head.texts == 1 else 'a pair of texts'}.")
+        _check_texts([text for example in texts for text in example])
         encoded = encode(Examples.of(texts), self._tokenizer, seq_len)
         return predictions_from(
             outputs_of(self._module, encoded, max(1, BATCH_TOKENS // seq_len), World(self._device)), head
@@ -90,7 +91,8 @@ class Model:
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Here a "[MASK]" in a text is the mask token."""
         tokenizer, positions = self._tokenizer, self._source.shape.positions
-        sequences = [[tokenizer.cls, *ids, tokenizer.sep] for ids in tokenizer.encode(_listed(texts), specials=True)]
+        _check_texts(_listed(texts))
+        sequences = [[tokenizer.cls, *ids, tokenizer.sep] for ids in tokenizer.encode(texts, specials=True)]
         for index, sequence in enumerate(sequences):
             if len(sequence) > positions:
                 raise UserError(f"Text {index} has {len(sequence):,} tokens; the model takes {positions}. Split it.")
@@ -101,6 +103,12 @@ def _listed(items: Sequence[T]) -> Sequence[T]:
     if isinstance(items, str):
         raise TypeError("Give a list of texts, not one string.")
     return items
+
+
+def _check_texts(texts: Sequence[object]) -> None:
+    for index, text in enumerate(texts):
+        if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
+            raise UserError(f"Text {index} is not a string of valid Unicode: {text!r:.60}")
 
 
 def _batched(sequences: list[list[int]]) -> Iterator[list[list[int]]]:

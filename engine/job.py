@@ -11,6 +11,7 @@ from torch import nn
 from paribus.data.batches import Step
 from paribus.data.tokenizer import Tokenizer
 from paribus.engine.config import Settings
+from paribus.engine.errors import UserError
 from paribus.engine.messages import say
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.compute import Compute
@@ -23,6 +24,7 @@ from paribus.engine.train.checkpoint import Checkpoint, Position
 from paribus.engine.train.journal import Journal, RunJournal
 from paribus.engine.train.loop import Validate, train
 from paribus.engine.train.memory import Footprint, explain_out_of_memory
+from paribus.engine.train.metrics import has_saved
 from paribus.engine.train.optim.optimizer import Optimizer, pick_library
 from paribus.engine.train.record import Launch, Record
 from paribus.engine.train.run import STOP, Run, Status
@@ -88,6 +90,8 @@ def choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
         "runtime.backend": resolve_backend(runtime.backend, device, dtype),
         "runtime.optimizer": pick_library(runtime.optimizer, device),
     }
+    if runtime.device == "auto" and (fix := hardware.unusable_card()):
+        say(f"Warning: torch cannot use this machine's GPU, so this runs on the CPU. {fix}")
     return plan.updated(choices), load_backend(runtime.backend, device, dtype)
 
 
@@ -116,17 +120,29 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
 
 
 def _fit(plan: Plan, findings: startup.Findings, world: World) -> Plan:
+    choices = world.gather((plan.settings.train.precision, plan.settings.runtime.optimizer))
+    if len(set(choices)) > 1:
+        raise UserError(f"The ranks differ: {sorted(set(choices))}. Set train.precision and runtime.optimizer.")
     attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
     plan = plan.updated({"train.attention": attention})
     footprint = Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
-    return plan.updated({"runtime.micro_batch_size": plan.settings.runtime.micro_batch_size or footprint.fit()})
+    fitting = footprint.fit()  # even when a size is given, since it refuses a model that no size would fit
+    return plan.updated({"runtime.micro_batch_size": plan.settings.runtime.micro_batch_size or fitting})
 
 
 def _claim(run: Run, settings: Settings) -> Checkpoint | None:
     run.claim()
     if previous := run.record():  # read again, now that no other process can write it
         check_same_run(settings, previous, run)
-    return run.checkpoints.newest(say)
+    # People delete the optimizer's state of a finished run, and that must not make it train again.
+    checkpoint = run.checkpoints.final(settings.train.steps) or run.checkpoints.newest(say)
+    if checkpoint:
+        check_same_run(settings, checkpoint.manifest.run, run)
+    elif has_saved(run.path):
+        raise UserError(
+            f"The checkpoints of {run.path} are gone, and starting over would erase its log. Use another --out."
+        )
+    return checkpoint
 
 
 def _record(

@@ -42,6 +42,7 @@ def pretrain(settings: Settings, data: Path, out: Path) -> Status:
         )
         settings = updated(settings, {"train.steps": math.ceil(steps)})
     plan = Plan(resolve(settings, shape, device, run), shape, given)
+    corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
     return run_job(plan, _Text(corpus, settings.train.seq_len), run, device, deadline)
 
 
@@ -64,6 +65,8 @@ def _start(settings: Settings, corpus: Corpus, resumed: Record | None) -> tuple[
         return resumed.shape, {}  # `init` is not needed again, and may be gone
     source = open_model(settings.init)
     source.require_vocabulary(corpus.tokenizer, corpus.path)
+    fresh = "" if "head.bias" in source.weights else " It has no language-model head, so that starts fresh."
+    say(f"Starting from {source.name}.{fresh}")
     return source.shape, source.weights
 
 

@@ -7,7 +7,7 @@ from paribus.engine.messages import say
 from paribus.engine.model.huggingface.read import read_huggingface_members
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.train.checkpoint import MANIFEST, Checkpoint
-from paribus.engine.train.run import RECORD, Run
+from paribus.engine.train.run import Run
 
 
 def open_model(name: str) -> Pretrained:
@@ -22,7 +22,7 @@ def open_members(name: str) -> list[Pretrained]:
     path = Path(name).expanduser()
     if (path / MANIFEST).is_file():
         return Checkpoint.open(path, weights_only=True).members(name)
-    if not (path / RECORD).is_file():
+    if not Run(path).exists():
         return read_huggingface_members(name)
 
     checkpoint = Run(path).checkpoints.newest(say, weights_only=True)

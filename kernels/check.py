@@ -10,10 +10,11 @@ from torch import Tensor
 from paribus.kernels import reference
 from paribus.kernels.backend import Backend, Mask, Tables
 from paribus.kernels.dropout import Dropout, site_key
+from paribus.kernels.errors import BackendUnavailable
 from paribus.kernels.samples import Inputs
 
-# The largest error allowed, as a share of a result's largest magnitude. Rounding stays under a quarter of it, and a
-# misplaced tile or mask is off by the result's own size.
+# The largest relative error allowed. Rounding stays under a quarter of it, and a misplaced tile or mask is off by the
+# result's own size.
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 2**-7, torch.bfloat16: 2**-4}
 LENGTHS = (1, 2, 63, 64, 65, 200)
 ROWS = sum(LENGTHS)
@@ -62,9 +63,10 @@ def _bias_gelu(ops: Backend, trial: Trial, make: Inputs) -> Any:
 
 
 def _norm(ops: Backend, trial: Trial, make: Inputs) -> Any:
-    x, residual, y, grad = (make.activation(ROWS, trial.hidden) for _ in range(4))
+    lengths = LENGTHS * (8 if trial.device.type == "cuda" else 1)  # enough for a card's backward to loop over rows
+    x, residual, y, grad = (make.activation(sum(lengths), trial.hidden) for _ in range(4))
     bias, norm, dropout = make.parameter(trial.hidden), make.norm(trial.hidden), Dropout(trial.dropout, site_key(3))
-    out, saved = ops.residual_norm(x, bias, residual, norm, make.packing(LENGTHS), dropout)
+    out, saved = ops.residual_norm(x, bias, residual, norm, make.packing(lengths), dropout)
     plain, plain_saved = ops.layer_norm(y, norm)
     return out, ops.residual_norm_backward(grad, saved), plain, ops.layer_norm_backward(grad, plain_saved)
 
@@ -97,10 +99,21 @@ def check_op(op: str, ops: Backend, trial: Trial) -> str | None:
     """What is wrong with the op, as the end of a sentence about it; None if nothing is."""
     expected = tensors_in(OPS[op](reference, trial, Inputs(trial.dtype, trial.device, exact=True)))
     try:
-        actual = list(tensors_in(OPS[op](ops, trial, Inputs(trial.dtype, trial.device))))
+        actual = tensors_in(OPS[op](ops, trial, Inputs(trial.dtype, trial.device)))
+        worst = float(torch.stack([_error(got, wanted) for got, wanted in zip(actual, expected, strict=True)]).max())
     except Exception as error:  # compilers and drivers raise what they like
+        if "CUDA error" in str(error):  # nothing more can run in this process, so there is no falling back
+            fix = "train.attention=sdpa" if op == "attention" else "runtime.backend=reference"
+            raise BackendUnavailable(f"the {op} kernel fails ({str(error).splitlines()[0]}). Set {fix}") from error
         lines = str(error).strip().splitlines() or [""]
         return f"cannot compile or run ({type(error).__name__}: {lines[-1][:200]})"
-    errors = [(got - wanted).abs().max() / wanted.abs().max() for got, wanted in zip(actual, expected, strict=True)]
-    worst = float(torch.stack(errors).max())
     return None if worst <= TOLERANCE[trial.dtype] else f"gives wrong numbers (relative error {worst:.2g})"
+
+
+def _error(got: Tensor, wanted: Tensor) -> Tensor:
+    """The worst element shows a stray write. The norm of each part shows a small fault where values are small."""
+    difference, parts = got - wanted, 4 if wanted.ndim > 1 else 1
+    pairs = zip(difference.chunk(parts), wanted.chunk(parts), strict=True)
+    return torch.stack(
+        [difference.abs().max() / wanted.abs().max(), *(2 * a.norm() / b.norm() for a, b in pairs)]
+    ).max()

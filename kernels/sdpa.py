@@ -11,9 +11,13 @@ from typing import Any, NamedTuple, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from paribus.kernels.backend import Backend, Mask, Packing
 from paribus.kernels.dropout import Dropout, mix64
+
+# Not cuDNN's, which compiles again for each new shape, and nearly every batch has one.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class SavedGraph(NamedTuple):
@@ -32,7 +36,7 @@ def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dr
     visible = torch.arange(longest, device=qkv.device) < lengths[:, None, None, None] if needs_mask else None
 
     padded = _pad(qkv, slots, rows).requires_grad_()
-    with torch.enable_grad(), _seeded(qkv.device, mix64(dropout.site ^ packing.seed)):
+    with torch.enable_grad(), sdpa_kernel(_KERNELS), _seeded(qkv.device, mix64(dropout.site ^ packing.seed)):
         q, k, v = (x.transpose(1, 2) for x in padded.view(len(lengths), longest, 3, heads, -1).unbind(2))
         context = F.scaled_dot_product_attention(q, k, v, visible, dropout.rate, is_causal=mask != Mask.BIDIRECTIONAL)
         context = context.transpose(1, 2).reshape(rows, -1)

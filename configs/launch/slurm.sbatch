@@ -18,6 +18,7 @@ run=$3
 # ranks 30 seconds after a SIGTERM, so the request reaches them as a file.
 trap 'warned=1; mkdir -p "$run" && touch "$run/STOP"' USR1
 
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # some releases of srun do not inherit it
 master=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 srun --kill-on-bad-exit=1 bash -c 'exec torchrun --node-rank "$SLURM_NODEID" "$@"' torchrun \
     --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${RANKS:-gpu}" \

@@ -1,4 +1,3 @@
-import shutil
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from paribus.engine.doctor.collectives import collectives_problem
 from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train import hardware, startup
-from paribus.engine.train.optim.nvidia import BUILD_GUIDE, apex_problem
+from paribus.engine.train.optim.nvidia import apex_problem, build_guide
 from paribus.engine.train.world import pick_device
 from paribus.kernels.backend import Backend, Mask
 from paribus.kernels.check import OPS, Trial, check_op
@@ -41,7 +40,10 @@ def diagnose() -> Iterator[Finding]:
     yield Finding("precision", precision + (" with dynamic loss scaling" if precision == "fp16" else ""))
     if _torch_problem(device):
         return  # nothing can run on the card
-    yield from _kernels(startup.trial_for(_BERT_BASE, Settings(), device))
+    try:
+        yield from _kernels(startup.trial_for(_BERT_BASE, Settings(), device))
+    except BackendUnavailable as error:
+        yield Finding("kernels", "the fused backend cannot run", str(error), ok=False)
     yield _apex(device)
     yield _collectives(device)
 
@@ -51,15 +53,10 @@ def _card(device: torch.device) -> Finding:
     if device.type == "cuda":
         major, minor = hardware.capability(device)
         return Finding("card", f"{torch.cuda.device_count()} × {name}, sm_{major}{minor}, {memory}")
-    found = f"none; training runs on {name}, {torch.get_num_threads()} threads, {memory}"
-    if not shutil.which("nvidia-smi"):
-        return Finding("card", found)
-    fix = (
-        f"If `nvidia-smi` lists a card, check CUDA_VISIBLE_DEVICES, and that the driver has CUDA {torch.version.cuda}."
-        if torch.version.cuda
-        else "If `nvidia-smi` lists a card, replace this CPU build of torch: remove .venv and run `make install`."
-    )
-    return Finding("card", found, fix)
+    found = f"training runs on {name}, {torch.get_num_threads()} threads, {memory}"
+    if fix := hardware.unusable_card():
+        return Finding("card", f"torch cannot use the GPU that nvidia-smi lists; {found}", fix, ok=False)
+    return Finding("card", f"none; {found}")
 
 
 def _torch_problem(device: torch.device) -> str | None:
@@ -80,11 +77,7 @@ def _stack(device: torch.device) -> Finding:
 
 
 def _kernels(trial: Trial) -> Iterator[Finding]:
-    try:
-        ops = load_backend("auto", trial.device, trial.dtype)
-    except BackendUnavailable as error:
-        yield Finding("kernels", "no fused backend", str(error), ok=False)
-        return
+    ops = load_backend("auto", trial.device, trial.dtype)
     backend, found = resolve_backend("auto", trial.device, trial.dtype), startup.examine_kernels(ops, trial, "auto")
     faults = dict(found.faults)
     for mask in () if found.slow_attention else (Mask.CAUSAL, Mask.REVERSE):
@@ -101,10 +94,11 @@ def _kernels(trial: Trial) -> Iterator[Finding]:
 
 
 def _attention(ops: Backend, trial: Trial) -> Finding:
-    sequences = 32 if trial.device.type == "cuda" else 1
+    # Half full, as real batches are: SDPA pays for padding, and the fused kernel does not.
+    lengths = range(512, 0, -16 if trial.device.type == "cuda" else -384)
     make, dropout = Inputs(trial.dtype, trial.device), Dropout(trial.attention_dropout, site_key(0))
-    packing = make.packing([512] * sequences)
-    qkv, grad = make.activation(512 * sequences, 3 * trial.hidden), make.activation(512 * sequences, trial.hidden)
+    packing = make.packing(lengths)
+    qkv, grad = make.activation(sum(lengths), 3 * trial.hidden), make.activation(sum(lengths), trial.hidden)
 
     def milliseconds(ops: Backend, mask: Mask) -> float:
         def work() -> None:
@@ -118,15 +112,16 @@ def _attention(ops: Backend, trial: Trial) -> Finding:
     )
     faster = "fused" if sum(fused) <= sum(sdpa) else "sdpa"
     fix = None if faster == "fused" else "For speed, set train.attention=sdpa in every run that you will compare."
-    return Finding("attention", f"{faster} is faster. Fused and SDPA at {sequences} × 512: {times}", fix)
+    return Finding(
+        "attention", f"{faster} is faster. Fused and SDPA on {len(lengths)} sequences of up to 512: {times}", fix
+    )
 
 
 def _apex(device: torch.device) -> Finding:
     if device.type != "cuda":
         return Finding("apex", "not used on a CPU")
     if problem := apex_problem():
-        source = "tag 25.04" if torch.__version__ < "2.6" else "main"
-        fix = f"Optional, and not by `pip install apex`: build {source} with its CUDA extension, as {BUILD_GUIDE} says."
+        fix = f"It is optional, and is not the `apex` on PyPI. {build_guide()}"
         return Finding("apex", f"{problem}; torch's optimizers will run", fix)
     return Finding("apex", "FusedAdam and FusedLAMB are built")
 

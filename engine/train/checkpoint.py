@@ -112,8 +112,15 @@ class Checkpoints:
             raise UserError(f"No checkpoint in {self._folder} is sound. Restore one, or start a run in another folder.")
         return None
 
+    def final(self, steps: int) -> Checkpoint | None:
+        """That of the last step, if its weights are sound."""
+        try:
+            return Checkpoint.open(self._path(steps), weights_only=True)
+        except UserError:
+            return None
+
     def save(self, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:
-        path = self._folder / f"step-{position.step:08d}"
+        path = self._path(position.step)
         for leftover in self._folder.glob(PARTIAL):
             shutil.rmtree(leftover)
         if path.exists():  # the run came by here before, and then fell back because this one is damaged
@@ -125,6 +132,9 @@ class Checkpoints:
             raise TrainingError(f"Cannot write {path}: {error}. Earlier checkpoints are untouched.") from error
         self._sound.add(path)
         self._prune(path, record.settings.runtime.keep_checkpoints)
+
+    def _path(self, step: int) -> Path:
+        return self._folder / f"step-{step:08d}"
 
     def _prune(self, newest: Path, keep: int) -> None:
         """Delete the sound checkpoints beyond the last `keep`. Damaged ones neither count nor go."""

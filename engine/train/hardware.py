@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -54,6 +55,18 @@ def _check_card(device: torch.device, precision: Precision) -> None:
         raise UserError(f"The {device_name(device)} has no bf16. Set train.precision=fp16.")
 
 
+def unusable_card() -> str | None:
+    """If the machine has a GPU that torch cannot use, what to do about it."""
+    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    with suppress(OSError, subprocess.SubprocessError):
+        if "GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True, timeout=20).stdout:
+            if torch.version.cuda:
+                return f"Check CUDA_VISIBLE_DEVICES, and that the driver is new enough for CUDA {torch.version.cuda}."
+            return "Replace this CPU build of torch: remove .venv and run `make install`."
+    return None
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
@@ -79,9 +92,13 @@ def library_versions() -> dict[str, str]:
 
 
 def configure(device: torch.device) -> None:
-    """Process-wide settings for training."""
+    """Process-wide settings for training. Call it before the first matrix product."""
     if device.type == "cpu":
         keep_freed_memory()
+        # oneDNN and torch's wrapper of it each keep 1024 compiled products. Nearly every batch has a new number of
+        # tokens, so those caches would fill with gigabytes that are never used again.
+        for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "64")
     else:
         # A weight gradient sums over all tokens. cuBLAS splits such a sum, and by default adds the parts in 16 bits.
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False

@@ -1,5 +1,6 @@
 """The one training loop. It knows nothing of the model, its loss or where batches come from."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -10,6 +11,7 @@ from paribus.engine.config import Settings
 from paribus.engine.errors import TrainingError
 from paribus.engine.train.checkpoint import Position
 from paribus.engine.train.journal import Journal
+from paribus.engine.train.loss_scale import DIVERGED
 from paribus.engine.train.run import Status
 from paribus.engine.train.schedule import learning_rate
 from paribus.engine.train.step import Trainer
@@ -46,7 +48,9 @@ def train(
 
                 is_last = position.step == steps
                 if validate and (is_last or _falls_on(position.step, runtime.validate_every)):
-                    journal.validation(position, validate(is_last))
+                    journal.validation(position, measures := validate(is_last))
+                    if is_last and not math.isfinite(measures["validation_loss"]):  # no later step would notice
+                        raise TrainingError(f"The validation loss is not finite: {DIVERGED}")
                 # Saving waits for a good step, so that endless overflow cannot push good checkpoints out.
                 save_is_due |= _falls_on(position.step, runtime.checkpoint_every)
                 if is_last or outcome.stop or (save_is_due and not outcome.skipped):

@@ -38,6 +38,12 @@ class Metrics:
         self._file.close()
 
 
+def has_saved(folder: Path) -> bool:
+    """Whether the run's log tells of a checkpoint."""
+    path = folder / METRICS
+    return path.exists() and b'"checkpoint_s"' in path.read_bytes()
+
+
 def _step_of(line: bytes) -> float:
     """Infinite for a line that a kill cut short."""
     try:

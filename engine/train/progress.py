@@ -1,5 +1,7 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then in a log."""
 
+import os
+import sys
 import time
 from collections import deque
 from datetime import timedelta
@@ -11,12 +13,19 @@ _SECONDS_BETWEEN_LINES = 10
 _WINDOW = 100  # the steps that speed and time left are taken over
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A run outlives the reader of its log."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 class ProgressReport:
     def __init__(self, steps: int) -> None:
         self._steps = steps
         self._recent = deque([(time.monotonic(), 0)], maxlen=_WINDOW + 1)  # when each step ended, and its tokens
         self._next_line = 0.0
-        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._console = _Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         columns = BarColumn(bar_width=None), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, refresh_per_second=2, disable=not self._is_terminal)
         self._task = self._bar.add_task("starting", total=steps)

@@ -9,8 +9,8 @@ from filelock import FileLock, Timeout
 from paribus.data.files import PARTIAL, write_text
 from paribus.data.tokenizer import Tokenizer
 from paribus.engine.errors import UserError
-from paribus.engine.train.checkpoint import Checkpoints
-from paribus.engine.train.record import Record, read_versioned
+from paribus.engine.train.checkpoint import MANIFEST, Checkpoints
+from paribus.engine.train.record import NewerFormat, Record, read_versioned
 
 Status = Literal["running", "stopped", "finished", "failed"]
 
@@ -23,10 +23,20 @@ class Run:
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._lock = FileLock(path / _LOCK)
 
+    def exists(self) -> bool:
+        return (self.path / RECORD).is_file() or any((path / MANIFEST).is_file() for path in self.checkpoints.paths())
+
     def record(self) -> Record | None:
         """None for a folder in which a run may start. Refuses one that holds anything else."""
-        if (self.path / RECORD).is_file():
+        try:
             return read_versioned(self.path / RECORD, Record)
+        except UserError as error:
+            # Every checkpoint has a copy.
+            if not isinstance(error, NewerFormat) and self.exists() and self.checkpoints.paths():
+                checkpoint = self.checkpoints.newest(lambda _: None, weights_only=True)
+                return checkpoint.manifest.run if checkpoint else None
+            if (self.path / RECORD).exists():
+                raise
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --out a new or empty folder, or a run to resume.")
         if self.path.exists() and {file.name for file in self.path.iterdir()} - {_LOCK, STOP, RECORD + PARTIAL}:

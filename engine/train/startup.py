@@ -1,7 +1,7 @@
 """Check the kernels on the card before a run trusts them, and choose its attention."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -54,6 +54,8 @@ def examine_kernels(ops: Backend, trial: Trial, wanted: str) -> Findings:
     # Some of those Tritons abort the process on a matrix product, so attention that will not run is not compiled.
     unused = wanted == "sdpa" or (wanted == "auto" and slow is not None)
     faults = {op: check_op(op, ops, trial) for op in OPS if not (unused and op == "attention")}
+    if unused or faults["attention"]:  # its dropout is torch's own, so it can only be compared without
+        faults["SDPA"] = check_op("attention", with_sdpa(ops), replace(trial, attention_dropout=0.0))
     return Findings(slow, {op: fault for op, fault in faults.items() if fault})
 
 

@@ -25,6 +25,14 @@ def test_the_main_job(corpus, tmp_path):
     assert result["loss"] == pytest.approx(column(tmp_path / "run", "validation_loss")[0])
 
 
+def test_a_run_outlives_the_reader_of_its_log(corpus, tmp_path):
+    process = runs.start(sys.executable, "-m", "paribus", *pretrain_arguments(corpus, tmp_path, train__steps=40))
+    runs.wait_for_a_step(tmp_path, process)
+    process.stderr.close()
+    assert process.wait(timeout=300) == 0
+    assert len(column(tmp_path, "loss")) == 40
+
+
 def test_a_terminal_gets_a_bar(corpus, tmp_path):
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "paribus", *map(str, pretrain_arguments(corpus, tmp_path))]

@@ -62,3 +62,14 @@ def test_collectives_that_fail_or_hang_are_reported(monkeypatch):
     assert "no-such-interface" in collectives.collectives_problem(1)
     monkeypatch.setattr(collectives, "TIMEOUT_S", 0.01)
     assert "no answer" in collectives.collectives_problem(1)
+
+
+def test_a_card_that_torch_cannot_use(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla V100'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert not checks._card(torch.device("cpu")).ok
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert checks._card(torch.device("cpu")).ok

@@ -56,10 +56,12 @@ def test_forward_and_backward_never_wait_for_the_card(corpus, tmp_path, monkeypa
     assert run_here(corpus, tmp_path, train__precision="auto", **ON_GPU) == "finished"
 
 
-def test_nccl_ranks_follow_one(corpus, tmp_path):
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("auto", 2e-2)])
+def test_nccl_ranks_follow_one(precision, tolerance, corpus, tmp_path):
     if torch.cuda.device_count() < 2:
         pytest.skip("NCCL needs two cards")
-    run_here(corpus, tmp_path / "one", **ON_GPU)
-    paribus(*pretrain_arguments(corpus, tmp_path / "two", **ON_GPU), ranks=2)
+    options = ON_GPU | {"train__precision": precision, "runtime__allreduce_16bit": precision == "auto"}
+    run_here(corpus, tmp_path / "one", **options)
+    paribus(*pretrain_arguments(corpus, tmp_path / "two", **options), ranks=2)
     assert Run(tmp_path / "two").record().launches[0].ranks == 2
-    assert_same_curves(tmp_path / "two", tmp_path / "one")
+    assert_same_curves(tmp_path / "two", tmp_path / "one", tolerance)

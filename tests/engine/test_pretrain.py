@@ -6,6 +6,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from paribus.data.batches import TrainingBatches
+from paribus.data.errors import DataError
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.evaluate import evaluate
 from paribus.engine.train import loss_scale
@@ -164,6 +165,20 @@ def test_impossible_runs_are_refused_before_anything_is_made(options, message, c
     with pytest.raises((UserError, BackendUnavailable), match=message):
         run_here(corpus, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_diverging_in_the_last_update_is_no_finish(corpus, tmp_path):
+    with pytest.raises(TrainingError, match="validation loss is not finite"):
+        run_here(corpus, tmp_path, optim__lr=1e30, optim__warmup=0, train__steps=1)
+    assert (tmp_path / "status").read_text() == "failed\n"
+
+
+def test_a_damaged_shard_is_refused(tmp_path):
+    corpus = make_corpus(tmp_path / "corpus")
+    with (corpus.path / "train-00000.bin").open("r+b") as shard:
+        shard.write(bytes(20))
+    with pytest.raises(DataError, match="checksum"):
+        run_here(corpus, tmp_path / "run")
 
 
 def test_a_folder_of_other_files_is_left_alone(corpus, tmp_path):

@@ -2,6 +2,7 @@ import errno
 import json
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import torch
@@ -57,8 +58,13 @@ def test_stopping_after_every_step_changes_no_bit(options, corpus, tmp_path, mon
     assert len(Run(tmp_path / "broken").checkpoints.paths()) == 3
 
 
-def test_a_finished_run_is_left_as_it_is(run, corpus, finished_run):
+def test_a_finished_run_is_left_as_it_is_however_it_was_tidied(run, corpus, finished_run):
     assert run_here(corpus, run) == "finished"
+    (step(run, 6) / "optimizer.safetensors").unlink()
+    assert run_here(corpus, run) == "finished"
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(UserError, match="would erase its log"):
+        run_here(corpus, run)
     assert (run / "metrics.jsonl").read_text() == (finished_run / "metrics.jsonl").read_text()
 
 
@@ -74,13 +80,14 @@ def test_a_kill_leaves_a_torn_log_and_half_a_checkpoint(run, corpus, finished_ru
 
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.safetensors", "checkpoint.json", "tokenizer.json"])
 def test_a_damaged_checkpoint_is_named_skipped_and_kept(name, run, corpus, finished_run, capsys):
-    flip_a_byte(step(run, 6) / name)
+    shutil.rmtree(step(run, 6))
+    flip_a_byte(step(run, 4) / name)
     run_here(corpus, run)
-    assert f"Skipping the checkpoint step-00000006: {step(run, 6) / name}" in capsys.readouterr().err.replace(
+    assert f"Skipping the checkpoint step-00000004: {step(run, 4) / name}" in capsys.readouterr().err.replace(
         "Cannot read ", ""
     )
     assert_same_run(run, finished_run)
-    assert (run / "checkpoints" / "step-00000006.damaged" / name).exists()
+    assert (run / "checkpoints" / "step-00000004.damaged" / name).exists()
 
 
 def test_with_no_sound_checkpoint_the_run_does_not_start_over(run, corpus):
@@ -102,6 +109,15 @@ def test_a_checkpoint_opens_alone_and_without_its_optimizer(run, tmp_path, finis
     alone = step(run, 6).rename(tmp_path / "alone")
     (alone / "optimizer.safetensors").unlink()
     torch.testing.assert_close(open_model(str(alone)).weights, weights(finished_run), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_text("")])
+def test_a_lost_record_comes_back_from_a_checkpoint(lose, run, corpus, finished_run):
+    shutil.rmtree(step(run, 6))
+    lose(run / "run.json")
+    assert open_model(str(run)).objective == "mlm"
+    run_here(corpus, run)
+    assert_same_run(run, finished_run)
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(run, corpus, monkeypatch):

@@ -3,7 +3,7 @@ import torch
 
 from paribus.kernels import reference
 from paribus.kernels.backend import Mask
-from paribus.kernels.samples import pack
+from paribus.kernels.samples import Inputs, pack
 from paribus.kernels.sdpa import with_sdpa
 from tests.kernels.test_attention import attend, masks
 from tests.support.models import TRITON_DEVICE
@@ -19,13 +19,17 @@ def test_matches_reference(mask, lengths):
 
 
 @masks
-def test_backward_uses_the_mask_of_forward(mask):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_backward_uses_the_mask_of_forward(mask, dtype):
     """The context is linear in V, so <grad, context> equals <V's gradient, V> under the same mask only."""
-    inputs = SDPA.inputs()
+    inputs = Inputs(dtype, SDPA.device)
     qkv, grad = inputs.activation(50, 3 * 32), inputs.activation(50, 32)
     context, saved = SDPA.ops.attention(qkv, 2, mask, inputs.packing([13, 37]), dropout(0.5))
     v_grad = SDPA.ops.attention_backward(grad, saved)[:, 64:]
-    assert (v_grad * qkv[:, 64:]).sum().item() == pytest.approx((grad * context).sum().item(), rel=1e-3)
+    expected, noise = (grad * context.double()).sum().item(), (grad * context.double()).norm().item()
+    assert (v_grad.double() * qkv[:, 64:]).sum().item() == pytest.approx(
+        expected, abs=10 * noise * torch.finfo(dtype).eps
+    )
 
 
 def test_masks_follow_site_and_batch_and_leave_torchs_generator_alone():

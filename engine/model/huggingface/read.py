@@ -7,7 +7,8 @@ from torch import Tensor
 
 from paribus.data.hub import fetch
 from paribus.data.objectives import Objective
-from paribus.data.tokenizer import CONFIG, DEFINITION, VOCAB, Tokenizer, has_tokenizer
+from paribus.data.tokenizer import FILES, Tokenizer, has_tokenizer
+from paribus.engine.config import Rate
 from paribus.engine.errors import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, modern_name, their_names
@@ -34,7 +35,7 @@ class _Kind(BaseModel, protected_namespaces=()):
     model_type: str = "bert"  # the first conversions of Google's models name no type
 
 
-class _Config(BaseModel):
+class _Config(BaseModel, allow_inf_nan=False):
     """The fields that decide what a BERT computes, with the defaults of Transformers."""
 
     vocab_size: PositiveInt = 30522
@@ -45,8 +46,8 @@ class _Config(BaseModel):
     max_position_embeddings: int = Field(default=512, ge=3, le=2**16)
     type_vocab_size: PositiveInt = 2
     layer_norm_eps: PositiveFloat = 1e-12
-    hidden_dropout_prob: float = 0.1
-    attention_probs_dropout_prob: float = 0.1
+    hidden_dropout_prob: Rate = 0.1
+    attention_probs_dropout_prob: Rate = 0.1
     hidden_act: str = "gelu"
     position_embedding_type: str | None = "absolute"
     is_decoder: bool = False
@@ -80,7 +81,7 @@ def read_huggingface(name: str) -> Pretrained:
         raise UserError(f"{name} is not the BERT that paribus implements: {reason}.")
     shape = Shape(**{ours: getattr(config, theirs) for ours, theirs in SHAPE_FIELDS.items()})
 
-    folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", DEFINITION, VOCAB, CONFIG])
+    folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", *FILES])
     task = config.paribus.task if config.paribus else None
     weights = _convert(_read_all_tensors(folder, name), shape, task, name)
     tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None

@@ -7,7 +7,16 @@ import torch
 from paribus.engine.config import OptimSettings
 from paribus.engine.train.optim.rules import Group
 
-BUILD_GUIDE = "https://github.com/NVIDIA/apex#installation"
+
+def build_guide() -> str:
+    if torch.__version__ >= "2.6":
+        return "Build it with its CUDA extension, as https://github.com/NVIDIA/apex#installation says."
+    # Its main branch needs torch 2.6, and that branch's instructions build no extension at this tag.
+    options = " ".join(f"--config-settings=--build-option=--{name}_ext" for name in ("cpp", "cuda"))
+    return (
+        f"With the nvcc of CUDA {torch.version.cuda}, in a clone of https://github.com/NVIDIA/apex at tag 25.04, run "
+        f"`pip install --no-build-isolation {options} .`"
+    )
 
 
 def apex_problem() -> str | None:

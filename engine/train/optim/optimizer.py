@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from paribus.engine.config import OptimSettings
 from paribus.engine.errors import UserError
-from paribus.engine.train.optim.nvidia import BUILD_GUIDE, ApexRule, apex_problem
+from paribus.engine.train.optim.nvidia import ApexRule, apex_problem, build_guide
 from paribus.engine.train.optim.rules import AdamW, Group, Lamb, Rule
 
 Library = Literal["apex", "torch"]
@@ -19,7 +19,7 @@ def pick_library(wanted: Library | Literal["auto"], device: torch.device) -> Lib
         return "torch"
     problem = apex_problem() if device.type == "cuda" else "apex needs a GPU"
     if problem and wanted == "apex":
-        raise UserError(f"runtime.optimizer=apex, but {problem}. Set it to auto, or see {BUILD_GUIDE}")
+        raise UserError(f"runtime.optimizer=apex, but {problem}. Set it to auto to do without. {build_guide()}")
     return "torch" if problem else "apex"
 
 

@@ -120,7 +120,7 @@ def test_a_result_predicts_the_same_loaded_exported_and_in_transformers(names, t
         assert [model.labels[row] for row in ours.argmax(1)] == dev_column(tmp_path / "run")
     else:
         assert ours.tolist() == pytest.approx(list(map(float, dev_column(tmp_path / "run"))), abs=1e-5)
-    assert model.encode(["bab"])[0].shape == (3, 32 * len(names))
+    assert model.encode(["babu"])[0].shape == (3, 32 * len(names))
 
     write_huggingface(open_members(str(tmp_path / "run")), tmp_path / "export")
     assert torch.equal(paribus.load(tmp_path / "export", device="cpu").predict(texts), ours)
@@ -139,7 +139,7 @@ def test_a_users_own_task(labels, tune, tmp_path):
     assert (result(tmp_path / "run")["task"], result(tmp_path / "run")["score"] > 60) == ("reviews", True)
     model = paribus.load(tmp_path / "run")
     assert model.labels == labels
-    assert model.predict(["bab", "kab " * 500]).shape == ((2, 3) if labels else (2,))
+    assert model.predict(["babu", "debu " * 500]).shape == ((2, 3) if labels else (2,))
     with pytest.raises(UserError, match="is one text"):
         model.predict([("a", "b")])
 

@@ -18,7 +18,7 @@ from tests.support import models
 from tests.support.models import CPU, SHAPE
 from tests.support.ops import assert_near
 
-TEXTS = [("bab bed", "bif"), ("kab " * 30, "bog bal " * 20), ("", "bab")]
+TEXTS = [("babu badu", "bafu"), ("debu " * 30, "bagu balu " * 20), ("", "babu")]
 
 
 def make_classifier(objectives, labels=("a", "b", "c"), combine=None, noise=Noise()):  # noqa: B008

@@ -13,10 +13,10 @@ from paribus.engine.errors import UserError
 from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.sources import open_model
 from tests.support import models
-from tests.support.corpus import make_corpus, write_vocab
+from tests.support.corpus import VOCAB, make_corpus, write_vocab
 from tests.support.runs import column, run_here, weights
 
-TEXTS = ["Bab bed bif. Bog [MASK] bal.", "", "kab"]
+TEXTS = ["Babu badu bafu. Debu [MASK] balu.", "", "debu"]
 
 
 @pytest.fixture
@@ -138,6 +138,7 @@ def test_init_refuses_another_vocabulary_of_the_same_size(folder, tmp_path):
         ({"num_hidden_layers": 3}, "lack bert.encoder.layer.2"),
         ({"num_hidden_layers": 1}, "does not account for"),
         ({"intermediate_size": 64}, r"shape \[48, 32\].*implies \[64, 32\]"),
+        ({"hidden_dropout_prob": float("nan")}, "hidden_dropout_prob"),
         ({"hidden_size": "wide"}, "hidden_size"),
     ],
 )
@@ -161,6 +162,10 @@ def test_an_untied_decoder_is_refused(folder):
         (lambda f: (f / "config.json").write_text("{"), "Cannot read.*config.json"),
         (lambda f: (f / "config.json").unlink(), "has no config.json"),
         (lambda f: (f / "vocab.txt").unlink(), "has no tokenizer"),
+        (
+            lambda f: (f / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}'),
+            "Japanese",
+        ),
         (shutil.rmtree, "does not exist"),
     ],
 )
@@ -173,8 +178,20 @@ def test_damaged_folders_are_named(folder, damage, reason):
 def test_texts_are_checked(folder):
     model = paribus.load(folder)
     assert model.logits([]) == []
-    assert [len(rows) for rows in model.encode(["bab " * 78] * 60)] == [80] * 60
+    assert [len(rows) for rows in model.encode(["babu " * 78] * 60)] == [80] * 60
     with pytest.raises(UserError, match="Text 1 has 81 tokens"):
-        model.encode(["", "bab " * 79])
+        model.encode(["", "babu " * 79])
     with pytest.raises(TypeError, match="list of texts"):
-        model.logits("bab")
+        model.logits("babu")
+    for bad in (["babu", "badu"], None, "\ud800"):
+        with pytest.raises(UserError, match="Text 0 is not a string"):
+            model.logits([bad])
+
+
+@pytest.mark.parametrize("in_config", [False, True])
+def test_tokens_added_to_a_vocab_file_are_kept(in_config, folder):
+    write_vocab(folder / "vocab.txt", VOCAB[:-1])
+    decoder = {"added_tokens_decoder": {"201": {"content": "covid19", "normalized": True, "special": False}}}
+    name, content = ("tokenizer_config.json", decoder) if in_config else ("added_tokens.json", {"covid19": 201})
+    (folder / name).write_text(json.dumps(content))
+    assert open_model(str(folder)).tokenizer.encode(["babu Covid19"]) == [[6, 201]]

@@ -1,3 +1,4 @@
+import sys
 import weakref
 
 import pytest
@@ -23,7 +24,7 @@ from paribus.engine.train.world import World
 from paribus.kernels import cpu
 from tests.support.cards import CUDA, pretend_card
 from tests.support.models import CPU, OBJECTIVES, random_batch
-from tests.support.runs import run_here
+from tests.support.runs import finish, pretrain_arguments, run_here, start
 
 BERT_BASE = Shape(30522)
 
@@ -113,3 +114,16 @@ def test_running_out_of_memory_names_the_setting(on_gpu, corpus, tmp_path, monke
         with pytest.raises(TrainingError, match=r"Run again with runtime\.micro_batch_size=3"):
             run_here(corpus, tmp_path)
     assert run_here(corpus, tmp_path, runtime__micro_batch_size=3) == "finished"
+
+
+def test_uneven_batches_do_not_make_a_cpu_run_grow(corpus, tmp_path):
+    script = """if True:
+        import atexit, pathlib, paribus.engine.cli
+        atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]))
+        paribus.engine.cli.main()"""
+
+    def kib_after(steps):
+        arguments = pretrain_arguments(corpus, tmp_path / str(steps), train__steps=steps, train__batch_size=20)
+        return int(finish(start(sys.executable, "-c", script, *arguments)).stdout)
+
+    assert kib_after(100) - kib_after(10) < 60_000

@@ -9,7 +9,7 @@ from paribus.engine.errors import UserError
 from paribus.engine.train import startup
 from paribus.engine.train.run import Run
 from paribus.engine.train.startup import Findings, choose_attention
-from paribus.kernels import cpu
+from paribus.kernels import cpu, sdpa
 from paribus.kernels.triton import runtime
 from tests.support.cards import CUDA, pretend_card
 from tests.support.runs import run_here
@@ -100,3 +100,10 @@ def test_any_other_wrong_kernel_stops_the_run_before_it_starts(checking_on_cpu, 
     with pytest.raises(UserError, match=r"bias_gelu kernel gives wrong numbers.*runtime\.backend=reference"):
         run_here(corpus, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_sdpa_is_checked_too(checking_on_cpu, corpus, tmp_path, monkeypatch):
+    backward = sdpa.attention_backward
+    monkeypatch.setattr(sdpa, "attention_backward", lambda *arguments: -backward(*arguments))
+    with pytest.raises(UserError, match="SDPA kernel gives wrong numbers"):
+        run_here(corpus, tmp_path, train__attention="sdpa")

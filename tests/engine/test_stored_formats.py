@@ -1,0 +1,26 @@
+"""What users stored with a release opens in every later one. Never write the files in version-1/ again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import paribus
+from paribus.engine.pretrain import pretrain
+from paribus.engine.recipe import load_settings
+from tests.support.runs import ROOT, column
+
+STORED = Path(__file__).parent / "version-1"
+
+
+def test_a_stopped_run_goes_on_as_it_would_have(tmp_path):
+    corpus = shutil.copytree(ROOT / "tests" / "data" / "corpus-v1", tmp_path / "corpus")
+    run = shutil.copytree(STORED / "run", tmp_path / "run")
+    assert pretrain(load_settings(str(STORED / "recipe.yaml")), corpus, run) == "finished"
+    assert column(run, "loss") == pytest.approx([2.399382, 2.443462, 2.124006, 2.116949], rel=1e-4)
+
+
+def test_a_fine_tuned_pair_predicts_as_it_did():
+    model = paribus.load(STORED / "tuned")
+    assert model.labels == ("cat", "dog")
+    assert model.predict(["the cat sat."])[0].tolist() == pytest.approx([0.495678, 0.504322], abs=1e-5)
