@@ -119,12 +119,20 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
     return trainer
 
 
+def launch_of(settings: Settings, world: World, step: int) -> Launch:
+    device, versions = hardware.device_name(world.device), hardware.library_versions()
+    return Launch(step=step, ranks=world.size, device=device, runtime=settings.runtime, versions=versions)
+
+
 def _fit(plan: Plan, findings: startup.Findings, world: World) -> Plan:
     choices = world.gather((plan.settings.train.precision, plan.settings.runtime.optimizer))
     if len(set(choices)) > 1:
         raise UserError(f"The ranks differ: {sorted(set(choices))}. Set train.precision and runtime.optimizer.")
     attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
-    plan = plan.updated({"train.attention": attention})
+    return with_micro_batch(plan.updated({"train.attention": attention}), world)
+
+
+def with_micro_batch(plan: Plan, world: World) -> Plan:
     footprint = Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
     fitting = footprint.fit()  # even when a size is given, since it refuses a model that no size would fit
     return plan.updated({"runtime.micro_batch_size": plan.settings.runtime.micro_batch_size or fitting})
@@ -132,12 +140,12 @@ def _fit(plan: Plan, findings: startup.Findings, world: World) -> Plan:
 
 def _claim(run: Run, settings: Settings) -> Checkpoint | None:
     run.claim()
-    if previous := run.record():  # read again, now that no other process can write it
-        check_same_run(settings, previous, run)
+    if previous := run.settings():  # read again, now that no other process can write it
+        check_same_run(settings, previous, run.path)
     # People delete the optimizer's state of a finished run, and that must not make it train again.
     checkpoint = run.checkpoints.final(settings.train.steps) or run.checkpoints.newest(say)
     if checkpoint:
-        check_same_run(settings, checkpoint.manifest.run, run)
+        check_same_run(settings, checkpoint.manifest.run.settings, run.path)
     elif has_saved(run.path):
         raise UserError(
             f"The checkpoints of {run.path} are gone, and starting over would erase its log. Use another --out."
@@ -148,13 +156,7 @@ def _claim(run: Run, settings: Settings) -> Checkpoint | None:
 def _record(
     plan: Plan, material: Material, batches: Batches, trainer: Trainer, checkpoint: Checkpoint | None
 ) -> Record:
-    launch = Launch(
-        step=checkpoint.manifest.position.step if checkpoint else 0,
-        ranks=trainer.world.size,
-        device=hardware.device_name(trainer.world.device),
-        runtime=plan.settings.runtime,
-        versions=hardware.library_versions(),
-    )
+    launch = launch_of(plan.settings, trainer.world, checkpoint.manifest.position.step if checkpoint else 0)
     if checkpoint:
         earlier = checkpoint.manifest.run
         return earlier.model_copy(update={"settings": plan.settings, "launches": [*earlier.launches, launch]})

@@ -1,6 +1,7 @@
 """Turn settings into a run that can start: resolve what is left open, and refuse what cannot work."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,8 +11,7 @@ from paribus.engine.config import SHAPE_KEYS, Settings, flatten, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.hardware import best_precision
-from paribus.engine.train.record import Record, Tuning
-from paribus.engine.train.run import Run
+from paribus.engine.train.record import Tuning
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,16 @@ class Plan:
         return replace(self, settings=updated(self.settings, values))
 
 
-def resolve(settings: Settings, shape: Shape, device: torch.device, run: Run) -> Settings:
+def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Settings | None, out: Path) -> Settings:
     """Fill in the shape and what `auto` means. A run that resumes keeps its choices, and must keep all else."""
-    previous = run.record()
     resolved: dict[str, Any] = {key: getattr(shape, key.removeprefix("model.")) for key in SHAPE_KEYS}
     if settings.train.precision == "auto":
-        resolved["train.precision"] = previous.settings.train.precision if previous else best_precision(device)
+        resolved["train.precision"] = previous.train.precision if previous else best_precision(device)
     if settings.train.attention == "auto" and previous:
-        resolved["train.attention"] = previous.settings.train.attention
+        resolved["train.attention"] = previous.train.attention
     settings = updated(settings, resolved)
     if previous:
-        check_same_run(settings, previous, run)
+        check_same_run(settings, previous, out)
     return settings
 
 
@@ -52,13 +51,13 @@ def check_length(seq_len: int, shape: Shape, option: str) -> None:
         )
 
 
-def check_same_run(settings: Settings, previous: Record, run: Run) -> None:
-    then = flatten(previous.settings)
+def check_same_run(settings: Settings, previous: Settings, out: Path) -> None:
+    then = flatten(previous)
     changes = [
         f"  {key}: {then[key]} then, {value} now"
         for key, value in flatten(settings).items()
         if value != then[key] and not key.startswith("runtime.")
     ]
     if changes:
-        lines = [f"{run.path} holds a run with other settings:", *changes, "Restore them, or use another --out."]
+        lines = [f"{out} was begun with other settings:", *changes, "Restore them, or use another --out."]
         raise UserError("\n".join(lines))

@@ -41,7 +41,7 @@ def pretrain(settings: Settings, data: Path, out: Path) -> Status:
             settings.train.epochs * len(corpus.sequences("train", settings.train.seq_len)) / settings.train.batch_size
         )
         settings = updated(settings, {"train.steps": math.ceil(steps)})
-    plan = Plan(resolve(settings, shape, device, run), shape, given)
+    plan = Plan(resolve(settings, shape, device, run.settings(), out), shape, given)
     corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
     return run_job(plan, _Text(corpus, settings.train.seq_len), run, device, deadline)
 

@@ -3,13 +3,16 @@
 import typer
 
 from paribus.engine.cli.doctor import doctor
+from paribus.engine.cli.ensemble import ensemble
 from paribus.engine.cli.evaluate import evaluate
 from paribus.engine.cli.exits import run_app
 from paribus.engine.cli.export import export
 from paribus.engine.cli.finetune import finetune
+from paribus.engine.cli.glue import glue
 from paribus.engine.cli.inspect import inspect
 from paribus.engine.cli.prepare import prepare
 from paribus.engine.cli.pretrain import pretrain
+from paribus.engine.cli.submit import submit
 
 app = typer.Typer(
     help="Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
@@ -17,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (prepare, inspect, pretrain, finetune, evaluate, export, doctor):
+for command in (prepare, inspect, pretrain, evaluate, export, finetune, glue, ensemble, submit, doctor):
     app.command()(command)
 
 

@@ -25,13 +25,16 @@ class Launch(BaseModel, frozen=True):
     versions: dict[str, str]
 
 
-class Tuning(BaseModel, frozen=True):
-    """What makes a run a fine-tuning run. The lists have an entry for each member."""
+class Origin(BaseModel, frozen=True):
+    """The models that fine-tuning starts from. The lists have an entry for each."""
 
-    head: TaskHead
     objectives: list[Objective]
     sources: list[str]  # as the user named them
     source_hashes: list[str]
+
+
+class Tuning(Origin, frozen=True):
+    head: TaskHead
 
 
 class Record(BaseModel, frozen=True):

@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 
 from paribus.data.files import PARTIAL, write_text
 from paribus.data.tokenizer import Tokenizer
+from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
 from paribus.engine.train.checkpoint import MANIFEST, Checkpoints
 from paribus.engine.train.record import NewerFormat, Record, read_versioned
@@ -42,6 +43,9 @@ class Run:
         if self.path.exists() and {file.name for file in self.path.iterdir()} - {_LOCK, STOP, RECORD + PARTIAL}:
             raise UserError(f"{self.path} holds files and no {RECORD}. Give --out a new or empty folder, or a run.")
         return None
+
+    def settings(self) -> Settings | None:
+        return record.settings if (record := self.record()) else None
 
     def claim(self) -> None:
         """The lock dies with its process, so a killed run can be resumed at once."""

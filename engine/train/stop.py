@@ -12,7 +12,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
 
 
 @contextmanager
-def stop_requests(stop_file: Path, deadline: float | None) -> Iterator[Callable[[], bool]]:
+def stop_requests(stop_file: Path | None, deadline: float | None) -> Iterator[Callable[[], bool]]:
     """Yield a test for whether a signal came, the file exists, or `time.monotonic()` has passed the deadline."""
     received: list[int] = []
 
@@ -22,10 +22,13 @@ def stop_requests(stop_file: Path, deadline: float | None) -> Iterator[Callable[
             raise KeyboardInterrupt
         received.append(number)
 
+    def is_requested() -> bool:
+        return bool(received or (stop_file and stop_file.exists()) or (deadline and time.monotonic() >= deadline))
+
     in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, note) for number in _SIGNALS if in_main_thread}
     try:
-        yield lambda: bool(received) or stop_file.exists() or (deadline is not None and time.monotonic() >= deadline)
+        yield is_requested
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

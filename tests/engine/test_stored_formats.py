@@ -1,11 +1,14 @@
 """What users stored with a release opens in every later one. Never write the files in version-1/ again."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 import paribus
+from paribus.engine.glue.grid import Grid
+from paribus.engine.glue.summary import summarize
 from paribus.engine.pretrain import pretrain
 from paribus.engine.recipe import load_settings
 from tests.support.runs import ROOT, column
@@ -24,3 +27,10 @@ def test_a_fine_tuned_pair_predicts_as_it_did():
     model = paribus.load(STORED / "tuned")
     assert model.labels == ("cat", "dog")
     assert model.predict(["the cat sat."])[0].tolist() == pytest.approx([0.495678, 0.504322], abs=1e-5)
+
+
+def test_a_grid_gives_its_scores_and_predictions(tmp_path):
+    grid = Grid(shutil.copytree(STORED / "grid", tmp_path / "grid"))
+    scores = summarize(grid)
+    assert scores.model_dump(mode="json") == json.loads((STORED / "grid" / "scores.json").read_text())
+    assert grid.result("pets", scores.tasks["pets"].best_run).predictions["dev"].sum(1) == pytest.approx([1, 1])

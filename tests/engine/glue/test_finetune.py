@@ -12,30 +12,18 @@ from paribus.data.glue.batches import ExampleBatches, encode
 from paribus.data.glue.examples import read_examples
 from paribus.data.glue.tasks import GLUE, find_task
 from paribus.engine.errors import UserError
-from paribus.engine.glue.finetune import finetune, finetune_settings
+from paribus.engine.glue.finetune import finetune
 from paribus.engine.glue.scores import score
+from paribus.engine.glue.start import finetune_settings
 from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.model.weights import initial_weight
 from paribus.engine.sources import open_members
 from tests.support import models, runs
 from tests.support.corpus import write_vocab
 from tests.support.runs import column, lines
-from tests.support.tasks import write_glue, write_own_task
+from tests.support.tasks import write_own_task
 
 QUICK = ["train.seq_len=32", "train.batch_size=12", "train.precision=fp32", "runtime.device=cpu", "runtime.log_every=1"]
-
-
-@pytest.fixture(scope="module")
-def glue(tmp_path_factory):
-    return write_glue(tmp_path_factory.mktemp("glue"))
-
-
-@pytest.fixture(scope="module")
-def sources(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sources")
-    for objective in models.OBJECTIVES:
-        runs.run_here(corpus, folder / objective, objective=objective, train__steps=1)
-    return folder
 
 
 @pytest.fixture

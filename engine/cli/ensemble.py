@@ -1,0 +1,19 @@
+"""`paribus ensemble`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def ensemble(
+    members: Annotated[list[Path], typer.Argument(metavar="GRID GRID...", help="Folders made by `paribus glue`.")],
+    out: Annotated[Path, typer.Option(metavar="GRID", help="The folder to make.")],
+) -> None:
+    """Average the stored predictions of several grids, with no training."""
+    from paribus.engine.glue.ensemble import ensemble
+    from paribus.engine.glue.grid import Grid
+    from paribus.engine.glue.summary import summarize
+
+    ensemble([Grid(member) for member in members], Grid(out))
+    typer.echo(summarize(Grid(out)).table())

@@ -1,0 +1,35 @@
+"""`paribus glue`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paribus.engine.cli.exits import exit_if_stopped
+from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings, tasks_and_folder
+from paribus.engine.messages import is_first_process, say
+
+
+def glue(
+    arguments: ModelsAndSettings,
+    out: Annotated[Path, typer.Option(metavar="GRID", help="The folder to make, or the grid to go on with.")],
+    data: GlueOption = None,
+    tasks: Annotated[
+        str, typer.Option(metavar="A,B", help="GLUE tasks' names, or tasks' YAML files.")
+    ] = "cola,sst2,mrpc,stsb,qqp,mnli,qnli,rte",
+) -> None:
+    """Fine-tune over a grid on each task. Give optim.lr, train.batch_size and seed as lists for a smaller grid."""
+    models, overrides = models_and_settings(arguments)
+    found, folder = tasks_and_folder([name.strip() for name in tasks.split(",")], data)
+
+    from paribus.engine.glue.axes import grid_settings
+    from paribus.engine.glue.grid import Grid
+    from paribus.engine.glue.search import search
+    from paribus.engine.glue.summary import summarize
+
+    status = search(models, found, folder, Grid(out), *grid_settings(overrides))
+    if is_first_process():
+        typer.echo(summarize(Grid(out)).table())
+    if status == "stopped":
+        say("Stopped. Run the same command to go on.")
+    exit_if_stopped(status)

@@ -1,0 +1,149 @@
+"""Work through a grid. Processes take runs by file lock and never meet in a collective, so any may come or go."""
+
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import Timeout
+
+from paribus.data.files import write_text
+from paribus.data.glue.tasks import Task
+from paribus.engine.config import Settings
+from paribus.engine.errors import UserError
+from paribus.engine.glue.axes import Axes, Trial
+from paribus.engine.glue.grid import Grid, GridRecord, Search, TaskRecord
+from paribus.engine.glue.selection import finished_scores, leader
+from paribus.engine.glue.splits import Splits
+from paribus.engine.glue.start import Start
+from paribus.engine.glue.trial import Runner, TaskData
+from paribus.engine.job import choose_libraries, deadline_from_now
+from paribus.engine.messages import say
+from paribus.engine.plan import Plan, resolve
+from paribus.engine.train import startup
+from paribus.engine.train.run import STATUS, Status
+from paribus.engine.train.stop import stop_requests
+from paribus.engine.train.world import World, pick_device
+from paribus.kernels.backend import Backend
+
+_POLL_S = 1.0
+
+
+def search(
+    names: Sequence[str], tasks: Sequence[Task], data: Path, grid: Grid, settings: Settings, axes: Axes
+) -> Status:
+    deadline, world = deadline_from_now(settings), World(pick_device(settings.runtime.device))
+    grid.record()  # like the tasks' files, quicker to fail than a download
+    all_splits = [Splits.read(task, data) for task in tasks]
+    start = Start(names, settings, tasks)
+    work = [TaskData(splits, data, start) for splits in all_splits]
+    settings, ops = _enrol(grid, start, axes, all_splits, world)
+
+    status: Status = "failed"
+    try:
+        _set_status(grid, "running")
+        with stop_requests(None, deadline) as should_stop:
+            status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop))
+    finally:
+        _set_status(grid, status)
+    return status
+
+
+def _enrol(
+    grid: Grid, start: Start, axes: Axes, all_splits: Sequence[Splits], world: World
+) -> tuple[Settings, Backend]:
+    """The first process to come settles precision and attention for the whole grid. The others follow it."""
+    while True:
+        seen = grid.record()
+        settings, ops = _settle(grid, seen, start, axes, world)
+        with grid.lock():
+            if grid.record() != seen:
+                continue
+            tasks = _task_records(grid, all_splits)
+            fingerprint = start.tokenizer.fingerprint
+            own = Search(
+                origin=start.origin, shape=start.shape, tokenizer_fingerprint=fingerprint, settings=settings, axes=axes
+            )
+            grid.write_record(
+                GridRecord(searches=[seen.searches[0].model_copy(update={"axes": axes}) if seen else own])
+            )
+            for task in tasks:
+                grid.write_task(task)
+        return settings, ops
+
+
+def _settle(grid: Grid, seen: GridRecord | None, start: Start, axes: Axes, world: World) -> tuple[Settings, Backend]:
+    if seen and seen.is_ensemble:
+        raise UserError(f"{grid.path} holds an ensemble. Use another --out.")
+    earlier = seen.searches[0] if seen else None
+    if earlier:
+        start.check_same(earlier.origin, grid.path)
+        if not set(earlier.axes.trials()) <= set(axes.trials()):
+            raise UserError(f"{grid.path} searches {earlier.axes}. A grid may grow, but not shrink. Use another --out.")
+    settings = resolve(start.settings, start.shape, world.device, earlier.settings if earlier else None, grid.path)
+    plan, ops = choose_libraries(Plan(settings, start.shape), world.device)
+    findings = startup.examine(ops, plan.shape, plan.settings, world.device)
+    attention = startup.choose_attention(findings, settings.train.attention, world, say)
+    return plan.updated({"train.attention": attention}).settings, ops
+
+
+def _task_records(grid: Grid, all_splits: Sequence[Splits]) -> list[TaskRecord]:
+    known, records = grid.tasks(), []
+    for splits in all_splits:
+        task, labels = splits.task, splits.dev_labels.tolist()
+        record = TaskRecord(
+            name=task.name, metric=task.metric, labels=task.labels, fingerprint=splits.fingerprint, dev_labels=labels
+        )
+        if known.setdefault(task.name, record) != record:
+            raise UserError(f"{grid.path} holds runs on other examples of {task.name}. Use another --out.")
+        records.append(record)
+    return records
+
+
+def _work(grid: Grid, work: Sequence[TaskData], axes: Axes, runner: Runner) -> Status:
+    """Runs that others hold are waited for, since their holders may die."""
+    while pending := [(data, trial) for data in work for trial in _pending(grid, data, axes)]:
+        ran = False
+        for data, trial in pending:
+            if runner.should_stop():
+                return "stopped"
+            ran |= _try_run(grid, data, trial, axes, runner)
+        if not ran:
+            time.sleep(_POLL_S)
+    return "finished"
+
+
+def _pending(grid: Grid, data: TaskData, axes: Axes) -> list[Trial]:
+    """The unfinished runs. After those, the best one again if test files have come or changed since it ran."""
+    scores = finished_scores(grid, data.task.name, axes)
+    if unfinished := [trial for trial in axes.trials() if trial not in scores]:
+        return unfinished
+    best = leader(scores, axes)
+    facts = grid.facts(data.task.name, best.name) if best else None
+    return [best] if best and facts and not data.fingerprints.items() <= facts.fingerprints.items() else []
+
+
+def _try_run(grid: Grid, data: TaskData, trial: Trial, axes: Axes, runner: Runner) -> bool:
+    task = data.task.name
+    try:
+        claim = grid.lock(task, trial.name).acquire(timeout=0)
+    except Timeout:
+        return False
+    with claim:
+        if trial not in _pending(grid, data, axes):
+            return False
+        # The best of all beats whatever has finished before it, so it always predicts the test splits.
+        result = runner.run(
+            data, trial, lambda score: leader(finished_scores(grid, task, axes) | {trial: score}, axes) == trial
+        )
+        if result:
+            grid.write_result(task, trial.name, result)
+            facts, done = result.facts, len(finished_scores(grid, task, axes))
+            outcome = "no score" if facts.score is None else f"dev {facts.score:.2f}"
+            sys.stderr.write(f"{task} {done}/{len(axes.trials())}  {trial.name}  {outcome}  {facts.seconds:,.0f} s\n")
+    return True
+
+
+def _set_status(grid: Grid, status: Status) -> None:
+    with grid.lock():
+        write_text(grid.path / STATUS, f"{status}\n")
