@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from paribus.bench.worker import Timings, time_in_new_process
-from paribus.bench.workload import Workload, useful_flops
+from paribus.bench.workload import Workload
 from paribus.engine.errors import TrainingError
 from paribus.engine.messages import say
+from paribus.engine.model.flops import pretraining_flops
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def compare(workload: Workload, names: Sequence[str], rounds: int, warmup: int, 
     for name, turns in timings.items():
         samples = [pair for timing in turns for pair in zip(timed, timing.seconds, strict=True)]
         low, rate, high = statistics.quantiles([step.tokens / time for step, time in samples], method="inclusive")
-        flops = statistics.median(useful_flops(shape, step, objective != "mlm") / time for step, time in samples)
+        flops = statistics.median(pretraining_flops(shape, objective, step) / time for step, time in samples)
         peak = max(timing.peak_bytes for timing in turns) >> 20
         results.append(Result(objective, name, rate, (low, high), peak, flops / ceiling, ceiling, fill))
     return results

@@ -15,11 +15,9 @@ from torch import Tensor
 
 from paribus.bench.workload import Workload
 from paribus.data.batches import Batch, Step
-from paribus.engine.job import build_trainer, choose_libraries
-from paribus.engine.messages import say
+from paribus.engine.job import build_trainer, settle_alone
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS
 from paribus.engine.plan import Plan
-from paribus.engine.train import startup
 from paribus.engine.train.hardware import keep_freed_memory
 from paribus.engine.train.step import Trainer
 from paribus.engine.train.world import World
@@ -33,10 +31,7 @@ Work = Callable[[], object]
 def our_trainer(workload: Workload) -> Trainer:
     """As `paribus pretrain` would set it up, the choice of attention included."""
     world = World(workload.device)
-    plan, ops = choose_libraries(Plan(workload.settings, workload.shape), world.device)
-    findings = startup.examine(ops, plan.shape, plan.settings, world.device)
-    attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
-    trainer = build_trainer(plan.updated({"train.attention": attention}), ops, world)
+    trainer = build_trainer(*settle_alone(Plan(workload.settings, workload.shape), world), world)
     trainer.loss_scale.value = min(trainer.loss_scale.value, 1024.0)  # a skipped step would be too fast
     return trainer
 

@@ -73,19 +73,12 @@ class Workload:
                 make_batch(list(rows[i : i + micro]), BERT_VOCABULARY, settings.objective)
                 for i in range(0, size, micro)
             ]
-            steps.append(Step(parts, sum(len(part.targets) for part in parts), sum(len(part.tokens) for part in parts)))
+            steps.append(
+                Step.of(parts, np.full(size, settings.train.seq_len), sum(len(part.targets) for part in parts))
+            )
         return steps
 
     def describe(self) -> str:
         shape, train = self.shape, self.settings.train
         sequences = f"sequences of up to {train.seq_len} from {self.data}" if self.data else f"× {train.seq_len}"
         return f"{shape.layers} layers, {shape.hidden} wide, {train.batch_size} {sequences}, {train.precision}"
-
-
-def useful_flops(shape: Shape, step: Step, is_causal: bool) -> float:
-    """Of the products of forward and backward: the head on target rows only, and half of attention under a mask."""
-    squares = sum(float(np.square(np.diff(batch.offsets), dtype=np.float64).sum()) for batch in step.micro_batches)
-    dense = step.tokens * shape.hidden * (4 * shape.hidden + 2 * shape.intermediate)
-    attention = 2 * shape.hidden * squares * (0.5 if is_causal else 1.0)
-    head = step.targets * shape.hidden * (shape.vocabulary + shape.hidden)
-    return 6 * (shape.layers * (dense + attention) + head)

@@ -46,11 +46,24 @@ class Batch:
         return cls.of([[0, 0]])
 
 
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """The size of some training, over all ranks."""
+
+    tokens: int = 0  # [CLS] and [SEP] included
+    targets: int = 0
+    pairs: int = 0  # of tokens in one sequence: the sum of the squared lengths
+
+
 @dataclass(frozen=True)
-class Step:
+class Step(Work):
     micro_batches: list[Batch]  # this rank's; never empty
-    targets: int  # over all ranks
-    tokens: int  # over all ranks, [CLS] and [SEP] included
+
+    @classmethod
+    def of(cls, micro_batches: list[Batch], lengths: NDArray[np.int64], targets: int) -> Step:
+        """`lengths` and `targets` are those of all ranks."""
+        tokens, pairs = int(lengths.sum()), int(np.square(lengths).sum())
+        return cls(micro_batches or [Batch.idle()], tokens=tokens, targets=targets, pairs=pairs)
 
 
 def make_batch(
@@ -134,8 +147,9 @@ class _Share:
 
     def step(self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream) -> Step:
         if not texts:
-            return Step([Batch.idle()], targets=0, tokens=0)
+            return Step([Batch.idle()])
         tokens, offsets = _pack(texts, self.vocabulary)
+        lengths = np.diff(offsets).astype(np.int64)
         batches = [
             make_batch(
                 [texts[i] for i in part],
@@ -145,10 +159,9 @@ class _Share:
                 samples=samples[part],
                 stream=stream,
             )
-            for part in share(np.diff(offsets).astype(np.int64), self.micro_batch_size, self.rank, self.ranks)
+            for part in share(lengths, self.micro_batch_size, self.rank, self.ranks)
         ]
-        targets = count_targets(self.objective, tokens, offsets, self.vocabulary)
-        return Step(batches or [Batch.idle()], targets=targets, tokens=len(tokens))
+        return Step.of(batches, lengths, count_targets(self.objective, tokens, offsets, self.vocabulary))
 
 
 def _offsets(lengths: Sequence[int]) -> Int32:

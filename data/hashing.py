@@ -17,6 +17,7 @@ class Stream(IntEnum):
     MASKS = 1
     VALIDATION = 2
     DROPOUT = 3
+    SUBSET = 4
 
 
 def draw(keys: Keys, counters: NDArray[np.integer] | int) -> Keys:

@@ -10,16 +10,21 @@ from paribus.data.hashing import Keys, Stream, draw, stream_keys
 _ROUNDS = 6
 
 
-def shuffled(samples: NDArray[np.int64], size: int, seed: int) -> NDArray[np.int64]:
+def shuffled(samples: NDArray[np.int64], size: int, seed: int, stream: Stream = Stream.ORDER) -> NDArray[np.int64]:
     """Map sample numbers to sequences in `range(size)`. Each `size` samples are an epoch, with its own permutation."""
     epochs, places = np.divmod(samples, size)
-    keys = stream_keys(seed, Stream.ORDER, epochs)
+    keys = stream_keys(seed, stream, epochs)
     side = np.uint64(math.isqrt(size) + 1)
     values = _feistel(places.astype(np.uint64), keys, side)
     # The network permutes side² > size values. Following a cycle until it is back in range permutes `size` of them.
     while (outside := values >= size).any():
         values[outside] = _feistel(values[outside], keys[outside], side)
     return values.astype(np.int64)
+
+
+def subset_rows(places: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+    """A subset of n out of `size` rows holds places 0 to n - 1 of one fixed permutation, so that subsets nest."""
+    return shuffled(places, size, 0, Stream.SUBSET)
 
 
 def _feistel(values: Keys, keys: Keys, side: np.uint64) -> Keys:

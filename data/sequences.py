@@ -1,5 +1,6 @@
 """Training sequences: runs of whole sentences from one document, found through a cached index."""
 
+import copy
 import hashlib
 import os
 import struct
@@ -12,7 +13,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from paribus.data.errors import DataError
-from paribus.data.files import atomic_write
+from paribus.data.files import atomic_write, json_digest
+from paribus.data.order import subset_rows
 from paribus.data.shards import Shard
 
 INDEX_VERSION = 1
@@ -28,18 +30,28 @@ class Sequences:
 
     def __init__(self, shards: Sequence[Shard], offsets: Offsets, fingerprint: str) -> None:
         self.fingerprint = fingerprint
-        self._offsets = offsets
+        self._offsets, self._count = offsets, len(offsets) - 1
         self._tokens = [shard.map_tokens() for shard in shards]
         self._shard_starts = np.cumsum([0, *(shard.tokens for shard in shards)])
 
     def __len__(self) -> int:
-        return len(self._offsets) - 1
+        return self._count
+
+    def subset(self, count: int) -> "Sequences":
+        """That many, from all over the corpus. A smaller subset lies within every larger one."""
+        if count >= len(self):
+            return self
+        subset = copy.copy(self)
+        subset.fingerprint, subset._count = json_digest([self.fingerprint, count]), count
+        return subset
 
     def __getitem__(self, index: int) -> NDArray[np.integer]:
         return self.take(np.array([range(len(self))[index]]))[0]
 
     def take(self, indices: NDArray[np.int64]) -> list[NDArray[np.integer]]:
         """Read-only views of these sequences."""
+        if len(self) < (total := len(self._offsets) - 1):
+            indices = subset_rows(indices, total)
         starts, ends = self._offsets[indices], self._offsets[indices + 1]
         shards = np.searchsorted(self._shard_starts, starts, side="right") - 1
         base = self._shard_starts[shards]

@@ -1,5 +1,6 @@
 """The settings of a run. The defaults are BERT-Base as the paper trains it."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -26,7 +27,7 @@ def _seconds(value: Any) -> Any:
 
 
 Count = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_whole)]
-Interval = Annotated[int, Field(ge=0), BeforeValidator(_whole)]  # in steps; 0 means only at the end
+Steps = Annotated[int, Field(ge=0, lt=2**53), BeforeValidator(_whole)]
 Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -55,12 +56,18 @@ class ModelSettings(Section):
 
 
 class TrainSettings(Section):
-    steps: Count = 1_000_000
+    steps: Steps = 1_000_000  # 0 saves the initial weights
     epochs: Annotated[float, Field(gt=0, le=1e5)] | None = None  # decides `steps` when it is set
     batch_size: Annotated[Count, Field(le=2**20)] = 256
     seq_len: Annotated[int, Field(ge=3, le=2**16)] = 512
     precision: Precision | Literal["auto"] = "auto"
     attention: Attention | Literal["auto"] = "auto"
+    share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    max_rows: Count | None = None
+
+    def rows_of(self, available: int) -> int:
+        """How many of the training sequences or examples the run uses."""
+        return min(math.ceil(round(self.share * available, 6)), self.max_rows or available)
 
 
 class OptimSettings(Section):
@@ -88,9 +95,9 @@ class RuntimeSettings(Section):
     micro_batch_size: Count | None = None  # the largest that fits
     allreduce_16bit: bool = False
     log_every: Count = 10
-    validate_every: Interval = 5000
+    validate_every: Steps = 5000  # 0 means only at the end
     validation_sequences: Count = 1024
-    checkpoint_every: Interval = 5000
+    checkpoint_every: Steps = 5000  # likewise
     keep_checkpoints: Count = 3
     profile: tuple[Count, Count] | None = None  # the first and last step to profile
     time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None

@@ -6,7 +6,11 @@ class UserError(ValueError):
 
 
 class TrainingError(RuntimeError):
-    """A run cannot go on, as when it has diverged. Its last good checkpoint stays."""
+    """A run cannot go on, as when the disk is full. Its last good checkpoint stays."""
+
+
+class Diverged(TrainingError):
+    """The loss is not finite. Every rank finds that at the same step."""
 
 
 def first_fault(error: ValidationError) -> str:

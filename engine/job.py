@@ -20,13 +20,13 @@ from paribus.engine.model.noise import Noise
 from paribus.engine.model.weights import hash_weights, initialize
 from paribus.engine.plan import Plan, check_same_run
 from paribus.engine.train import hardware, startup
-from paribus.engine.train.checkpoint import Checkpoint, Position
+from paribus.engine.train.checkpoint import Checkpoint
 from paribus.engine.train.journal import Journal, RunJournal
 from paribus.engine.train.loop import Validate, train
 from paribus.engine.train.memory import Footprint, explain_out_of_memory
 from paribus.engine.train.metrics import has_saved
 from paribus.engine.train.optim.optimizer import Optimizer, pick_library
-from paribus.engine.train.record import Launch, Record
+from paribus.engine.train.record import Launch, Position, Record
 from paribus.engine.train.run import STOP, Run, Status
 from paribus.engine.train.schedule import warmup_steps
 from paribus.engine.train.step import Trainer
@@ -66,7 +66,7 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
         plan = _fit(plan, findings, world)
         checkpoint = world.on_first(partial(_claim, run, plan.settings))
         settings, position = plan.settings, checkpoint.manifest.position if checkpoint else Position()
-        if position.step == settings.train.steps:
+        if checkpoint and position.step == settings.train.steps:
             world.on_first(partial(run.end, "finished"))
             say(f"{run.path} is already finished.")
             return "finished"
@@ -74,7 +74,7 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
         with explain_out_of_memory(settings.runtime.micro_batch_size or 1):
             batches, trainer = material.batches(settings, world), build_trainer(plan, ops, world, checkpoint)
             validate = material.validation(trainer.module, settings, world)
-            with stop_requests(run.path / STOP, deadline) as should_stop:
+            with stop_requests(deadline, (run.path / STOP).exists) as should_stop:
                 journal = Journal()
                 if world.is_first:
                     record = _record(plan, material, batches, trainer, checkpoint)
@@ -93,6 +93,14 @@ def choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
     if runtime.device == "auto" and (fix := hardware.unusable_card()):
         say(f"Warning: torch cannot use this machine's GPU, so this runs on the CPU. {fix}")
     return plan.updated(choices), load_backend(runtime.backend, device, dtype)
+
+
+def settle_alone(plan: Plan, world: World) -> tuple[Plan, Backend]:
+    """Check the kernels and choose libraries and attention, for a process that has no other ranks to agree with."""
+    plan, ops = choose_libraries(plan, world.device)
+    findings = startup.examine(ops, plan.shape, plan.settings, world.device)
+    attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
+    return plan.updated({"train.attention": attention}), ops
 
 
 def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint | None = None) -> Trainer:
@@ -164,6 +172,7 @@ def _record(
         settings=plan.settings,
         shape=plan.shape,
         tuning=plan.tuning,
+        rate_search=plan.rate_search,
         corpus_fingerprint=material.fingerprint,
         tokenizer_fingerprint=material.tokenizer.fingerprint,
         initial_weights_hash=hash_weights(trainer.module.state_dict()),
@@ -188,5 +197,5 @@ def _announce(record: Record, sequences: int) -> None:
     )
     if launch.step:
         say(f"Resuming from step {launch.step:,}.")
-    if warmup_steps(settings.optim, length.steps) >= length.steps:
+    if 0 < length.steps <= warmup_steps(settings.optim, length.steps):
         say("The run ends within optim.warmup, so its rate never reaches optim.lr.")

@@ -11,7 +11,7 @@ from paribus.engine.config import SHAPE_KEYS, Settings, flatten, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.hardware import best_precision
-from paribus.engine.train.record import Tuning
+from paribus.engine.train.record import RateSearch, Tuning
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Plan:
     shape: Shape
     given_weights: dict[str, Tensor] = field(default_factory=dict)  # the others start fresh
     tuning: Tuning | None = None  # None in pre-training
+    rate_search: RateSearch | None = None
 
     def updated(self, values: dict[str, Any]) -> "Plan":
         return replace(self, settings=updated(self.settings, values))

@@ -15,13 +15,13 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.plan import Plan, check_length, resolve, shape_from
 from paribus.engine.sources import open_model
 from paribus.engine.train.loop import Validate
-from paribus.engine.train.record import Record
+from paribus.engine.train.record import RateSearch, Record
 from paribus.engine.train.run import Run, Status
 from paribus.engine.train.step import mean_loss
 from paribus.engine.train.world import World, pick_device
 
 
-def pretrain(settings: Settings, data: Path, out: Path) -> Status:
+def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch | None = None) -> Status:
     if settings.model.combine:
         raise UserError("model.combine is for fine-tuning two models together. Drop it.")
     deadline, device = deadline_from_now(settings), pick_device(settings.runtime.device)
@@ -36,14 +36,16 @@ def pretrain(settings: Settings, data: Path, out: Path) -> Status:
         folder = Path(settings.init).expanduser().resolve()
         if folder.exists() or (previous and previous.settings.init == str(folder)):
             settings = updated(settings, {"init": str(folder)})  # one spelling, whichever directory resumes the run
-    if settings.train.epochs:
-        steps = (
-            settings.train.epochs * len(corpus.sequences("train", settings.train.seq_len)) / settings.train.batch_size
-        )
-        settings = updated(settings, {"train.steps": math.ceil(steps)})
-    plan = Plan(resolve(settings, shape, device, run.settings(), out), shape, given)
+    settings = resolve(with_steps(settings, corpus), shape, device, run.settings(), out)
     corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
-    return run_job(plan, _Text(corpus, settings.train.seq_len), run, device, deadline)
+    return run_job(Plan(settings, shape, given, None, rate_search), Text(corpus, settings), run, device, deadline)
+
+
+def with_steps(settings: Settings, corpus: Corpus) -> Settings:
+    """Turn epochs into steps."""
+    if not (train := settings.train).epochs:
+        return settings
+    return updated(settings, {"train.steps": math.ceil(train.epochs * Text(corpus, settings).size / train.batch_size)})
 
 
 def _check_same_corpus(corpus: Corpus, previous: Record, run: Run) -> None:
@@ -70,10 +72,11 @@ def _start(settings: Settings, corpus: Corpus, resumed: Record | None) -> tuple[
     return source.shape, source.weights
 
 
-class _Text:
-    def __init__(self, corpus: Corpus, seq_len: int) -> None:
+class Text:
+    def __init__(self, corpus: Corpus, settings: Settings) -> None:
         # An index is built on first use, which can take longer than a rank may wait in a collective.
-        self._train, self._held_out = corpus.sequences("train", seq_len), corpus.sequences("validation", seq_len)
+        whole, self._held_out = (corpus.sequences(split, settings.train.seq_len) for split in ("train", "validation"))
+        self._train = whole.subset(settings.train.rows_of(len(whole)))
         self.tokenizer, self.fingerprint, self.size = corpus.tokenizer, corpus.fingerprint, len(self._train)
 
     def batches(self, settings: Settings, world: World) -> TrainingBatches:

@@ -3,7 +3,7 @@
 Every scalar is read as text and typed by its setting. YAML's own guesses would make `1e-4` a string and `010` eight.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -32,10 +32,22 @@ class Entry(NamedTuple):
     value: str | list[str] | None
     origin: str
 
+    def each(self) -> list["Entry"]:
+        """An entry for each value of a list, which may be written as `1,2`."""
+        values = self.value if isinstance(self.value, list) else (self.value or "").strip("[]").split(",")
+        return [self._replace(value=_scalar(value.strip())) for value in values or [""]]
 
-def load_settings(recipe: str, overrides: Sequence[str] = ()) -> Settings:
-    given = {entry.key: entry for entry in map(_parse_override, overrides)}
-    entries = _merge(_merge({}, _read_recipe(recipe)), given)
+
+Override = str | Entry
+
+
+def as_entry(override: Override) -> Entry:
+    return parse_override(override) if isinstance(override, str) else override
+
+
+def load_settings(recipe: str, overrides: Sequence[Override] = ()) -> Settings:
+    given = {entry.key: entry for entry in map(as_entry, overrides)}
+    entries = merge(merge({}, _read_recipe(recipe)), given)
     try:
         settings = updated(Settings(), {key: entry.value for key, entry in entries.items()})
     except ValidationError as error:
@@ -45,7 +57,7 @@ def load_settings(recipe: str, overrides: Sequence[str] = ()) -> Settings:
     return settings
 
 
-def _merge(entries: dict[str, Entry], later: dict[str, Entry]) -> dict[str, Entry]:
+def merge(entries: dict[str, Entry], later: dict[str, Entry]) -> dict[str, Entry]:
     """Steps and epochs both set the length of a run, so the later source's choice replaces the other."""
     lengths = [entry for key, entry in later.items() if key in ("train.steps", "train.epochs") and entry.value]
     if len(lengths) > 1:
@@ -58,19 +70,27 @@ def _read_recipe(recipe: str) -> dict[str, Entry]:
     path = Path(recipe) if Path(recipe).is_file() else BUILT_IN.get(recipe)
     if path is None:
         raise UserError(f"The recipe '{recipe}' is neither a file nor one of {', '.join(BUILT_IN)}.")
+    if (root := compose(path, recipe)) is None:
+        raise UserError(f"The recipe {recipe} is empty. Start from one of {', '.join(BUILT_IN)}.")
+    return by_key(walk(root, "", recipe))
+
+
+def compose(path: Path, name: str) -> yaml.Node | None:
+    """A file's tree, in which an alias is a shared node and so costs nothing."""
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
-            raise UserError(f"{recipe} is larger than {MAX_RECIPE_BYTES:,} bytes. Give a YAML file of settings.")
-        root = yaml.compose(_decode(path.read_bytes()), yaml.BaseLoader)
+            raise UserError(f"{name} is larger than {MAX_RECIPE_BYTES:,} bytes. Give a YAML file of settings.")
+        root: yaml.Node | None = yaml.compose(_decode(path.read_bytes()), yaml.BaseLoader)
     except RecursionError as error:
-        raise UserError(f"{recipe} is nested too deeply. Settings have two levels.") from error
+        raise UserError(f"{name} is nested too deeply. Settings have two levels.") from error
     except (OSError, UnicodeError, yaml.YAMLError) as error:
-        raise UserError(f"Cannot read the recipe {recipe} as YAML: {error}") from error
-    if root is None:
-        raise UserError(f"The recipe {recipe} is empty. Start from one of {', '.join(BUILT_IN)}.")
+        raise UserError(f"Cannot read {name} as YAML: {error}") from error
+    return root
 
+
+def by_key(found: Iterable[Entry]) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
-    for entry in _walk(root, "", recipe):
+    for entry in found:
         if entries.setdefault(entry.key, entry) is not entry:
             raise UserError(f"{entry.key} is set twice: in {entries[entry.key].origin} and in {entry.origin}.")
     return entries
@@ -85,19 +105,25 @@ def _decode(content: bytes) -> str:
         return content.decode("cp1252")
 
 
-def _walk(node: yaml.Node, prefix: str, recipe: str) -> Iterator[Entry]:
+def walk(node: yaml.Node, prefix: str, recipe: str) -> Iterator[Entry]:
     if not isinstance(node, yaml.MappingNode):
         raise UserError(f"{recipe}, line {node.start_mark.line + 1}: expected `key: value` lines.")
     for name, value in node.value:
         origin = f"{recipe}, line {name.start_mark.line + 1}"
-        key = prefix + (name.value if isinstance(name, yaml.ScalarNode) else "?")
-        if key not in _SECTIONS:
-            yield Entry(_known(key, origin), _value(value, key, origin), origin)
-        elif value.value != "":
-            yield from _walk(value, f"{key}.", recipe)
+        yield from entries_at(
+            prefix + (name.value if isinstance(name, yaml.ScalarNode) else "?"), value, origin, recipe
+        )
 
 
-def _value(node: yaml.Node, key: str, origin: str) -> str | list[str] | None:
+def entries_at(key: str, node: yaml.Node, origin: str, recipe: str) -> Iterator[Entry]:
+    """One setting, or those of a section."""
+    if key not in _SECTIONS:
+        yield Entry(known_key(key, origin), node_value(node, key, origin), origin)
+    elif node.value != "":
+        yield from walk(node, f"{key}.", recipe)
+
+
+def node_value(node: yaml.Node, key: str, origin: str) -> str | list[str] | None:
     if isinstance(node, yaml.ScalarNode):
         return _scalar(node.value)
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
@@ -109,16 +135,16 @@ def _scalar(text: str) -> str | None:
     return None if text.lower() in ("", "~", "null", "none") else text
 
 
-def _parse_override(text: str) -> Entry:
+def parse_override(text: str) -> Entry:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UserError(f"'{text}' is not a setting. Write KEY=VALUE, as in optim.lr=2e-4.")
-    if _known(key, _COMMAND_LINE) in _PAIRS and _scalar(value):
+    if known_key(key, _COMMAND_LINE) in _PAIRS and _scalar(value):
         return Entry(key, [item.strip() for item in value.strip("[]()").split(",")], _COMMAND_LINE)
     return Entry(key, _scalar(value), _COMMAND_LINE)
 
 
-def _known(key: str, origin: str) -> str:
+def known_key(key: str, origin: str) -> str:
     if key in _KEYS:
         return key
     same_name = [known for known in _KEYS if known.rpartition(".")[2] == key.lower().rpartition(".")[2]]

@@ -108,7 +108,7 @@ class ExampleBatches:
         rows = shuffled(samples, size, self._seed)
         lengths = self._encoded.lengths[rows]
         batches = [to_batch(self._encoded, rows[part], samples[part]) for part in share(lengths, *self._share)]
-        return Step(batches or [Batch.idle()], targets=len(rows), tokens=int(lengths.sum()))
+        return Step.of(batches, lengths, len(rows))
 
     def order_hash(self) -> str:
         """Equal for two runs that see the same examples at every step."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from paribus.engine.config import Settings, flatten
 from paribus.engine.glue.start import finetune_settings
+from paribus.engine.recipe import Override, as_entry
 
 KEYS = {"optim.lr": "rates", "train.batch_size": "batch_sizes", "seed": "seeds"}
 
@@ -38,14 +39,13 @@ class Axes(BaseModel, frozen=True):
         return [Trial(*values) for values in product(self.rates, self.batch_sizes, self.seeds)]
 
 
-def grid_settings(overrides: Sequence[str]) -> tuple[Settings, Axes]:
+def grid_settings(overrides: Sequence[Override]) -> tuple[Settings, Axes]:
     """The three keys of a grid take lists, as in `seed=1,2`."""
     fixed, axes = [], {}
-    for override in overrides:
-        key, _, values = (part.strip() for part in override.partition("="))
-        if key in KEYS:
-            checked = (finetune_settings([f"{key}={value}"]) for value in values.strip("[]").split(","))
-            axes[KEYS[key]] = tuple(dict.fromkeys(flatten(settings)[key] for settings in checked))
+    for entry in map(as_entry, overrides):
+        if entry.key in KEYS:
+            checked = (finetune_settings([one]) for one in entry.each())
+            axes[KEYS[entry.key]] = tuple(dict.fromkeys(flatten(settings)[entry.key] for settings in checked))
         else:
-            fixed.append(override)
+            fixed.append(entry)
     return finetune_settings(fixed), Axes(**axes)

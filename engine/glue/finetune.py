@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from paribus.data.glue.batches import ExampleBatches, encode
+from paribus.data.glue.batches import ExampleBatches
 from paribus.data.glue.tasks import Task
 from paribus.data.tokenizer import Tokenizer
 from paribus.engine.config import Settings
@@ -34,7 +34,7 @@ def finetune(names: Sequence[str], task: Task, data: Path, out: Path, settings: 
 
 
 def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: Settings) -> tuple[Plan, "_Labelled"]:
-    previous, splits = run.record(), Splits.read(task, data)  # both are quicker to fail than a download
+    previous, splits = run.record(), Splits.read(task, data).capped(settings.train)  # quicker to fail than a download
     start = Start(names, settings, [task])
     if previous:
         if previous.tuning is None:
@@ -50,8 +50,8 @@ def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: S
 class _Labelled:
     def __init__(self, splits: Splits, tokenizer: Tokenizer, seq_len: int, out: Path) -> None:
         self._task, self._labels, self._out = splits.task, splits.dev_labels, out
-        self._train, self._dev = encode(splits.train, tokenizer, seq_len), encode(splits.dev, tokenizer, seq_len)
-        self.tokenizer, self.fingerprint, self.size = tokenizer, splits.fingerprint, len(splits.train)
+        self._train, self._dev = (splits.encoded(split, tokenizer, seq_len) for split in ("train", "dev"))
+        self.tokenizer, self.fingerprint, self.size = tokenizer, splits.fingerprint, splits.size
 
     def batches(self, settings: Settings, world: World) -> ExampleBatches:
         sizes = {"batch_size": settings.train.batch_size, **world.share(settings)}

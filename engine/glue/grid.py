@@ -57,6 +57,7 @@ class Facts(BaseModel, frozen=True):
     fingerprints: dict[str, str] = {}  # of the examples that were predicted, by split
     steps: int = 0
     tokens: int = 0
+    flops: int = 0
     seconds: float = 0
     launch: Launch | None = None
 

@@ -16,11 +16,9 @@ from paribus.engine.glue.grid import Grid, GridRecord, Search, TaskRecord
 from paribus.engine.glue.selection import finished_scores, leader
 from paribus.engine.glue.splits import Splits
 from paribus.engine.glue.start import Start
-from paribus.engine.glue.trial import Runner, TaskData
-from paribus.engine.job import choose_libraries, deadline_from_now
-from paribus.engine.messages import say
+from paribus.engine.glue.trial import Runner
+from paribus.engine.job import deadline_from_now, settle_alone
 from paribus.engine.plan import Plan, resolve
-from paribus.engine.train import startup
 from paribus.engine.train.run import STATUS, Status
 from paribus.engine.train.stop import stop_requests
 from paribus.engine.train.world import World, pick_device
@@ -32,20 +30,26 @@ _POLL_S = 1.0
 def search(
     names: Sequence[str], tasks: Sequence[Task], data: Path, grid: Grid, settings: Settings, axes: Axes
 ) -> Status:
-    deadline, world = deadline_from_now(settings), World(pick_device(settings.runtime.device))
+    deadline = deadline_from_now(settings)
     grid.record()  # like the tasks' files, quicker to fail than a download
-    all_splits = [Splits.read(task, data) for task in tasks]
-    start = Start(names, settings, tasks)
-    work = [TaskData(splits, data, start) for splits in all_splits]
-    settings, ops = _enrol(grid, start, axes, all_splits, world)
+    work = [Splits.read(task, data).capped(settings.train).with_tests(data) for task in tasks]
+    return search_from(Start(names, settings, tasks), work, grid, axes, deadline)
 
+
+def search_from(
+    start: Start, work: Sequence[Splits], grid: Grid, axes: Axes, deadline: float | None = None, wait: bool = True
+) -> Status:
+    """Without `wait`, it returns `running` once all the unfinished runs are in other hands."""
+    world = World(pick_device(start.settings.runtime.device))
+    settings, ops = _enrol(grid, start, axes, work, world)
     status: Status = "failed"
     try:
         _set_status(grid, "running")
-        with stop_requests(None, deadline) as should_stop:
-            status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop))
+        with stop_requests(deadline) as should_stop:
+            status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop), wait)
     finally:
-        _set_status(grid, status)
+        if status != "running":
+            _set_status(grid, status)
     return status
 
 
@@ -81,10 +85,8 @@ def _settle(grid: Grid, seen: GridRecord | None, start: Start, axes: Axes, world
         if not set(earlier.axes.trials()) <= set(axes.trials()):
             raise UserError(f"{grid.path} searches {earlier.axes}. A grid may grow, but not shrink. Use another --out.")
     settings = resolve(start.settings, start.shape, world.device, earlier.settings if earlier else None, grid.path)
-    plan, ops = choose_libraries(Plan(settings, start.shape), world.device)
-    findings = startup.examine(ops, plan.shape, plan.settings, world.device)
-    attention = startup.choose_attention(findings, settings.train.attention, world, say)
-    return plan.updated({"train.attention": attention}).settings, ops
+    plan, ops = settle_alone(Plan(settings, start.shape), world)
+    return plan.settings, ops
 
 
 def _task_records(grid: Grid, all_splits: Sequence[Splits]) -> list[TaskRecord]:
@@ -100,37 +102,39 @@ def _task_records(grid: Grid, all_splits: Sequence[Splits]) -> list[TaskRecord]:
     return records
 
 
-def _work(grid: Grid, work: Sequence[TaskData], axes: Axes, runner: Runner) -> Status:
+def _work(grid: Grid, work: Sequence[Splits], axes: Axes, runner: Runner, wait: bool) -> Status:
     """Runs that others hold are waited for, since their holders may die."""
-    while pending := [(data, trial) for data in work for trial in _pending(grid, data, axes)]:
+    while pending := [(data, trial) for data in work for trial in pending_trials(grid, data, axes)]:
         ran = False
         for data, trial in pending:
             if runner.should_stop():
                 return "stopped"
             ran |= _try_run(grid, data, trial, axes, runner)
         if not ran:
+            if not wait:
+                return "running"
             time.sleep(_POLL_S)
     return "finished"
 
 
-def _pending(grid: Grid, data: TaskData, axes: Axes) -> list[Trial]:
+def pending_trials(grid: Grid, data: Splits, axes: Axes) -> list[Trial]:
     """The unfinished runs. After those, the best one again if test files have come or changed since it ran."""
     scores = finished_scores(grid, data.task.name, axes)
     if unfinished := [trial for trial in axes.trials() if trial not in scores]:
         return unfinished
     best = leader(scores, axes)
     facts = grid.facts(data.task.name, best.name) if best else None
-    return [best] if best and facts and not data.fingerprints.items() <= facts.fingerprints.items() else []
+    return [best] if best and facts and not data.predicted.items() <= facts.fingerprints.items() else []
 
 
-def _try_run(grid: Grid, data: TaskData, trial: Trial, axes: Axes, runner: Runner) -> bool:
+def _try_run(grid: Grid, data: Splits, trial: Trial, axes: Axes, runner: Runner) -> bool:
     task = data.task.name
     try:
         claim = grid.lock(task, trial.name).acquire(timeout=0)
     except Timeout:
         return False
     with claim:
-        if trial not in _pending(grid, data, axes):
+        if trial not in pending_trials(grid, data, axes):
             return False
         # The best of all beats whatever has finished before it, so it always predicts the test splits.
         result = runner.run(

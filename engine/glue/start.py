@@ -6,29 +6,33 @@ from pathlib import Path
 
 from paribus import configs
 from paribus.data.glue.tasks import Task
-from paribus.engine.config import SHAPE_KEYS, Settings, updated
+from paribus.engine.config import SHAPE_KEYS, Settings, TrainSettings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.model.weights import hash_weights, joined
 from paribus.engine.plan import Plan, check_length
-from paribus.engine.recipe import load_settings
-from paribus.engine.sources import open_model
+from paribus.engine.recipe import Override, as_entry, load_settings
+from paribus.engine.sources import open_with_history
 from paribus.engine.train.record import Origin, Tuning
 
 
-def finetune_settings(overrides: Sequence[str]) -> Settings:
-    for override in overrides:
-        if (key := override.partition("=")[0].strip()) in ("objective", "init", *SHAPE_KEYS):
-            raise UserError(f"The model to fine-tune decides {key}. Drop that setting.")
-    return load_settings(str(Path(configs.__file__).with_name("finetune.yaml")), overrides)
+def finetune_settings(overrides: Sequence[Override]) -> Settings:
+    for entry in map(as_entry, overrides):
+        if entry.key in ("objective", "init", *SHAPE_KEYS):
+            raise UserError(f"The model to fine-tune decides {entry.key}. Drop that setting from {entry.origin}.")
+    settings = load_settings(str(Path(configs.__file__).with_name("finetune.yaml")), overrides)
+    if settings.train.steps == 0:
+        raise UserError("Fine-tuning with train.steps=0 would leave the task's head untrained. Give 1 or more.")
+    return settings
 
 
 class Start:
     def __init__(self, names: Sequence[str], settings: Settings, tasks: Sequence[Task]) -> None:
         if settings.model.combine and len(names) == 1:
             raise UserError("model.combine joins two models, and one was given. Drop it, or give a second model.")
-        first, *others = sources = [open_model(name) for name in names]
+        opened = [open_with_history(name) for name in names]
+        first, *others = sources = [source for source, _ in opened]
         for other in others:
             _check_alike(first, other)
         check_length(settings.train.seq_len, first.shape, "train.seq_len")
@@ -47,19 +51,22 @@ class Start:
             objectives=[source.objective for source in sources],
             sources=list(names),
             source_hashes=[hash_weights(weights) for weights in kept],
+            histories=[history for _, history in opened],
         )
         self._weights = joined(kept)
 
     def plan(self, settings: Settings, task: Task, examples: int) -> Plan:
-        if settings.train.epochs:
-            steps_per_epoch = math.ceil(examples / settings.train.batch_size)
-            settings = updated(settings, {"train.steps": math.ceil(settings.train.epochs * steps_per_epoch)})
+        settings = updated(settings, {"train.steps": steps_for(settings.train, examples)})
         tuning = Tuning(head=task_head(task, settings), **dict(self.origin))
         return Plan(settings, self.shape, dict(self._weights), tuning)
 
     def check_same(self, earlier: Origin, folder: Path) -> None:
         if (earlier.source_hashes, earlier.objectives) != (self.origin.source_hashes, self.origin.objectives):
             raise UserError(f"{folder} began from other weights ({', '.join(earlier.sources)}). Use another --out.")
+
+
+def steps_for(train: TrainSettings, examples: int) -> int:
+    return math.ceil(train.epochs * math.ceil(examples / train.batch_size)) if train.epochs else train.steps
 
 
 def task_head(task: Task, settings: Settings) -> TaskHead:

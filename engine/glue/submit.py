@@ -3,6 +3,7 @@
 import io
 import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,24 @@ FILES |= {"MNLI-m.tsv": ("mnli", "test"), "MNLI-mm.tsv": ("mnli", "test_mismatch
 _MARK = b"paribus"
 
 
+class Refused(UserError):
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__("\n  ".join(["The leaderboard would refuse this zip:", *faults]))
+        self.faults = faults
+
+
 def submit(grid: Grid, out: Path) -> None:
+    grid.require_record()
+    write_submission(dict.fromkeys(grid.tasks(), grid), out)
+    if "wnli" not in grid.tasks():
+        say("The grid has no WNLI, so the zip predicts 0 throughout it, as most entries do.")
+
+
+def write_submission(grids: Mapping[str, Grid], out: Path) -> None:
+    """`grids` gives the one that holds each task."""
     if out.exists() and not _is_ours(out):
         raise UserError(f"{out} exists and is not a zip that paribus wrote. Choose another name.")
-    texts, faults = _texts(grid)
+    texts, faults = _texts(grids)
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as writer:
         writer.comment = _MARK
@@ -34,7 +49,7 @@ def submit(grid: Grid, out: Path) -> None:
     with zipfile.ZipFile(archive) as reader:
         faults += [f"{name} {fault}" for name in texts if (fault := _fault(name, reader.read(name).decode()))]
     if faults:
-        raise UserError("\n  ".join([f"The leaderboard would refuse a zip of {grid.path}:", *dict.fromkeys(faults)]))
+        raise Refused(list(dict.fromkeys(faults)))
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as file:
         file.write(archive.getvalue())
@@ -47,14 +62,12 @@ def _is_ours(path: Path) -> bool:
         return archive.comment == _MARK
 
 
-def _texts(grid: Grid) -> tuple[dict[str, str], list[str]]:
+def _texts(grids: Mapping[str, Grid]) -> tuple[dict[str, str], list[str]]:
     """The files that can be made, and why the others cannot."""
-    record, present = grid.require_record(), grid.tasks()
     texts, faults = {}, []
     for name, (task, split) in FILES.items():
-        selection = select(grid, record, task) if task in present else None
+        selection = select(grids[task], grids[task].require_record(), task) if task in grids else None
         if selection is None and task == "wnli":
-            say("The grid has no WNLI, so the zip predicts 0 throughout it, as most entries do.")
             texts[name] = leaderboard_tsv(GLUE[task], np.zeros((GLUE[task].official_rows[split], 1), np.float32))
         elif selection is None or selection.unfinished:
             faults.append(
@@ -62,7 +75,7 @@ def _texts(grid: Grid) -> tuple[dict[str, str], list[str]]:
             )
         elif selection.best is None:
             faults.append(f"{task} has no run with a score")
-        elif (predictions := grid.result(task, selection.best).predictions.get(split)) is None:
+        elif (predictions := grids[task].result(task, selection.best).predictions.get(split)) is None:
             faults.append(f"{task} has no predictions for {split}: add that file, and run `paribus glue` again")
         elif not np.isfinite(predictions).all():
             faults.append(f"{task} has predictions for {split} that are not finite")

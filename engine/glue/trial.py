@@ -4,63 +4,30 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from paribus.data.errors import DataError
-from paribus.data.glue.batches import Encoded, ExampleBatches, encode
-from paribus.data.glue.examples import read_examples
-from paribus.data.glue.tasks import Task
+from paribus.data.glue.batches import ExampleBatches
 from paribus.engine.config import Settings, updated
-from paribus.engine.errors import TrainingError
+from paribus.engine.errors import Diverged
 from paribus.engine.glue.axes import Trial
 from paribus.engine.glue.grid import Facts, Result
 from paribus.engine.glue.scores import score
 from paribus.engine.glue.splits import Splits
 from paribus.engine.glue.start import Start
 from paribus.engine.job import build_trainer, launch_of, with_micro_batch
-from paribus.engine.messages import say
 from paribus.engine.model.classifier import Classifier
+from paribus.engine.model.flops import finetuning_flops
 from paribus.engine.predictions import outputs_of, predictions_from
-from paribus.engine.train.checkpoint import Position
 from paribus.engine.train.journal import Journal
 from paribus.engine.train.loop import train
 from paribus.engine.train.memory import explain_out_of_memory
+from paribus.engine.train.record import Position
 from paribus.engine.train.run import Status
 from paribus.engine.train.world import World
 from paribus.kernels.backend import Backend
-
-
-class TaskData:
-    """All splits of a task, each tokenized once, when it is first needed."""
-
-    def __init__(self, splits: Splits, data: Path, start: Start) -> None:
-        self.splits, self._start = splits, start
-        self._examples = {"train": splits.train, "dev": splits.dev}
-        self._encoded: dict[str, Encoded] = {}
-        for split in (split for split in self.task.splits if split not in self._examples):
-            try:
-                self._examples[split] = read_examples(self.task, data, split, say)
-            except DataError as error:
-                say(f"{error} The grid goes on without that split, which only `submit` needs.")
-
-    @property
-    def task(self) -> Task:
-        return self.splits.task
-
-    @cached_property
-    def fingerprints(self) -> dict[str, str]:
-        """Of the splits that the best run predicts."""
-        return {split: examples.fingerprint for split, examples in self._examples.items() if split != "train"}
-
-    def encoded(self, split: str) -> Encoded:
-        if split not in self._encoded:
-            seq_len = self._start.settings.train.seq_len
-            self._encoded[split] = encode(self._examples[split], self._start.tokenizer, seq_len)
-        return self._encoded[split]
 
 
 class _End(Journal):
@@ -78,18 +45,19 @@ class Runner:
     world: World
     should_stop: Callable[[], bool]
 
-    def run(self, data: TaskData, trial: Trial, leads: Callable[[float], bool]) -> Result | None:
+    def run(self, data: Splits, trial: Trial, leads: Callable[[float], bool]) -> Result | None:
         """Predicts dev, and the other splits too if its score `leads`. None if it was stopped."""
         started, end = time.monotonic(), _End()
-        plan = self.start.plan(updated(self.settings, trial.changes), data.task, len(data.splits.train))
+        plan = self.start.plan(updated(self.settings, trial.changes), data.task, data.size)
         plan = with_micro_batch(plan, self.world)
         settings, share = plan.settings, self.world.share(plan.settings)
-        batches = ExampleBatches(data.encoded("train"), seed=trial.seed, batch_size=trial.batch_size, **share)
+        encoded = partial(data.encoded, tokenizer=self.start.tokenizer, seq_len=settings.train.seq_len)
+        batches = ExampleBatches(encoded("train"), seed=trial.seed, batch_size=trial.batch_size, **share)
         predictions, dev_score = {}, math.nan
 
         def predict(split: str) -> NDArray[np.float32]:
             assert isinstance(trainer.module, Classifier)
-            outputs = outputs_of(trainer.module, data.encoded(split), share["micro_batch_size"], self.world)
+            outputs = outputs_of(trainer.module, encoded(split), share["micro_batch_size"], self.world)
             return predictions_from(outputs, trainer.module.head).cpu().numpy()
 
         with explain_out_of_memory(share["micro_batch_size"]):
@@ -98,18 +66,19 @@ class Runner:
                 if train(trainer, batches.__getitem__, settings, Position(), end, None, self.should_stop) == "stopped":
                     return None
                 predictions["dev"] = predict("dev")
-                dev_score = score(data.task.metric, predictions["dev"], data.splits.dev_labels)
-            except TrainingError:
-                pass  # it diverged, which at a high rate is a finding and no fault
+                dev_score = score(data.task.metric, predictions["dev"], data.dev_labels)
+            except Diverged:
+                pass  # at a high rate that is a finding and no fault
             if math.isfinite(dev_score) and leads(dev_score):
-                predictions |= {split: predict(split) for split in data.fingerprints if split != "dev"}
+                predictions |= {split: predict(split) for split in data.predicted if split != "dev"}
 
         facts = Facts(
             score=dev_score if math.isfinite(dev_score) else None,
             trial=trial,
-            fingerprints={split: data.fingerprints[split] for split in predictions},
+            fingerprints={split: data.predicted[split] for split in predictions},
             steps=end.position.step,
             tokens=end.position.tokens,
+            flops=finetuning_flops(plan.shape, self.start.origin.objectives, end.position),
             seconds=round(time.monotonic() - started, 3),
             launch=launch_of(settings, self.world, step=0),
         )

@@ -20,18 +20,10 @@ from paribus.engine.folders import PARTIAL, atomic_folder, remove_folder
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.weights import member_of
 from paribus.engine.train.loss_scale import LossScale
-from paribus.engine.train.record import NewerFormat, Record, read_versioned
+from paribus.engine.train.record import History, NewerFormat, Position, Record, read_versioned
 from paribus.engine.train.step import Trainer
 
 MANIFEST, WEIGHTS, MOMENTS = "checkpoint.json", "model.safetensors", "optimizer.safetensors"
-
-
-@dataclass(frozen=True)
-class Position:
-    """How far a run has come. Data order, masks and dropout all follow from `step`."""
-
-    step: int = 0
-    tokens: int = 0
 
 
 class _Manifest(BaseModel, frozen=True):
@@ -64,6 +56,10 @@ class Checkpoint:
             if file_digest(path / name) != digest:
                 raise UserError(f"{path / name} is damaged: its checksum does not match.")
         return cls(path, manifest)
+
+    @property
+    def history(self) -> History:
+        return History(run=self.manifest.run, position=self.manifest.position)
 
     def weights(self) -> dict[str, Tensor]:
         return read_tensors(self.path / WEIGHTS)

@@ -16,6 +16,7 @@ import torch
 
 from paribus.engine.config import Precision
 from paribus.engine.errors import UserError
+from paribus.engine.train.version import code_version
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -84,8 +85,8 @@ def total_memory(device: torch.device) -> int:
 
 
 def library_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in ("paribus", "torch", "triton", "numpy", "tokenizers", "apex"):
+    versions = {"python": platform.python_version(), "paribus": code_version()}
+    for name in ("torch", "triton", "numpy", "tokenizers", "apex"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions | ({"cuda": torch.version.cuda} if torch.version.cuda else {})

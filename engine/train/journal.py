@@ -7,11 +7,10 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 
 from paribus.data.tokenizer import Tokenizer
-from paribus.engine.train.checkpoint import Position
 from paribus.engine.train.metrics import Metrics
 from paribus.engine.train.profiling import profile, table
 from paribus.engine.train.progress import ProgressReport
-from paribus.engine.train.record import Record
+from paribus.engine.train.record import Position, Record
 from paribus.engine.train.run import Run, Status
 from paribus.engine.train.step import Outcome, Trainer
 

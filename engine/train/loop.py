@@ -8,10 +8,10 @@ from contextlib import closing
 from paribus.data.batches import Step
 from paribus.data.prefetch import prefetch
 from paribus.engine.config import Settings
-from paribus.engine.errors import TrainingError
-from paribus.engine.train.checkpoint import Position
+from paribus.engine.errors import Diverged, TrainingError
 from paribus.engine.train.journal import Journal
 from paribus.engine.train.loss_scale import DIVERGED
+from paribus.engine.train.record import Position
 from paribus.engine.train.run import Status
 from paribus.engine.train.schedule import learning_rate
 from paribus.engine.train.step import Trainer
@@ -34,6 +34,8 @@ def train(
     status: Status = "failed"
     save_is_due = False
     try:
+        if steps == 0:
+            journal.checkpoint(position)
         with closing(prefetch(batches, range(position.step, steps))) as upcoming:
             while position.step < steps:
                 journal.before_step(position)
@@ -43,14 +45,14 @@ def train(
 
                 lr = learning_rate(settings.optim, position.step, steps)
                 outcome = trainer.step(batch, lr, should_stop())
-                position = Position(position.step + 1, position.tokens + batch.tokens)
+                position = position.after(batch)
                 journal.step(position, outcome, lr, batch.tokens, time.perf_counter() - started, waited)
 
                 is_last = position.step == steps
                 if validate and (is_last or _falls_on(position.step, runtime.validate_every)):
                     journal.validation(position, measures := validate(is_last))
                     if is_last and not math.isfinite(measures["validation_loss"]):  # no later step would notice
-                        raise TrainingError(f"The validation loss is not finite: {DIVERGED}")
+                        raise Diverged(f"The validation loss is not finite: {DIVERGED}")
                 # Saving waits for a good step, so that endless overflow cannot push good checkpoints out.
                 save_is_due |= _falls_on(position.step, runtime.checkpoint_every)
                 if is_last or outcome.stop or (save_is_due and not outcome.skipped):
@@ -60,7 +62,7 @@ def train(
                     break
         status = "finished" if position.step == steps else "stopped"
     except TrainingError as error:
-        raise TrainingError(f"The run failed after step {position.step:,}. {error}") from error
+        raise type(error)(f"The run failed after step {position.step:,}. {error}") from error
     finally:
         journal.close(position, status)
     return status

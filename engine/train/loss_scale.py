@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import torch
 
-from paribus.engine.errors import TrainingError
+from paribus.engine.errors import Diverged
 
 INITIAL, LARGEST, GROWTH_INTERVAL = 2.0**16, 2.0**24, 2000
 DIVERGED = "the run has diverged. Start one with a lower optim.lr, in another --out."
@@ -24,7 +24,7 @@ class LossScale:
         """Raises when a smaller scale cannot cure the overflow."""
         if overflowed and self.value <= 1:
             cause = "overflows even with a loss scale of 1" if self.dynamic else "is not finite"
-            raise TrainingError(f"The loss or its gradient {cause}: {DIVERGED}")
+            raise Diverged(f"The loss or its gradient {cause}: {DIVERGED}")
         if overflowed:
             self.value, self.good_steps = self.value / 2, 0
         elif self.dynamic:

@@ -1,18 +1,32 @@
 """What a run is: everything that decides its result, and where it was computed."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from paribus.data.batches import Work
 from paribus.data.objectives import Objective
 from paribus.engine.config import RuntimeSettings, Settings
 from paribus.engine.errors import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
+from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
 
 D = TypeVar("D", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Position(Work):
+    """How far a run has come. Data order, masks and dropout all follow from `step`."""
+
+    step: int = 0
+
+    def after(self, work: Work) -> "Position":
+        tokens, targets, pairs = self.tokens + work.tokens, self.targets + work.targets, self.pairs + work.pairs
+        return Position(self.step + 1, tokens=tokens, targets=targets, pairs=pairs)
 
 
 class Launch(BaseModel, frozen=True):
@@ -25,12 +39,34 @@ class Launch(BaseModel, frozen=True):
     versions: dict[str, str]
 
 
+class RateSearch(BaseModel, frozen=True):
+    """The trials that chose a pre-training run's `optim.lr`."""
+
+    rates: list[float]
+    steps: int
+    losses: list[float | None]  # on validation; None where a trial diverged
+
+
+class History(BaseModel, frozen=True):
+    """How some weights came about."""
+
+    run: "Record"
+    position: Position
+
+    @property
+    def flops(self) -> int:
+        if self.run.tuning:
+            return finetuning_flops(self.run.shape, self.run.tuning.objectives, self.position)
+        return pretraining_flops(self.run.shape, self.run.settings.objective, self.position)
+
+
 class Origin(BaseModel, frozen=True):
     """The models that fine-tuning starts from. The lists have an entry for each."""
 
     objectives: list[Objective]
     sources: list[str]  # as the user named them
     source_hashes: list[str]
+    histories: list[History | None] = []  # None for a model that is not a run or a checkpoint
 
 
 class Tuning(Origin, frozen=True):
@@ -43,11 +79,15 @@ class Record(BaseModel, frozen=True):
     settings: Settings  # with no `auto` left
     shape: Shape
     tuning: Tuning | None = None
+    rate_search: RateSearch | None = None
     corpus_fingerprint: str  # in fine-tuning, of the train and dev examples
     tokenizer_fingerprint: str
     initial_weights_hash: str
     data_order_hash: str
     launches: list[Launch] = []
+
+
+History.model_rebuild()
 
 
 class NewerFormat(UserError):

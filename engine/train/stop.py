@@ -3,17 +3,40 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from contextvars import ContextVar
 from types import FrameType
 
 from paribus.engine.messages import under_torchrun
 
+Test = Callable[[], bool]
+
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+_enclosing: ContextVar[Test | None] = ContextVar("enclosing", default=None)
 
 
 @contextmanager
-def stop_requests(stop_file: Path | None, deadline: float | None) -> Iterator[Callable[[], bool]]:
-    """Yield a test for whether a signal came, the file exists, or `time.monotonic()` has passed the deadline."""
+def stop_requests(deadline: float | None, is_asked: Test = lambda: False) -> Iterator[Test]:
+    """Yield a test for whether a signal came, `time.monotonic()` has passed the deadline, or `is_asked`.
+
+    They nest: a request to stop a study also stops the run that it is working on.
+    """
+    with _outer_requests() as outer:
+
+        def is_requested() -> bool:
+            return outer() or is_asked() or bool(deadline and time.monotonic() >= deadline)
+
+        token = _enclosing.set(is_requested)
+        try:
+            yield is_requested
+        finally:
+            _enclosing.reset(token)
+
+
+@contextmanager
+def _outer_requests() -> Iterator[Test]:
+    if enclosing := _enclosing.get():
+        yield enclosing
+        return
     received: list[int] = []
 
     def note(number: int, _: FrameType | None) -> None:
@@ -22,13 +45,10 @@ def stop_requests(stop_file: Path | None, deadline: float | None) -> Iterator[Ca
             raise KeyboardInterrupt
         received.append(number)
 
-    def is_requested() -> bool:
-        return bool(received or (stop_file and stop_file.exists()) or (deadline and time.monotonic() >= deadline))
-
     in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, note) for number in _SIGNALS if in_main_thread}
     try:
-        yield is_requested
+        yield lambda: bool(received)
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

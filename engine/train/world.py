@@ -1,9 +1,11 @@
 """The processes of a run: one alone, or the ranks that torchrun started."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -11,10 +13,16 @@ import torch.distributed as dist
 from torch import Tensor
 
 from paribus.engine.config import Settings
-from paribus.engine.errors import UserError
+from paribus.engine.errors import Diverged, UserError
 from paribus.engine.messages import under_torchrun
 
 T = TypeVar("T")
+
+_joins = itertools.count()
+
+
+def ranks() -> int:
+    return int(os.environ["WORLD_SIZE"]) if under_torchrun() else 1
 
 
 def local_ranks() -> int:
@@ -85,15 +93,32 @@ class World:
 
 @contextmanager
 def join(device: torch.device) -> Iterator[World]:
-    """Finish all work of unbounded length first: a rank that waits in a collective gives up after minutes."""
-    if not under_torchrun() or int(os.environ["WORLD_SIZE"]) == 1:
+    """Finish all work of unbounded length first: a rank that waits in a collective gives up after minutes.
+
+    The ranks may join again and again, if all of them do so equally often.
+    """
+    if ranks() == 1:
         yield World(device)
         return
-    store, rank, size = next(dist.rendezvous("env://"))
+    store, rank, size = _rendezvous()
     # torchrun keeps its store over restarts, and the addresses of the dead ranks with it.
-    store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}-{next(_joins)}", store)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
-    yield World(device, rank, size)
+    try:
+        yield World(device, rank, size)
+    except Diverged:  # any other error may be one rank's alone, and the others would never come
+        _part(device)
+        raise
+    _part(device)
+
+
+@cache
+def _rendezvous() -> tuple[dist.Store, int, int]:
+    store, rank, size = next(dist.rendezvous("env://"))
+    return store, rank, size
+
+
+def _part(device: torch.device) -> None:
     # The first rank may still be writing. A collective on tensors would do, but gloo's thread can abort the process
     # if it frees them while Python shuts down.
     dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)

@@ -6,7 +6,8 @@ import torch
 
 from paribus.bench import comparison, contenders
 from paribus.bench.worker import Timings
-from paribus.bench.workload import Workload, useful_flops
+from paribus.bench.workload import Workload
+from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device
 from tests.support import runs
@@ -50,14 +51,14 @@ def test_contenders_alternate_and_figures_are_medians(monkeypatch):
     a, b = comparison.compare(workload, ["a", "b"], rounds=2, warmup=1, steps=3)
     assert order == ["a", "b", "b", "a"]
     assert (a.tokens_per_s, b.tokens_per_s, b.quartiles, b.peak_mib, b.fill) == (64, 32, (32, 32), 3, 1)
-    assert b.ceiling_share == pytest.approx(useful_flops(workload.shape, workload.steps(1)[0], False) / 4e9)
+    assert b.ceiling_share == pytest.approx(pretraining_flops(workload.shape, "mlm", workload.steps(1)[0]) / 4e9)
 
 
 @pytest.mark.parametrize(("objective", "mflop"), [("mlm", 588), ("r2l", 682)])
 def test_flops_of_bert_base(objective, mflop):
     workload = Workload.parse("bert-base", [f"objective={objective}"], None)
     (step,) = workload.steps(1)
-    assert useful_flops(workload.shape, step, objective != "mlm") / step.tokens / 1e6 == pytest.approx(mflop, abs=1)
+    assert pretraining_flops(workload.shape, objective, step) / step.tokens / 1e6 == pytest.approx(mflop, abs=1)
 
 
 @pytest.mark.parametrize(("objective", "mode"), [("mlm", "stock"), ("mlm", "tuned"), ("l2r", "stock")])

@@ -58,7 +58,7 @@ def test_steps_and_epochs_replace_each_other(load):
         ("seed: 1", ["optim.betas=0.9"], "two numbers"),
         ("seed: 1", ["optim.warmup=2.5"], "neither whole steps nor a fraction"),
         ("seed: 1", ["train.precision=fp8"], "'fp32', 'fp16' or 'bf16', or it should be 'auto'"),
-        ("seed: 1", ["train.steps=0"], "greater than or equal to 1"),
+        ("seed: 1", ["train.steps=-1"], "greater than or equal to 0"),
         ("seed: 1", ["train.steps=1.5"], "valid integer"),
         ("seed: 1", ["model.dropout=1"], "less than 1"),
         ("seed: 1", ["model.heads=7"], "model.hidden=768 is not a multiple of model.heads=7"),

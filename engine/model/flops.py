@@ -1,0 +1,21 @@
+"""The useful FLOPs of training: those of the matrix products, forward and backward, on real tokens."""
+
+from collections.abc import Sequence
+
+from paribus.data.batches import Work
+from paribus.data.objectives import Objective
+from paribus.engine.model.shape import Shape
+
+
+def pretraining_flops(shape: Shape, objective: Objective, work: Work) -> int:
+    return _encoder(shape, objective, work) + 6 * work.targets * shape.hidden * (shape.vocabulary + shape.hidden)
+
+
+def finetuning_flops(shape: Shape, objectives: Sequence[Objective], work: Work) -> int:
+    return sum(_encoder(shape, objective, work) + 6 * work.targets * shape.hidden**2 for objective in objectives)
+
+
+def _encoder(shape: Shape, objective: Objective, work: Work) -> int:
+    dense = work.tokens * shape.hidden * (4 * shape.hidden + 2 * shape.intermediate)
+    attention = work.pairs * shape.hidden * (2 if objective == "mlm" else 1)  # a direction masks half of the pairs
+    return 6 * shape.layers * (dense + attention)
