@@ -121,6 +121,12 @@ def gutenberg(lines: Iterator[str], context: Context) -> Documents:
             context.notes["skipped lines outside Project Gutenberg's START and END"] += 1
 
 
+FORMS: dict[str, Form] = {
+    form.__name__.replace("_", "-"): form
+    for form in (sentence_lines, sentence_rows, document_rows, book, gutenberg, wikitext, wikiextractor)
+}
+
+
 def _sections(marked: Iterable[tuple[bool, str]]) -> Iterator[Iterator[str]]:
     """Cut before each marked line."""
     number = 0

@@ -10,10 +10,14 @@ from pydantic import BaseModel, Field, ValidationError
 from paribus.data.errors import DataError
 from paribus.data.files import json_digest, write_text
 from paribus.data.shards import damaged
+from paribus.data.text import READ_AS_WINDOWS_1252
 
 MANIFEST = "manifest.json"
 PROGRESS = "progress.json"  # stands in for the manifest until the corpus is whole
 VERSION = 1
+DROPPED = "skipped characters that the tokenizer has no token for"
+
+_LONG_SENTENCE = 128  # tokens; a GPT corpus stores a whole document as one sentence
 
 Split = Literal["train", "validation"]
 R = TypeVar("R", bound="Record")
@@ -30,6 +34,7 @@ class Recipe(BaseModel):
     language: str
     validation: float
     shard_tokens: int
+    overrides: str | None = None  # a digest of each file's --form, --encoding and --text-field, if any has one
 
 
 class ShardEntry(BaseModel):
@@ -72,8 +77,15 @@ class InputReport(BaseModel):
         if self.unknown_tokens > 0.02 * self.tokens:
             share = self.unknown_tokens / self.tokens
             lines.append(f"  warning: {share:.0%} of tokens are unknown. Try another --tokenizer, or --train-vocab.")
-        if self.documents > 1 and self.sentences < 1.2 * self.documents:
-            lines.append("  warning: documents look like single sentences, so sequences will be short.")
+        if self.documents > 1 and self.sentences < 1.2 * self.documents and self.median_tokens < _LONG_SENTENCE:
+            lines.append(
+                "  warning: documents look like single sentences, so sequences will be short. "
+                "If the text runs on from one to the next, give --form sentence-rows or --form book."
+            )
+        if self.notes[READ_AS_WINDOWS_1252]:
+            lines.append("  warning: Windows-1252 suits Western European languages only. For others, give --encoding.")
+        if self.notes[DROPPED]:
+            lines.append("  warning: this tokenizer loses text. Try another --tokenizer, or --train-vocab.")
         return lines
 
 

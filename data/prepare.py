@@ -1,8 +1,10 @@
 """Turn raw text into a corpus."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import astuple
 from itertools import accumulate
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from paribus.data.corpus import Corpus
 from paribus.data.errors import DataError
 from paribus.data.files import PARTIAL, file_digest, json_digest
 from paribus.data.forms import Context
+from paribus.data.inputs import list_inputs
 from paribus.data.manifest import (
     MANIFEST,
     PROGRESS,
@@ -23,8 +26,10 @@ from paribus.data.manifest import (
     TokenizerEntry,
     content_fingerprint,
 )
-from paribus.data.readers import Source, find_sources
-from paribus.data.tokenizer import CONFIG, DEFINITION, Tokenizer, has_tokenizer
+from paribus.data.megatron import Pair, check_pairs, is_index
+from paribus.data.overrides import Overrides, Reading
+from paribus.data.readers import Source, Text, find_sources
+from paribus.data.tokenizer import CONFIG, DEFINITION, Tokenizer, has_tokenizer, tokenizer_files
 from paribus.data.writer import CorpusWriter, Progress
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
@@ -42,6 +47,7 @@ def prepare(
     language: str = "en",
     lowercase: bool = True,
     strip_accents: bool = False,
+    overrides: Overrides | None = None,
     shard_tokens: int = 1 << 27,
     say: Callable[[str], None] = lambda message: None,
     advance: Callable[[int], None] = lambda tokens: None,
@@ -49,25 +55,35 @@ def prepare(
     """Make the corpus `out`, or finish it, or open it if these inputs and options have already made it.
 
     `language` chooses the rules for splitting sentences; `lowercase` and `strip_accents` shape a trained vocabulary.
+    `overrides` replace guesses about the files.
     `say` gets notes for the user, and `advance` the number of tokens written so far.
     """
     _check_options(tokenizer, train_vocab, validation)
     if train_vocab is None and (strip_accents or not lowercase):
-        raise DataError("A given tokenizer has its own rules for case and accents. Set them only with --train-vocab.")
+        raise DataError("--cased and --strip-accents need --train-vocab: a given tokenizer has its own rules.")
+    language = _language_code(language)
     try:
         _earlier_run(out)
         if any(path.resolve() == out.resolve() for path in inputs):
             raise DataError(f"{out} is both an input and --out. Choose a new folder for --out.")
-        sources, reports = find_sources(inputs, out, language)
-        files = [source for group in sources for source in group]
-        if not any(map(str.strip, _sentences(files, language))):
-            raise _no_text(reports)
+        listed = list_inputs(inputs, out)
+        paths, reports = [path for each in listed for path in each.files], [each.report for each in listed]
+        readings = (overrides or Overrides.parse()).readings(paths)
+        if tokenizer is None and (index := next(filter(is_index, paths), None)):
+            raise _needs_its_tokenizer(index)
         name = DEFAULT_TOKENIZER if tokenizer is None else tokenizer
-        given = Tokenizer.load(name) if train_vocab is None else None
+        given = Tokenizer.load(name) if train_vocab is None else None  # first, since looking at files takes long
+
+        sources = [find_sources(each, readings, language) for each in listed]
+        files = [source for group in sources for source in group]
+        if given and (pairs := [source for source in files if isinstance(source, Pair)]):
+            check_pairs(pairs, given, say)
+        elif not any(map(str.strip, _sentences(files, language))):
+            raise _no_text(reports)
 
         with _claimed(out, say):
             recipe = Recipe(
-                inputs=json_digest([[file_digest(source.path) for source in group] for group in sources]),
+                inputs=json_digest([[file_digest(file) for each in group for file in each.files] for group in sources]),
                 tokenizer=given.fingerprint if given else None,
                 train_vocab=train_vocab,
                 lowercase=lowercase,
@@ -75,11 +91,13 @@ def prepare(
                 language=language,
                 validation=validation,
                 shard_tokens=shard_tokens,
+                overrides=_readings_digest([readings[source.path] for source in files]),
             )
-            state = _earlier_run(out) or Progress(recipe=recipe, inputs=reports, lengths=[Counter() for _ in inputs])
+            state = _earlier_run(out) or Progress(recipe=recipe, inputs=reports, lengths=[Counter() for _ in listed])
             _check_same_job(out, state.recipe, recipe)
             if isinstance(state, Progress):
                 if state.shards:
+                    _check_finished_shards(out, state)
                     say(f"Continuing {out} after {sum(entry.tokens for entry in state.shards):,} tokens.")
                 state.write(out / PROGRESS)
                 if not has_tokenizer(out):
@@ -106,6 +124,26 @@ def _check_options(tokenizer: str | None, train_vocab: int | None, validation: f
         )
     if not 0 <= validation < 1:
         raise DataError(f"--validation is {validation}. It is a fraction of the documents: at least 0 and below 1.")
+
+
+def _language_code(language: str) -> str:
+    """The splitter takes English rules for whatever it does not know, `DE` and `de-AT` included."""
+    if not (code := re.fullmatch(r"([a-z]{2,3})([-_][a-z0-9]+)*", language.lower())):
+        raise DataError(f"--language is '{language}'. Give an ISO 639 code, such as de, hi or vi.")
+    return code[1]
+
+
+def _needs_its_tokenizer(index: Path) -> DataError:
+    beside = " or ".join(map(str, tokenizer_files(index.parent)))
+    return DataError(
+        f"{index} is a Megatron pair, which holds ids and no text. Give the --tokenizer that it was made with"
+        + (f", perhaps {beside}." if beside else ".")
+    )
+
+
+def _readings_digest(readings: Sequence[Reading]) -> str | None:
+    values = [astuple(reading) for reading in readings]
+    return json_digest(values) if any(map(any, values)) else None
 
 
 def _earlier_run(out: Path) -> Record | None:
@@ -139,8 +177,9 @@ def _claimed(out: Path, say: Callable[[str], None]) -> Iterator[None]:
 
 
 def _check_same_job(out: Path, stored: Recipe, wanted: Recipe) -> None:
+    digests = {"inputs": "inputs", "tokenizer": "tokenizer", "overrides": "--form, --encoding or --text-field"}
     differences = [
-        f"different {key}" if key in ("inputs", "tokenizer") else f"{key} {old}, not {new}"
+        f"different {digests[key]}" if key in digests else f"{key} {old}, not {new}"
         for key, old in stored
         if old != (new := getattr(wanted, key))
     ]
@@ -148,10 +187,19 @@ def _check_same_job(out: Path, stored: Recipe, wanted: Recipe) -> None:
         raise DataError(f"{out} was started with {'; '.join(differences)}. Choose another --out, or delete this one.")
 
 
+def _check_finished_shards(out: Path, progress: Progress) -> None:
+    """Now, and not after the hours that the other shards may take."""
+    for entry in progress.shards:
+        for suffix, digest in ((".bin", entry.bin_sha256), (".idx", entry.idx_sha256)):
+            if not (path := out / f"{entry.name}{suffix}").is_file() or file_digest(path) != digest:
+                raise DataError(f"{path} was lost or changed after it was written. Delete {out} and prepare it again.")
+
+
 def _sentences(files: Sequence[Source], language: str) -> Iterator[str]:
     for source in files:
-        for document in source.documents(Context(language, Counter())):
-            yield from document
+        if isinstance(source, Text):
+            for document in source.documents(Context(language, Counter())):
+                yield from document
 
 
 def _train(files: Sequence[Source], recipe: Recipe, say: Callable[[str], None]) -> Tokenizer:

@@ -1,145 +1,154 @@
-"""Find the files of an input, and tell each one's form from its first rows."""
+"""Tell each file's form from its first rows."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from pathlib import Path
 
-from paribus.data import forms, records, shards
+from paribus.data import forms, records, tabular
 from paribus.data.errors import DataError
-from paribus.data.manifest import MANIFEST, PROGRESS, InputReport
-from paribus.data.text import NotTextError, read_lines
+from paribus.data.inputs import Input
+from paribus.data.megatron import Pair, is_index
+from paribus.data.overrides import Reading
+from paribus.data.text import EncodingError, NotTextError, decompressed, read_lines
 
-Rows = Callable[[Path, Counter[str]], Iterator[str]]
+Rows = Callable[[Counter[str]], Iterator[str]]
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 2000, 1 << 18
-_CONTAINERS: dict[Rows, str] = {records.json_rows: "JSON Lines, ", records.parquet_rows: "Parquet, "}
-_NOT_CORPUS = re.compile(
-    r"\..*|__MACOSX|(readme|licen[cs]e)(\.(txt|md|rst))?|dataset_infos?\.json"
-    r"|tokenizer(_config)?\.json|(.*[-_])?(vocab\.txt|vocab\.json|merges\.txt)",
-    re.IGNORECASE,
-)
 _STOP = re.compile("[.!?…。！？।؟]")  # noqa: RUF001
 _AS_JSON_LINES = "Write it as JSON Lines, one object with a `text` field a line."
 _REFUSED = {  # by the first line
     r"<\?xml|<mediawiki|<!doctype html|<html": "is XML or HTML. Extract its text first, as wikiextractor does.",
     r"version https://git-lfs": "is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
-    r'([\w" ]*[,;\t])+"?text"?([,;\t][\w" ]*)*$|"?text"?([,;\t][\w"]+)+$': f"is a table. {_AS_JSON_LINES}",
-    r'\{$|\[$|\[\s*\{\s*"': f"is one JSON value. {_AS_JSON_LINES}",
+    r'\{$|\[$|\[\s*\{\s*"|\[{9}': f"is one JSON value. {_AS_JSON_LINES}",
+    r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested over {records.MAX_DEPTH} levels deep. {_AS_JSON_LINES}",
 }
+_GUESS = Reading()
 
 
 @dataclass(frozen=True)
-class Source:
-    """A file of a known form."""
+class Text:
+    """A file of text in a known form."""
 
     path: Path
     rows: Rows
     form: forms.Form
+    container: str = ""
+    each_row: bool = False  # whether each row is read as a file of that form
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
 
     @property
     def form_name(self) -> str:
-        return _CONTAINERS.get(self.rows, "") + self.form.__name__.replace("_", " ")
+        return ", ".join(filter(None, [self.container, self.form.__name__.replace("_", " ")]))
 
     def documents(self, context: forms.Context) -> forms.Documents:
-        return self.form(self.rows(self.path, context.notes), context)
+        rows = self.rows(context.notes)
+        for lines in (iter(row.split("\n")) for row in rows) if self.each_row else [rows]:
+            yield from self.form(lines, context)
 
 
-def find_sources(inputs: Sequence[Path], out: Path, language: str) -> tuple[list[list[Source]], list[InputReport]]:
-    """For each input, its files in the order of their names, and a report of their forms and of those left out."""
-    for path in inputs:
-        if not (path.is_file() or path.is_dir()):
-            found = "is read more than once, so it cannot be a pipe" if path.exists() else "does not exist"
-            raise DataError(f"The input {path} {found}. Give a file or a folder.")
-    sources: list[list[Source]] = [[] for _ in inputs]
-    reports = [InputReport(path=os.fsencode(path).decode(errors="replace")) for path in inputs]
-    seen = {out.resolve()}
-    for path, found_here, report in zip(inputs, sources, reports, strict=True):
-        for file in _files(path, seen, report.notes):
-            try:
-                if source := detect(file, language):
-                    found_here.append(source)
-                else:
-                    report.notes["skipped empty files"] += 1
-            except NotTextError:
-                if file == path:
-                    raise
-                report.notes[f"skipped {file.suffix or 'other'} files that are not text"] += 1
-        report.forms.update(source.form_name for source in found_here)
-    return sources, reports
+Source = Text | Pair
 
 
-def detect(path: Path, language: str = "en") -> Source | None:
+def find_sources(input_: Input, readings: dict[Path, Reading], language: str) -> list[Source]:
+    """Also adds their forms, and the files that are left out, to the input's report."""
+    sources = []
+    for file in input_.files:
+        try:
+            if source := detect(file, language, readings[file]):
+                sources.append(source)
+            else:
+                input_.report.notes["skipped empty files"] += 1
+        except NotTextError as error:
+            if file == input_.path:
+                advice = "" if file.suffix == ".bin" else " If it is UTF-16 with no BOM, give its --encoding."
+                raise DataError(f"{error}{advice}") from error
+            input_.report.notes[f"skipped {file.suffix or 'other'} files that are not text"] += 1
+        except EncodingError as error:
+            raise DataError(f"{file} is not UTF-8, UTF-16 or Windows-1252. Give its --encoding.") from error
+    input_.report.forms.update(source.form_name for source in sources)
+    return sources
+
+
+def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Source | None:
     """None for an empty file."""
-    with path.open("rb") as file:
-        magic = file.read(len(shards.MAGIC))
-    if magic == shards.MAGIC or (path.suffix == ".bin" and path.with_suffix(".idx").is_file()):
-        raise DataError(f"{path} is half of a Megatron .bin/.idx pair, which cannot be imported. Give the text itself.")
-    if magic.startswith(b"PAR1\x15"):
-        texts = _head(records.parquet_rows, path)
-        return Source(path, records.parquet_rows, _record_form(texts, records.parquet_fields(path), language))
+    if is_index(path):
+        return Pair.open(path)
+    with decompressed(path) as stream:
+        start = stream.read(1 << 12)
+    if start.startswith(b"PAR1\x15"):
+        rows: Rows = partial(records.parquet_rows, path, reading.text_field)
+        return _records(path, rows, "Parquet", len(records.parquet_fields(path)), reading, language)
+    if ".bin" in path.suffixes[-2:] and 0 in start:  # small 16-bit ids would pass for UTF-16
+        raise NotTextError(f"{path} is not text. If it holds Megatron's tokens, put its .idx beside it.")
 
-    lines = _head(read_lines, path)
-    filled = [line.strip() for line in lines if line.strip()]
-    if not filled:
+    plain = partial(read_lines, path, encoding=reading.encoding)
+    lines = _head(plain)
+    if not lines:
         return None
-    parsed = [record for line in filled[:100] if (record := records.parse_record(line)) is not None]
-    if 2 * len(parsed) >= len(filled[:100]):
-        fields = list({field: None for record in parsed for field in record})
-        if not any(isinstance(record.get(records.text_field(record) or "text", 0), str | None) for record in parsed):
-            raise records.no_text_field(path, fields)
-        return Source(path, records.json_rows, _record_form(_head(records.json_rows, path), fields, language))
+    if fields := _json_fields(path, lines, reading):
+        rows = partial(records.json_rows, path, reading.text_field, reading.encoding)
+        return _records(path, rows, "JSON Lines", fields, reading, language)
     for pattern, reason in _REFUSED.items():
-        if re.match(pattern, filled[0][:200], re.IGNORECASE):
-            raise DataError(f"{path} {reason}")
-    return Source(path, read_lines, _text_form(lines, language))
+        if not reading.form and re.match(pattern, lines[0].strip()[:200], re.IGNORECASE):
+            raise DataError(f"{path} {reason} To read it as prose, give its --form.")
+    layout = None if forms.DOC_START.match(lines[0]) else tabular.find_layout(lines, reading.text_field)
+    if layout and layout.column is not None:
+        rows = tabular.Column(path, layout, reading.encoding).rows
+        return _records(path, rows, "table", len(layout.names), reading, language)
+    if layout and (reading.text_field or not reading.form):
+        raise layout.refusal(path, reading.text_field)
+    if reading.form:
+        return Text(path, plain, forms.FORMS[reading.form], "table read as prose" if layout else "")
+    return Text(path, plain, _text_form(lines, language))
 
 
-def _files(path: Path, seen: set[Path], notes: Counter[str]) -> Iterator[Path]:
-    if (real := path.resolve()) in seen:
-        if not path.is_dir():
-            notes["skipped files that were already read"] += 1
-        return
-    seen.add(real)
-    if not path.is_dir():
-        yield path
-        return
-    if (path / "tokenizer.json").is_file() and any((path / name).is_file() for name in (MANIFEST, PROGRESS)):
-        notes["skipped prepared corpora"] += 1
-        return
-    for child in sorted(path.iterdir()):
-        if _NOT_CORPUS.fullmatch(child.name):
-            notes["skipped hidden, README, licence and tokenizer files"] += 1
-        elif child.is_file() or child.is_dir():
-            yield from _files(child, seen, notes)
-        else:
-            raise DataError(f"{child} is a broken link, a pipe or a device. Mend it, or move it out of {path}.")
+def _json_fields(path: Path, lines: Sequence[str], reading: Reading) -> int:
+    """How many fields the records have in all, or 0 if these are not JSON Lines."""
+    parsed = [records.parse_record(line) for line in islice(filter(str.strip, lines), 100)]
+    found = [record for record in parsed if record is not None]
+    fields = {field: None for record in found for field in record}
+    has_text = any(records.record_text(record, reading.text_field) is not None for record in found)
+    titled = has_text and None not in parsed[min(len(parsed) - len(found), 3) :]
+    if 2 * len(found) < len(parsed) and not titled:
+        return 0
+    if not has_text:
+        raise records.no_text_field(path, fields, reading.text_field)
+    return len(fields)
 
 
-def _head(rows: Rows, path: Path) -> list[str]:
+def _records(path: Path, rows: Rows, container: str, fields: int, reading: Reading, language: str) -> Text:
+    """A record is a document, unless the file is a text file's lines and nothing else."""
+    texts = _head(rows)
+    one_line_each = not any("\n" in text.strip() for text in texts)
+    if reading.form:
+        form = forms.FORMS[reading.form]
+        return Text(path, rows, form, container, each_row=not one_line_each and form is not forms.document_rows)
+    if fields == 1 and one_line_each:
+        if texts and forms.WIKITEXT_TITLE.match(texts[0]):
+            return Text(path, rows, forms.wikitext, container)
+        if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
+            return Text(path, rows, forms.sentence_rows, container)
+    return Text(path, rows, forms.document_rows, container)
+
+
+def _head(rows: Rows) -> list[str]:
     """The first rows, from the first that is not empty."""
     head: list[str] = []
     size = 0
-    for row in rows(path, Counter()):
+    for row in rows(Counter()):
         if head or row.strip():
             head.append(row)
             size += len(row)
             if len(head) == _HEAD_ROWS or (size > _HEAD_CHARACTERS and len(head) > 2):
                 break
     return head
-
-
-def _record_form(texts: list[str], fields: list[str], language: str) -> forms.Form:
-    """A record is a document, unless the file is a text file's lines and nothing else."""
-    if len(fields) == 1 and not any("\n" in text.strip() for text in texts):
-        if texts and forms.WIKITEXT_TITLE.match(texts[0]):
-            return forms.wikitext
-        if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
-            return forms.sentence_rows
-    return forms.document_rows
 
 
 def _text_form(lines: list[str], language: str) -> forms.Form:

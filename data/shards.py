@@ -14,10 +14,9 @@ from paribus.data.errors import DataError
 from paribus.data.files import atomic_write
 
 MAGIC = b"MMIDIDX\0\0"
-
-_VERSION = 1
-_HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sentences, documents + 1
-_DTYPES: dict[int, np.dtype[Any]] = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
+VERSION = 1
+HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sentences, documents + 1
+DTYPES: dict[int, np.dtype[Any]] = {8: np.dtype("<u2"), 4: np.dtype("<i4")}
 
 
 class ShardWriter:
@@ -36,7 +35,7 @@ class ShardWriter:
 
     def write(self, tokens: NDArray[np.int32], lengths: list[int]) -> None:
         """Add sentences of these `lengths` to the current document."""
-        self._file.write(tokens.astype(_DTYPES[self._code]).tobytes())
+        self._file.write(tokens.astype(DTYPES[self._code]).tobytes())
         self._lengths.extend(lengths)
         self.tokens += len(tokens)
 
@@ -48,9 +47,9 @@ class ShardWriter:
         pointers = lengths.astype("<i8")  # in place from here on, since this sets the peak memory of `prepare`
         np.cumsum(pointers, out=pointers)
         pointers -= lengths
-        pointers *= _DTYPES[self._code].itemsize
+        pointers *= DTYPES[self._code].itemsize
         with atomic_write(self.prefix.with_suffix(".idx")) as file:
-            file.write(_HEADER.pack(MAGIC, _VERSION, self._code, len(lengths), self.documents + 1))
+            file.write(HEADER.pack(MAGIC, VERSION, self._code, len(lengths), self.documents + 1))
             for part in (lengths, pointers, np.append(self._starts, len(lengths)).astype("<i8")):
                 file.write(part.data)
 
@@ -72,21 +71,21 @@ class Shard:
         idx, bin_ = prefix.with_suffix(".idx"), prefix.with_suffix(".bin")
         try:
             with idx.open("rb") as file:
-                magic, version, code, sentences, boundaries = _HEADER.unpack(file.read(_HEADER.size))
-                if magic != MAGIC or version != _VERSION or code not in _DTYPES or not sentences:
+                magic, version, code, sentences, boundaries = HEADER.unpack(file.read(HEADER.size))
+                if magic != MAGIC or version != VERSION or code not in DTYPES or not sentences:
                     raise damaged(idx, "its header is not that of a shard")
-                if idx.stat().st_size != _HEADER.size + 12 * sentences + 8 * boundaries:
+                if idx.stat().st_size != HEADER.size + 12 * sentences + 8 * boundaries:
                     raise damaged(idx, "its size does not match its header")
-                file.seek(_HEADER.size + 4 * (sentences - 1))
+                file.seek(HEADER.size + 4 * (sentences - 1))
                 (last_length,) = struct.unpack("<i", file.read(4))
-                file.seek(_HEADER.size + 12 * sentences - 8)
+                file.seek(HEADER.size + 12 * sentences - 8)
                 (last_pointer,) = struct.unpack("<q", file.read(8))
             size = bin_.stat().st_size
         except struct.error as error:
             raise damaged(idx, "it is cut short") from error
         except OSError as error:
             raise damaged(Path(error.filename or idx), str(error.strerror).lower()) from error
-        dtype = _DTYPES[code]
+        dtype = DTYPES[code]
         if size != (expected := last_pointer + last_length * dtype.itemsize):
             raise damaged(bin_, f"it has {size:,} bytes where its index says {expected:,}")
         return cls(prefix, dtype, sentences, boundaries - 1, size // dtype.itemsize)
@@ -98,8 +97,8 @@ class Shard:
     def boundaries(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The token offsets at which sentences start, and those at which documents do. Both end with `tokens`."""
         idx = self.prefix.with_suffix(".idx")
-        lengths = np.fromfile(idx, "<i4", self.sentences, offset=_HEADER.size)
-        documents = np.fromfile(idx, "<i8", offset=_HEADER.size + 12 * self.sentences)
+        lengths = np.fromfile(idx, "<i4", self.sentences, offset=HEADER.size)
+        documents = np.fromfile(idx, "<i8", offset=HEADER.size + 12 * self.sentences)
         sentences = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
         if lengths.min() < 0 or sentences[-1] != self.tokens:
             raise damaged(idx, "its sentences do not add up to the tokens")

@@ -16,6 +16,7 @@ from typing import Any
 from paribus.data.errors import DataError
 
 MAX_LINE = 1 << 28  # characters
+READ_AS_WINDOWS_1252 = "lines read as Windows-1252"
 
 _HEAD = 1 << 16
 _BOMS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
@@ -33,22 +34,42 @@ class NotTextError(DataError):
     """A file that holds no text at all. Inside a folder it is skipped."""
 
 
-def read_lines(path: Path, notes: Counter[str]) -> Iterator[str]:
-    """Lines without their ends. Bytes that are not UTF-8 are read as Windows-1252, which includes Latin-1's letters."""
+class EncodingError(DataError):
+    """A file whose encoding cannot be told."""
+
+
+def read_lines(path: Path, notes: Counter[str], encoding: str | None = None) -> Iterator[str]:
+    """Lines without their ends. `encoding` is that of a file that has no BOM and is not plainly UTF-8.
+
+    Without it, bytes that are not UTF-8 are read as Windows-1252, which includes Latin-1's letters.
+    """
     with decompressed(path) as stream:
-        encoding = _encoding(path, stream.read(_HEAD))
+        codec = _encoding(path, stream.read(_HEAD), encoding)
     with decompressed(path) as stream:
-        text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8" else "strict")
-        while line := text.readline(MAX_LINE + 1):
+        text = io.TextIOWrapper(stream, codec, "surrogateescape" if codec == "utf-8" and not encoding else "strict")
+        while line := _next_line(path, text):
             line = line.removesuffix("\n")
             if len(line) > MAX_LINE:
                 raise DataError(f"{path} has a line of more than {MAX_LINE:,} characters. Break it into lines.")
             if not line.isascii():
                 line = line.removeprefix("\ufeff")  # on any line, because files get concatenated
                 if _ESCAPED.search(line):
-                    notes["lines read as Windows-1252"] += 1
+                    notes[READ_AS_WINDOWS_1252] += 1
                     line = line.translate(_WINDOWS_1252)
             yield line
+
+
+def _next_line(path: Path, text: io.TextIOWrapper) -> str:
+    try:
+        return text.readline(MAX_LINE + 1)
+    except UnicodeError as error:
+        raise DataError(
+            f"{path} is not all {text.encoding}: {error}. Check its encoding, and that it was copied whole."
+        ) from error
+
+
+def is_compressed(path: Path) -> bool:
+    return _opener(path) is not None
 
 
 def _open_zstd(path: Path) -> Any:
@@ -65,32 +86,40 @@ _OPENERS: dict[bytes, Callable[[Path], Any]] = {
 }
 
 
+def _opener(path: Path) -> Callable[[Path], Any] | None:
+    with path.open("rb") as file:
+        magic = file.read(16)
+    return next((opener for pattern, opener in _OPENERS.items() if re.match(pattern, magic)), None)
+
+
 @contextmanager
 def decompressed(path: Path) -> Iterator[Any]:
     try:
-        with path.open("rb") as file:
-            magic = file.read(16)
-        opener = next((opener for pattern, opener in _OPENERS.items() if re.match(pattern, magic)), None)
+        opener = _opener(path)
         with opener(path) if opener else path.open("rb") as stream:
             yield stream
-    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise DataError(f"Cannot read {path}: {error}. Check that it is readable and was copied whole.") from error
 
 
-def _encoding(path: Path, head: bytes) -> str:
+def _encoding(path: Path, head: bytes, given: str | None) -> str:
     for bom, encoding in _BOMS.items():
         if head.startswith(bom):
             return encoding
+    if given and given.startswith(("utf-16", "utf-32")):  # in which any bytes may be text
+        return given if given.endswith(("le", "be")) else f"{given}-le"
     if head.count(0) > len(head) // 100:
         # UTF-16 without a mark: spaces and Latin letters put their zero bytes on one side only.
         even, odd = head[0::2].count(0), head[1::2].count(0)
         if min(even, odd) > max(even, odd) // 20:
             raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
         return "utf-16-be" if even > odd else "utf-16-le"
-    text = head.decode("utf-8", "surrogateescape")
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(head, final=len(head) < _HEAD)
     if len(re.findall("[\x00-\x08\x0e-\x19]", text)) > len(text) // 50 + 1:
         raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
+    if given:  # text in another encoding is all but never valid UTF-8
+        return given if text.isascii() or _ESCAPED.search(text) else "utf-8"
     # Western languages have an accent here and there. Long runs of high bytes are Cyrillic, Greek, Chinese...
     if sum(map(len, re.findall("[\udc80-\udcff]{4,}", text))) > len(text) // 20:
-        raise DataError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Convert it: `iconv -f ENCODING -t UTF-8`.")
+        raise EncodingError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Convert it: `iconv -f ENCODING -t UTF-8`.")
     return "utf-8"

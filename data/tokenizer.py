@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,15 +12,19 @@ from typing import Any
 import tokenizers
 from tokenizers.processors import TemplateProcessing
 
+from paribus.data import bpe
+from paribus.data.added_tokens import ADDED_TOKENS
 from paribus.data.errors import DataError
 from paribus.data.files import json_digest, write_text
 from paribus.data.hub import fetch
+from paribus.data.text import read_lines
 from paribus.data.vocabulary import Vocabulary
-from paribus.data.wordpiece import ADDED_TOKENS, wordpiece_from_file
+from paribus.data.wordpiece import wordpiece_from_file
 
 DEFINITION, VOCAB, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
 FILES = (DEFINITION, VOCAB, CONFIG, ADDED_TOKENS)
 
+_MAIN_FILES = (DEFINITION, VOCAB, bpe.VOCAB)  # the preferred one first
 _ALIASES = {
     "cls": ("[CLS]", "<s>", "<cls>", "<bos>"),
     "sep": ("[SEP]", "</s>", "<sep>", "<eos>"),
@@ -39,6 +44,12 @@ def has_tokenizer(folder: Path) -> bool:
     return (folder / DEFINITION).is_file() or (folder / VOCAB).is_file()
 
 
+def tokenizer_files(folder: Path) -> list[Path]:
+    """The tokenizer under its usual name, or else those named as Megatron's and OpenAI's are: `gpt2-vocab.json`."""
+    usual = [folder / name for name in _MAIN_FILES if (folder / name).is_file()]
+    return usual[:1] or sorted(path for name in (*_MAIN_FILES, "encoder.json") for path in folder.glob(f"*{name}"))
+
+
 class Tokenizer:
     def __init__(self, definition: str, config: Mapping[str, Any] | None = None) -> None:
         """From the text of a tokenizer.json and the content of a tokenizer_config.json."""
@@ -52,6 +63,7 @@ class Tokenizer:
             for key in _NORMALIZER_KEYS.keys() & config.keys():
                 setattr(backend.normalizer, _NORMALIZER_KEYS[key], config[key])
 
+        self.given_size: int = max(backend.get_vocab().values(), default=-1) + 1  # before any token is appended
         self._roles = _assign_roles(backend, config)
         vocab = backend.get_vocab()
         ids: dict[str, int] = {role: vocab[token] for role, token in self._roles.items()}
@@ -74,28 +86,24 @@ class Tokenizer:
 
     @classmethod
     def load(cls, source: str | Path) -> Tokenizer:
-        """From a Hub name, a folder, a tokenizer.json or a vocab.txt."""
+        """From a Hub name, a folder, a tokenizer.json, a vocab.txt, or a vocab.json with its merges.txt."""
         path = Path(source).expanduser()
         if not path.is_file():
             if not path.exists() and (isinstance(source, Path) or path.suffix in (".json", ".txt")):
                 raise DataError(f"The tokenizer {source} does not exist. Check the path.")
-            folder = fetch(str(source), FILES)
-            if not has_tokenizer(folder):
-                raise DataError(f"{source} holds no {DEFINITION} or {VOCAB}. Give a tokenizer that has one of them.")
-            path = folder / (DEFINITION if (folder / DEFINITION).is_file() else VOCAB)
+            path = _main_file(str(source))
+        path = bpe.vocab_of(path)
         config_path = path.with_name(CONFIG)
         try:
-            configured = path.name in (DEFINITION, VOCAB) and config_path.is_file()
+            configured = path.name in _MAIN_FILES and config_path.is_file()
             config = json.loads(config_path.read_bytes()) if configured else {}
-            if path.suffix.lower() == ".json":
-                return cls(path.read_text(encoding="utf-8-sig"), config)
-            return cls(wordpiece_from_file(path, config).to_str(), config)
+            return cls(_definition(path, config), config)
         except DataError:
             raise
         except Exception as error:  # `tokenizers` raises Exception itself
             raise DataError(
                 f"Cannot read {path}, or the {CONFIG} beside it, as a tokenizer: {error}. "
-                f"Give a {DEFINITION} or a WordPiece {VOCAB}."
+                f"Give a {DEFINITION}, a WordPiece {VOCAB}, or a {bpe.VOCAB} with its {bpe.MERGES}."
             ) from error
 
     def save(self, folder: Path) -> None:
@@ -109,6 +117,18 @@ class Tokenizer:
             return _encode(self._backend_with_specials, texts)
         reserved = self.special_ids - {self.unk}
         return [ids if reserved.isdisjoint(ids) else self._spell_out(ids) for ids in _encode(self._backend, texts)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(list(ids)))
+
+    def special_id(self, token: str) -> int | None:
+        id_: int | None = self._backend.token_to_id(token)
+        return id_ if id_ in self.special_ids else None
+
+    def dropped(self, texts: Sequence[str]) -> int:
+        """How many characters `encode` leaves out, as a BPE model with no unknown token does with those it lacks."""
+        marking = self._backend_marking_drops
+        return sum(ids.count(self.size) for ids in _encode(marking, texts)) if marking else 0
 
     @cached_property
     def fingerprint(self) -> str:
@@ -128,6 +148,20 @@ class Tokenizer:
     @cached_property
     def _backend_with_specials(self) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_str(self._backend.to_str())
+
+    @cached_property
+    def _backend_marking_drops(self) -> tokenizers.Tokenizer | None:
+        """Gives the id `size` for each dropped character. None if the model can drop none."""
+        definition = json.loads(self._backend.to_str())
+        model = definition["model"]
+        if model["type"] != "BPE" or model["unk_token"]:
+            return None
+        byte_level = '"ByteLevel"' in json.dumps(definition["pre_tokenizer"])
+        if byte_level and model["vocab"].keys() >= set(tokenizers.pre_tokenizers.ByteLevel.alphabet()):
+            return None
+        model["vocab"] |= {**self._backend.get_vocab(), "\0dropped": self.size}
+        model |= {"unk_token": "\0dropped", "fuse_unk": False}
+        return tokenizers.Tokenizer.from_str(json.dumps(definition))
 
     def _spell_out(self, ids: list[int]) -> list[int]:
         """Replace special tokens by their characters: some models find "<s>" in a text as they find any word."""
@@ -154,6 +188,27 @@ class Tokenizer:
         if not isinstance(normalizer, tokenizers.normalizers.BertNormalizer):
             return {}
         return {key: getattr(normalizer, field) for key, field in _NORMALIZER_KEYS.items()}
+
+
+def _main_file(source: str) -> Path:
+    found = tokenizer_files(fetch(source, (*FILES, bpe.VOCAB, bpe.MERGES), needed=_MAIN_FILES))
+    if not found:
+        raise DataError(f"{source} holds none of {', '.join(_MAIN_FILES)}. Give a tokenizer that has one of them.")
+    if len(found) > 1:
+        raise DataError(f"{source} holds both {found[0].name} and {found[1].name}. Give the right file itself.")
+    return found[0]
+
+
+def _definition(path: Path, config: Mapping[str, Any]) -> str:
+    """The text of a tokenizer.json, from a file of any kind."""
+    if path.suffix.lower() != ".json":
+        return str(wordpiece_from_file(path, config).to_str())
+    text = "\n".join(read_lines(path, Counter()))
+    if path.name == DEFINITION or isinstance((content := json.loads(text)).get("model"), dict):
+        return text
+    if not all(isinstance(id_, int) for id_ in content.values()):
+        raise ValueError("it holds neither a model nor a map from tokens to ids")
+    return str(bpe.bpe_from_files(path, content, config).to_str())
 
 
 def _encode(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:

@@ -1,6 +1,5 @@
 """WordPiece pipelines: from a vocab.txt, or trained on a sample of text."""
 
-import json
 import re
 import unicodedata
 from collections import Counter
@@ -8,20 +7,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from paribus.data.added_tokens import restore_added_tokens
 from paribus.data.errors import DataError
 from paribus.data.text import read_lines
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 MIN_SIZE, MAX_SIZE = 32, 1 << 22
 SAMPLE_CHARACTERS = 1 << 26
-ADDED_TOKENS = "added_tokens.json"
+BRACKETED = re.compile(r"\[.+\]|<.+>")  # as special tokens are
 
 _BERT_CLASSES = {f"{name}Tokenizer" for name in ("Bert", "ConvBert", "DistilBert", "Electra", "MobileBert", "MPNet")}
 _MAX_WORD = 100  # BERT's limit, beyond which a word is unknown
 _COVERAGE = 0.9995  # of the sample's characters, as in SentencePiece
-_BRACKETED = re.compile(r"\[.+\]|<.+>")
 
 
 def wordpiece_from_file(path: Path, config: Mapping[str, Any]) -> Tokenizer:
@@ -36,26 +35,14 @@ def wordpiece_from_file(path: Path, config: Mapping[str, Any]) -> Tokenizer:
     unknown = next((token for token in (config.get("unk_token"), "[UNK]", "<unk>") if token in tokens), None)
     if unknown is None:
         raise DataError(f"{path} has no [UNK] line. A WordPiece vocabulary has one token a line, [UNK] among them.")
-    text = "".join(token for token in vocab if not _BRACKETED.fullmatch(token))
+    text = "".join(token for token in vocab if not BRACKETED.fullmatch(token))
     lowercase = config.get("do_lower_case", text == text.lower())
     accented = any(unicodedata.category(character) == "Mn" for character in unicodedata.normalize("NFD", text))
     strip_accents = False if accented and "do_lower_case" not in config else None  # None follows `lowercase`
     tokenizer = _bert(vocab, unknown)
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
-    for id_, token in sorted(_added_tokens(path, config).items()):
-        tokenizer.add_tokens([token])
-        if tokenizer.token_to_id(token.content) != id_:
-            raise DataError(f"The added token '{token.content}' has the id {id_}, which does not follow {path}.")
+    restore_added_tokens(tokenizer, path, config)
     return tokenizer
-
-
-def _added_tokens(path: Path, config: Mapping[str, Any]) -> dict[int, AddedToken]:
-    """What Transformers keeps beside a vocab.txt: in its config now, and in a file of their own before."""
-    if "added_tokens_decoder" in config:
-        return {int(id_): AddedToken(**fields) for id_, fields in config["added_tokens_decoder"].items()}
-    older = path.with_name(ADDED_TOKENS)
-    added = json.loads(older.read_bytes()) if path.name == "vocab.txt" and older.is_file() else {}
-    return {id_: AddedToken(content) for content, id_ in added.items()}
 
 
 def sample_evenly(texts: Iterable[str], characters: int = SAMPLE_CHARACTERS) -> list[str]:

@@ -2,29 +2,38 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
 from itertools import chain, groupby
-from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from paribus.data.files import file_digest
 from paribus.data.forms import Context
-from paribus.data.manifest import PROGRESS, Record, ShardEntry, Split
+from paribus.data.manifest import DROPPED, PROGRESS, Record, ShardEntry, Split
+from paribus.data.megatron import Pair
 from paribus.data.prefetch import prefetch
-from paribus.data.readers import Source
+from paribus.data.readers import Source, Text
 from paribus.data.shards import ShardWriter
 from paribus.data.tokenizer import Tokenizer
 
 Place = tuple[int, int]  # a file's number among all inputs' files, and a document's number in that file
 Block = list[tuple[Place, list[str]]]
-Piece = tuple[Place, NDArray[np.int32], list[int]]  # some of a document's tokens, and their sentences' lengths
 
 _BLOCK_CHARACTERS = 1 << 19
+
+
+class Piece(NamedTuple):
+    """Some of a document's sentences."""
+
+    place: Place
+    tokens: NDArray[np.int32]
+    lengths: list[int]
+    dropped: int = 0  # characters
 
 
 class Progress(Record):
@@ -53,8 +62,8 @@ class CorpusWriter:
         """Write all that remains, and tell `advance` how many tokens the corpus has so far."""
         tokens = sum(entry.tokens for entry in self._progress.shards)
         try:
-            with closing(prefetch(self._encode, self._blocks())) as blocks:
-                for place, pieces in groupby(chain.from_iterable(blocks), itemgetter(0)):
+            with closing(self._pieces_left()) as remaining:
+                for place, pieces in groupby(remaining, lambda piece: piece.place):
                     self._collect_notes(before=place[0])
                     if sum(shard.tokens for shard in self._open.values()) >= self._progress.recipe.shard_tokens:
                         self._finish_shards(place)
@@ -66,27 +75,51 @@ class CorpusWriter:
             for shard in self._open.values():
                 shard.close()
 
-    def _documents_left(self) -> Iterator[tuple[Place, Iterator[str]]]:
+    def _pieces_left(self) -> Generator[Piece, None, None]:
+        texts: list[tuple[int, Text]] = []  # neighbours share blocks, since files can be small
+        for file in range(self._progress.place[0], len(self._files)):
+            if isinstance(source := self._files[file][1], Text):
+                texts.append((file, source))
+            else:
+                yield from self._tokenize(texts)
+                texts = []
+                yield from self._copy(file, source)
+        yield from self._tokenize(texts)
+
+    def _new_notes(self, file: int) -> Counter[str]:
+        self._notes.append((file, Counter()))
+        return self._notes[-1][1]
+
+    def _copy(self, file: int, pair: Pair) -> Iterator[Piece]:
         start = self._progress.place
-        for file in range(start[0], len(self._files)):
-            context = Context(self._progress.recipe.language, Counter())
-            self._notes.append((file, context.notes))
-            for number, sentences in enumerate(self._files[file][1].documents(context)):
+        for number, tokens, lengths in pair.parts(self._tokenizer, self._new_notes(file)):
+            if (file, number) >= start:
+                yield Piece((file, number), tokens, lengths)
+
+    def _tokenize(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Piece]:
+        with closing(prefetch(self._encode, self._blocks(texts))) as blocks:
+            yield from chain.from_iterable(blocks)
+
+    def _documents_left(self, texts: Iterable[tuple[int, Text]]) -> Iterator[tuple[Place, Iterator[str]]]:
+        start = self._progress.place
+        for file, text in texts:
+            context = Context(self._progress.recipe.language, self._new_notes(file))
+            for number, sentences in enumerate(text.documents(context)):
                 if (file, number) >= start:
                     yield (file, number), iter(sentences)
                 else:
                     deque(sentences, maxlen=0)
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self, files: Iterable[tuple[int, Text]]) -> Iterator[Block]:
         """Enough sentences at a time to keep the tokenizer's threads busy. A document may span blocks."""
         block: Block = []
         size = 0
-        for place, sentences in self._documents_left():
+        for place, sentences in self._documents_left(files):
             texts: list[str] = []
             block.append((place, texts))
             for number, sentence in enumerate(sentences):
                 texts.append(" " + sentence if number else sentence)  # byte-level tokenizers keep the space
-                size += len(sentence)
+                size += len(sentence) + 16  # a tiny sentence still takes memory in the tokenizer
                 if size >= _BLOCK_CHARACTERS:
                     yield block
                     texts = []
@@ -102,12 +135,15 @@ class CorpusWriter:
         pieces = []
         for place, texts in block:
             sentences = [ids for _ in texts if (ids := next(encoded))]
-            pieces.append((place, np.fromiter(chain.from_iterable(sentences), np.int32), list(map(len, sentences))))
+            tokens = np.fromiter(chain.from_iterable(sentences), np.int32)
+            pieces.append(Piece(place, tokens, list(map(len, sentences)), self._tokenizer.dropped(texts)))
         return pieces
 
     def _write_document(self, input_: int, pieces: Iterator[Piece]) -> int:
         report, shard, size = self._progress.inputs[input_], None, 0
-        for _, tokens, lengths in pieces:
+        for _, tokens, lengths, dropped in pieces:
+            if dropped:
+                report.notes[DROPPED] += dropped
             if lengths:
                 shard = shard or self._start_document()
                 shard.write(tokens, lengths)
@@ -135,7 +171,7 @@ class CorpusWriter:
     def _collect_notes(self, before: int) -> None:
         while self._notes and self._notes[0][0] < before:
             file, notes = self._notes.popleft()
-            self._progress.inputs[self._files[file][0]].notes.update(notes)
+            self._progress.inputs[self._files[file][0]].notes.update(+notes)
 
     def _finish_shards(self, place: Place) -> None:
         for split, shard in sorted(self._open.items()):

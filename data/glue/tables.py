@@ -9,18 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from paribus.data.delimited import DELIMITERS, QuoteError, plain_rows, quoted_rows, split_line, tsv_is_quoted
 from paribus.data.errors import DataError
-from paribus.data.glue.delimited import DELIMITERS, QuoteError, plain_rows, quoted_rows, split_line, tsv_is_quoted
 from paribus.data.glue.names import fold
 from paribus.data.glue.tasks import Column
-from paribus.data.records import parse_record
+from paribus.data.records import parse_json, parse_record, whole_characters
 from paribus.data.text import decompressed, read_lines
 
 HEADER_WITHIN = 100  # lines
 
 _ROW_NUMBER = ("idx", "index")
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|$))')
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
@@ -109,10 +108,7 @@ def _delimited(table: Table, head: list[str], columns: Sequence[Column], implied
                 if quoted and any("\n" in cell for cell in cells):  # which a stray quote can cause
                     table.notes["rows with a line break inside quotes"] += 1
     except QuoteError as error:
-        raise DataError(
-            f"{table.where(start + error.line + 1)}: a quote opens a cell but does not close it. "
-            "Wrap the whole cell in quotes and double those inside it, or separate the columns by tabs."
-        ) from None
+        raise error.explain(table.where(start + error.line + 1)) from None
     if quoted and delimiter == "\t" and width > 1:
         table.notes["rows read with CSV quoting, which every quote in the file follows"] = len(table.rows)
     return table
@@ -147,9 +143,10 @@ def _find_header(
 def _json(table: Table, first: str, columns: Sequence[Column]) -> Table:
     lines = read_lines(table.path, table.notes)
     if first.lstrip().startswith("["):
+        text = "\n".join(lines)
         try:
-            records = json.loads("\n".join(lines), strict=False)
-        except (ValueError, RecursionError) as error:
+            records = parse_json(text)
+        except ValueError as error:
             raise DataError(f"Cannot read {table.path} as a JSON array: {error}.") from None
         table.unit = "record"
         return _records(table, enumerate(records, 1), columns)
@@ -210,4 +207,4 @@ def _cell(table: Table, place: int, value: Any) -> str:
         raise DataError(f"{table.where(place)}: a column holds a {type(value).__name__}. Give text or a number.")
     text = "" if value is None or value != value else str(value).strip()  # pandas writes NaN for an empty cell
     text = re.sub("\r\n?", "\n", text) if "\r" in text else text
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    return whole_characters(text)

@@ -19,7 +19,7 @@ from paribus.data.text import read_lines
 Metric = Literal["accuracy", "f1", "matthews", "spearman"]
 
 VERSION = "1"
-MAX_BYTES = 1 << 20
+MAX_CHARACTERS = 1 << 20  # of the file, and of its values once aliases are expanded
 
 
 def _listed(value: Any) -> Any:
@@ -99,12 +99,19 @@ def _conflict(task: TaskFile) -> tuple[str, str] | None:
     return None
 
 
+def _text(path: Path) -> str:
+    lines, size = [], 0
+    for line in read_lines(path, Counter()):
+        if (size := size + len(line) + 1) > MAX_CHARACTERS:
+            raise DataError(f"{path} is larger than {MAX_CHARACTERS:,} characters. Give the task's YAML file.")
+        lines.append(line)
+    return "\n".join(lines)
+
+
 def _entries(path: Path) -> tuple[dict[str, str | list[str]], dict[str, int]]:
-    """The value of each key that has one, and the line of every key. Nothing nests, so aliases cannot multiply."""
-    if path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path} is larger than {MAX_BYTES:,} bytes. Give the YAML file that describes the task.")
+    """The value of each key that has one, and the line of every key."""
     try:
-        root = yaml.compose("\n".join(read_lines(path, Counter())), yaml.BaseLoader)
+        root = yaml.compose(_text(path), yaml.BaseLoader)
     except RecursionError:
         raise DataError(f"{path} is nested too deeply. A task has `key: value` lines only.") from None
     except yaml.MarkedYAMLError as error:
@@ -117,6 +124,7 @@ def _entries(path: Path) -> tuple[dict[str, str | list[str]], dict[str, int]]:
 
     values: dict[str, str | list[str]] = {}
     lines: dict[str, int] = {}
+    size = 0
     for name, node in root.value:
         key, line = name.value.lower() if isinstance(name, yaml.ScalarNode) else "?", name.start_mark.line + 1
         if key in lines:
@@ -124,10 +132,13 @@ def _entries(path: Path) -> tuple[dict[str, str | list[str]], dict[str, int]]:
         if len(lines) > 10 * len(TaskFile.model_fields):
             break  # some are unknown, which the caller reports
         lines[key] = line
-        if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
-            values[key] = [item.value.strip() for item in node.value]
-        elif not isinstance(node, yaml.ScalarNode):
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
             raise DataError(f"{path}, line {line}: `{key}` holds a nested value. Give a word or a plain list.")
+        if (size := size + sum(len(item.value) for item in items)) > MAX_CHARACTERS:
+            raise DataError(f"{path}, line {line}: aliases expand to over {MAX_CHARACTERS:,} characters. Use fewer.")
+        if isinstance(node, yaml.SequenceNode):
+            values[key] = [item.value.strip() for item in items]
         elif node.value.strip() not in ("", "~", "null"):
             values[key] = node.value.strip()
     return values, lines

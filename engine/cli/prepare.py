@@ -7,25 +7,56 @@ from typing import Annotated
 
 import typer
 
+_GUESSES = "Where a guess is wrong (repeatable; PATH is a file or folder)"
+
 
 def prepare(
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files or folders of text.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="Files or folders of text, or Megatron pairs.")
+    ],
     out: Annotated[Path, typer.Option(metavar="CORPUS", help="The folder to make, or to finish.")],
     tokenizer: Annotated[
         str | None,
         typer.Option(
             metavar="NAME|PATH",
-            help="A Hub name, a folder, a tokenizer.json or a vocab.txt.",
+            help="A Hub name, a folder, a tokenizer.json, a vocab.txt, or a vocab.json beside its merges.txt.",
             show_default="google-bert/bert-base-uncased",
         ),
     ] = None,
     train_vocab: Annotated[
         int | None, typer.Option(metavar="N", help="Train a WordPiece vocabulary of N tokens on the inputs.")
     ] = None,
+    cased: Annotated[bool, typer.Option("--cased", help="Keep capitals in a trained vocabulary.")] = False,
+    strip_accents: Annotated[
+        bool, typer.Option("--strip-accents", help="Remove combining marks in a trained vocabulary.")
+    ] = False,
+    language: Annotated[str, typer.Option(metavar="CODE", help="Whose rules split sentences, as in de or hi.")] = "en",
     validation: Annotated[float, typer.Option(metavar="FRACTION", help="The share of documents to hold out.")] = 0.01,
+    form: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[PATH=]FORM",
+            help="sentence-lines, sentence-rows, document-rows, book, gutenberg, wikitext or wikiextractor.",
+            rich_help_panel=_GUESSES,
+        ),
+    ] = None,
+    encoding: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[PATH=]NAME", help="Of files that are not UTF-8, as in gbk.", rich_help_panel=_GUESSES),
+    ] = None,
+    text_field: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[PATH=]NAME",
+            help="The field or column that holds the text. A number, from 1, for a table with no header.",
+            show_default="text",
+            rich_help_panel=_GUESSES,
+        ),
+    ] = None,
 ) -> None:
     """Turn raw text into a corpus of token shards."""
     from paribus.data import prepare as data
+    from paribus.data.overrides import Overrides
     from paribus.data.summary import describe
 
     meter = _Meter()
@@ -36,6 +67,10 @@ def prepare(
             tokenizer=tokenizer,
             train_vocab=train_vocab,
             validation=validation,
+            language=language,
+            lowercase=not cased,
+            strip_accents=strip_accents,
+            overrides=Overrides.parse(form or (), encoding or (), text_field or ()),
             say=lambda message: typer.echo(message, err=True),
             advance=meter.advance,
         )

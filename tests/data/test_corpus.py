@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from paribus.data.corpus import Corpus
 from paribus.data.errors import DataError
@@ -53,6 +55,16 @@ def test_an_altered_token_fails_verification(copy):
     flip(copy / "train-00001.bin", 10)
     with pytest.raises(DataError, match=r"train-00001\.bin is damaged"):
         Corpus.open(copy).verify()
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(["train-00001.bin", "train-00001.idx", "validation-00000.idx"]), st.data())
+def test_any_altered_byte_of_a_shard_is_found(copy, name, data):
+    offset = data.draw(st.integers(0, (copy / name).stat().st_size - 1))
+    flip(copy / name, offset)
+    with pytest.raises(DataError, match=rf"{name[:-4]}\.(bin|idx) is damaged"):
+        Corpus.open(copy).verify()
+    flip(copy / name, offset)
 
 
 def test_sequences_are_never_built_from_an_altered_index(copy):

@@ -1,10 +1,13 @@
+from threading import Event
 from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 
+from paribus.data import hub
 from paribus.data.errors import DataError
 from paribus.data.hub import fetch
+from paribus.data.tokenizer import Tokenizer
 
 
 @pytest.fixture
@@ -42,3 +45,22 @@ def test_an_uncached_name_says_what_to_do(failing_hub, status, message):
     failing_hub(status)
     with pytest.raises(DataError, match=message):
         fetch("some/model", ["a"])
+
+
+def test_a_network_that_never_answers_is_given_up_on(failing_hub, monkeypatch):
+    failing_hub()
+    answer = Event()
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda name, timeout: answer.wait())
+    monkeypatch.setattr(hub, "_TIMEOUT_S", 0.01)
+    with pytest.raises(DataError, match="hf download some/model"):
+        fetch("some/model", ["a"])
+    answer.set()
+
+
+def test_a_cached_config_does_not_pass_for_a_tokenizer(failing_hub, tmp_path):
+    failing_hub()
+    for name, content in (("refs/main", "0"), ("snapshots/0/tokenizer_config.json", "{}")):
+        (tmp_path / "models--some--model" / name).parent.mkdir(parents=True)
+        (tmp_path / "models--some--model" / name).write_text(content)
+    with pytest.raises(DataError, match="hf download some/model"):
+        Tokenizer.load("some/model")

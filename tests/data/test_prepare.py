@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
@@ -14,6 +15,7 @@ from paribus.data.corpus import Corpus
 from paribus.data.errors import DataError
 from paribus.data.prepare import prepare
 from paribus.data.summary import describe
+from tests.data.support import snapshot, stored
 from tests.support.corpus import VOCAB, json_lines, make_documents, write_vocab
 
 DOCUMENTS = make_documents(60)
@@ -31,14 +33,6 @@ def inputs(tmp_path):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
-
-
-def stored(corpus, split):
-    return [document.tolist() for document in corpus.sequences(split, 1 << 16)]
-
-
-def snapshot(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
 
 
 @pytest.mark.parametrize("block", [50, 1 << 19])
@@ -89,6 +83,32 @@ def test_warnings(tmp_path, inputs, out, vocab):
     assert "warning:" not in "".join(good.describe())
     assert "71% of tokens are unknown" in odd.describe()[1]
     assert "single sentences" in odd.describe()[2]
+
+
+def test_characters_that_a_tokenizer_drops_are_counted(tmp_path, out):
+    tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, " ": 1}, [])).save(str(tmp_path / "lossy.json"))
+    (tmp_path / "text").write_text("a bb a c")
+    corpus = prepare([tmp_path / "text"], out, tokenizer=str(tmp_path / "lossy.json"))
+    assert stored(corpus) == [[0, 1, 1, 0, 1]]
+    assert "no token for: 3\n  warning: this tokenizer loses text" in describe(corpus)
+
+
+@pytest.mark.parametrize(("separator", "bytes_a_character"), [(" ", 4), ("\n", 0.5)], ids=["one line", "many lines"])
+def test_memory_for_one_huge_document(tmp_path, vocab, monkeypatch, separator, bytes_a_character):
+    """A line is held, a few times over. A document is not."""
+    peaks, sentence, run = [], f"Babu{' ' * 200}bedu.{separator}", writer.CorpusWriter.run
+
+    def traced(self, advance):
+        tracemalloc.start()
+        run(self, lambda tokens: (peaks.append(tracemalloc.get_traced_memory()[1]), tracemalloc.stop()))
+
+    monkeypatch.setattr(writer.CorpusWriter, "run", traced)
+    monkeypatch.setattr(writer, "_BLOCK_CHARACTERS", 2000)
+    for count in (500, 1500):
+        (tmp_path / "text").write_text(f"<doc>\n{sentence * count}")
+        corpus = prepare([tmp_path / "text"], tmp_path / str(count), tokenizer=vocab)
+        assert (corpus.documents, corpus.tokens) == (1, 3 * count)
+    assert peaks[1] - peaks[0] < bytes_a_character * 1000 * len(sentence)
 
 
 @pytest.mark.parametrize(
@@ -184,3 +204,11 @@ prepare({inputs!r}, {out!r}, tokenizer={vocab!r}, shard_tokens=500, advance=kill
     prepare(inputs, out, tokenizer=vocab, shard_tokens=500, advance=written.append)
     assert written[0] > 2000
     assert snapshot(out) == snapshot(prepare(inputs, tmp_path / "unbroken", tokenizer=vocab, shard_tokens=500).path)
+
+
+def test_a_finished_shard_that_was_damaged_is_not_continued_from(inputs, out, vocab):
+    with pytest.raises(ZeroDivisionError):
+        prepare(inputs, out, tokenizer=vocab, shard_tokens=500, advance=lambda tokens: 1 / (tokens < 2500))
+    (out / "train-00000.bin").write_bytes((out / "train-00000.bin").read_bytes()[::-1])
+    with pytest.raises(DataError, match=r"train-00000\.bin was lost or changed"):
+        prepare(inputs, out, tokenizer=vocab, shard_tokens=500, advance=pytest.fail)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import textwrap
 from collections import Counter
@@ -6,10 +7,15 @@ from itertools import chain
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from paribus.data.errors import DataError
 from paribus.data.forms import Context
+from paribus.data.inputs import list_inputs
+from paribus.data.overrides import Overrides
 from paribus.data.readers import detect, find_sources
+from paribus.data.records import MAX_DEPTH
 from tests.support.corpus import json_lines, make_documents
 
 DOCUMENTS = make_documents(40)
@@ -50,13 +56,61 @@ SAME_DOCUMENTS = {
     "json lines": json_lines(DOCUMENTS),
     "an array with a record a line": "[\n" + json_lines(DOCUMENTS).replace("\n", ",\n") + "]",
     "other case": "\n\n".join(json.dumps({"Text": " ".join(d)}) for d in DOCUMENTS),
+    "csv": "id,text\n" + "\n".join(f"1,{' '.join(d)}" for d in DOCUMENTS),
     "parquet": {"text": [None, *map(" ".join, DOCUMENTS)]},
 }
 
 
 @pytest.mark.parametrize("form", SAME_DOCUMENTS)
 def test_every_form_gives_the_same_documents(file, form):
-    assert read(file(SAME_DOCUMENTS[form])) == DOCUMENTS
+    path = file(SAME_DOCUMENTS[form])
+    assert read(path) == DOCUMENTS
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    assert read(path) == DOCUMENTS
+
+
+WORD = st.text("abcéßœ", min_size=4, max_size=7)
+SENTENCE = st.lists(WORD, min_size=2, max_size=5).map(lambda words: f"The {' '.join(words)}.")
+WRITERS = [
+    lambda documents: "\n\n".join(map("\n".join, documents)),
+    lambda documents: "".join(f'<doc title="T">\nT\n\n{" ".join(d)}\n</doc>\n' for d in documents),
+    lambda documents: "\n".join(json.dumps({"text": " ".join(d)}, ensure_ascii=False) for d in documents),
+    lambda documents: "Export\nid;text\n" + "".join('1;"{}"\n'.format("\n".join(d)) for d in documents),
+]
+
+
+@given(
+    st.lists(st.lists(SENTENCE, min_size=1, max_size=4), min_size=2, max_size=4),
+    st.sampled_from(WRITERS),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_any_documents_come_back_however_they_were_saved(tmp_path_factory, documents, write, encoding, newline):
+    path = tmp_path_factory.mktemp("saved") / "file"
+    path.write_text(write(documents), encoding=encoding, newline=newline)
+    assert read(path) == documents
+
+
+@given(st.lists(st.sampled_from([*'{}[]":,;\t\n =a.\0é', "text", "<doc>", '{"text": "a"}', "PAR1\x15"])).map("".join))
+def test_any_file_is_read_or_refused_with_its_name(tmp_path_factory, content):
+    path = tmp_path_factory.mktemp("any") / "file"
+    path.write_text(content, encoding="utf-8")
+    try:
+        outcome = all(map(str.strip, chain(*read(path)))) if content.strip() else detect(path) is None
+    except DataError as error:
+        outcome = str(path) in str(error)
+    assert outcome
+
+
+def test_the_nesting_limit(file):
+    lines = [f'{{"text": "Level {n}.", "tree": {"[" * (n - 1)}{"]" * (n - 1)}}}' for n in (MAX_DEPTH, MAX_DEPTH + 1)]
+    notes = Counter()
+    assert read(file("\n".join(lines)), notes) == [["Level 500."]]
+    assert notes.total() == 1
+
+
+def test_a_title_above_a_single_record_is_skipped(file):
+    assert read(file('Export\nOf today\n{"text": "Hello."}')) == [["Hello."]]
 
 
 @pytest.mark.parametrize(
@@ -99,10 +153,10 @@ def test_bad_records_are_counted(file):
         ({"sentence": ["Hello."]}, "its fields: sentence"),
         ({"text": [["Hello."]]}, "strings"),
         ('[{"text": "Hello."}, {"text": "You."}]', "one JSON value"),
-        ("id,text\n1,Hello.", "is a table"),
+        ('{"text": "Cut sho', "JSON that is broken"),
+        pytest.param('{"text": "a", "b": ' + "[" * 100_000, "nested over 500", id="deep"),
         ("<mediawiki>", "XML"),
         ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        ("MMIDIDX\0\0", "Megatron"),
     ],
 )
 def test_other_files_are_refused_with_the_reason(file, content, message):
@@ -117,10 +171,11 @@ def test_a_folder_is_read_in_order_once_and_what_is_left_out_is_counted(tmp_path
     (tmp_path / "cover.png").write_bytes(bytes(100))
     (tmp_path / "empty").touch()
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    (files, again), reports = find_sources([tmp_path, tmp_path / "a"], tmp_path / "out", "en")
+    inputs = list_inputs([tmp_path, tmp_path / "a"], tmp_path / "out")
+    files, again = (find_sources(each, Overrides.parse().readings(each.files), "en") for each in inputs)
     assert [source.path for source in files] == [tmp_path / name for name in ("a", "b/1", "b/2")]
     assert not again
-    assert [sorted(report.notes.values()) for report in reports] == [[1, 1, 2], [1]]
+    assert [sorted(each.report.notes.values()) for each in inputs] == [[1, 1, 2], [1]]
 
 
 @pytest.mark.parametrize(

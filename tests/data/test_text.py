@@ -15,9 +15,9 @@ LINES = ["Café “déjà vu” costs 5 €.", "", "A naïve last line"]
 COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, lambda data: pyarrow.compress(data, "zstd", asbytes=True)]
 
 
-def read(folder, content, notes=None):
+def read(folder, content, notes=None, encoding=None):
     (folder / "file").write_bytes(content)
-    return list(text.read_lines(folder / "file", Counter() if notes is None else notes))
+    return list(text.read_lines(folder / "file", Counter() if notes is None else notes, encoding))
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -53,6 +53,16 @@ def test_compressed_files_are_read_to_their_end_or_refused(tmp_path, compress):
 def test_what_would_be_misread_is_refused(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("saved_as", ["cp1251", "utf-8", "utf-16"])
+def test_a_given_encoding_yields_to_plain_evidence(tmp_path, saved_as):
+    assert read(tmp_path, "Это текст".encode(saved_as), encoding="cp1251") == ["Это текст"]
+
+
+def test_a_given_encoding_is_held_to(tmp_path):
+    with pytest.raises(DataError, match="is not all utf-8"):
+        read(tmp_path, b"caf\xe9 noir", encoding="utf-8")
 
 
 def test_the_line_limit(tmp_path, monkeypatch):

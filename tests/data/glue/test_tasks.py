@@ -73,6 +73,7 @@ def test_labels_stay_text_in_any_encoding(tmp_path, encoding):
         ("f1", "f1\nname: ../up", "line 7: .*cannot name a folder"),
         ("f1", "f1\nname: RTE", "another `name`"),
         (DESCRIPTION, "", "no `key: value` lines"),
+        ("[no, yes]", f"[&a {'x' * 2000}{', *a' * 600}]", "line 5: aliases expand"),
         (DESCRIPTION, "#" * 2**21, "larger than"),
     ],
     ids=lambda value: value[:20],

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
+from paribus.data.errors import DataError
 from paribus.data.text import MAX_LINE
 
 DELIMITERS = "\t,;|"
@@ -14,6 +15,12 @@ _WRAPPED = re.compile(r'(?<![^\t])"([^"]*(?:""[^"]*)*)"(?![^\t])')
 class QuoteError(ValueError):
     def __init__(self, line: int) -> None:
         self.line = line
+
+    def explain(self, where: str) -> DataError:
+        return DataError(
+            f"{where}: a quote opens a cell but does not close it. "
+            "Wrap the whole cell in quotes and double those inside it, or separate the columns by tabs."
+        )
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -28,10 +35,10 @@ def plain_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list
     return enumerate(line.split(delimiter) for line in lines)
 
 
-def quoted_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row, with the number of lines before it."""
+def quoted_rows(lines: Iterable[str], delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the number of lines before it. Unless `strict`, nothing is refused or trimmed."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=strict, strict=strict)
     before = 0
     try:
         for cells in reader:
