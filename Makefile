@@ -26,7 +26,7 @@ endif
 install: $(VENV)/built
 
 demo: install
-	$(BIN)/python -m paribus.engine.demo --out runs/demo
+	$(BIN)/paribus study demo --out runs/demo
 
 test: install $(VOLTA_TRITON)
 	$(if $(VOLTA_TRITON),PARIBUS_TEST_VOLTA_TRITON=$(abspath $(VOLTA_TRITON))) $(PYTEST) $(ARGS)

@@ -28,15 +28,19 @@ class Plan:
 
 def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Settings | None, out: Path) -> Settings:
     """Fill in the shape and what `auto` means. A run that resumes keeps its choices, and must keep all else."""
-    resolved: dict[str, Any] = {key: getattr(shape, key.removeprefix("model.")) for key in SHAPE_KEYS}
+    resolved: dict[str, Any] = {}
     if settings.train.precision == "auto":
         resolved["train.precision"] = previous.train.precision if previous else best_precision(device)
     if settings.train.attention == "auto" and previous:
         resolved["train.attention"] = previous.train.attention
-    settings = updated(settings, resolved)
+    settings = updated(with_shape(settings, shape), resolved)
     if previous:
         check_same_run(settings, previous, out)
     return settings
+
+
+def with_shape(settings: Settings, shape: Shape) -> Settings:
+    return updated(settings, {key: getattr(shape, key.removeprefix("model.")) for key in SHAPE_KEYS})
 
 
 def shape_from(settings: Settings, vocabulary: int) -> Shape:

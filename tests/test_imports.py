@@ -12,8 +12,8 @@ from tests.support.runs import ROOT
 LAYERS = {
     "bench": 7,
     "engine._root": 6,
-    "engine.demo": 6,
     "engine.cli": 5,
+    "engine.study": 4.7,
     "engine.glue": 4.5,
     "engine.train": 3,
     "engine.model": 2,

@@ -2,6 +2,7 @@
 
 import typer
 
+from paribus.engine.cli.compare import compare
 from paribus.engine.cli.doctor import doctor
 from paribus.engine.cli.ensemble import ensemble
 from paribus.engine.cli.evaluate import evaluate
@@ -12,6 +13,7 @@ from paribus.engine.cli.glue import glue
 from paribus.engine.cli.inspect import inspect
 from paribus.engine.cli.prepare import prepare
 from paribus.engine.cli.pretrain import pretrain
+from paribus.engine.cli.study import study
 from paribus.engine.cli.submit import submit
 
 app = typer.Typer(
@@ -20,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (prepare, inspect, pretrain, evaluate, export, finetune, glue, ensemble, submit, doctor):
+for command in (prepare, inspect, pretrain, evaluate, export, finetune, glue, ensemble, submit, study, compare, doctor):
     app.command()(command)
 
 

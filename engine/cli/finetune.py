@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from paribus.engine.cli.exits import exit_if_stopped
-from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings, tasks_and_folder
+from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings
+from paribus.engine.glue.tasks import tasks_and_folder
 
 
 def finetune(

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from paribus.engine.cli.exits import exit_if_stopped
-from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings, tasks_and_folder
+from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings
+from paribus.engine.glue.tasks import EIGHT, tasks_and_folder
 from paribus.engine.messages import is_first_process, say
 
 
@@ -14,9 +15,9 @@ def glue(
     arguments: ModelsAndSettings,
     out: Annotated[Path, typer.Option(metavar="GRID", help="The folder to make, or the grid to go on with.")],
     data: GlueOption = None,
-    tasks: Annotated[
-        str, typer.Option(metavar="A,B", help="GLUE tasks' names, or tasks' YAML files.")
-    ] = "cola,sst2,mrpc,stsb,qqp,mnli,qnli,rte",
+    tasks: Annotated[str, typer.Option(metavar="A,B", help="GLUE tasks' names, or tasks' YAML files.")] = ",".join(
+        EIGHT
+    ),
 ) -> None:
     """Fine-tune over a grid on each task. Give optim.lr, train.batch_size and seed as lists for a smaller grid."""
     models, overrides = models_and_settings(arguments)

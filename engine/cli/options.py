@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from paribus.data.glue.tasks import Task, find_task
 from paribus.engine.errors import UserError
 
 ModelArgument = Annotated[
@@ -31,13 +30,3 @@ def models_and_settings(arguments: list[str]) -> tuple[list[str], list[str]]:
     if not 1 <= len(models) <= 2:
         raise UserError(f"Give one model or two, then KEY=VALUE settings. Found {len(models)}: {' '.join(models)}")
     return models, overrides
-
-
-def tasks_and_folder(names: list[str], data: Path | None) -> tuple[list[Task], Path]:
-    tasks = [find_task(name) for name in names]
-    for task in tasks:
-        if data is None and not task.files:
-            raise UserError(f"{task.title} needs --data: the folder that holds GLUE's task folders.")
-        if sum(other.name == task.name for other in tasks) > 1:
-            raise UserError(f"Two of the tasks are named {task.name}. Give each once, under a name of its own.")
-    return tasks, data or Path()

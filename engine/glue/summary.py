@@ -9,9 +9,9 @@ from paribus.data.files import write_text
 from paribus.data.glue.tasks import GLUE
 from paribus.engine.glue.grid import Grid, GridRecord, TaskRecord
 from paribus.engine.glue.selection import select
+from paribus.engine.glue.tasks import EIGHT
 
 SCORES = "scores.json"
-AVERAGED = [name for name in GLUE if name != "wnli"]  # as the paper averages
 
 
 class TaskScores(BaseModel, frozen=True):
@@ -39,7 +39,7 @@ class Scores(BaseModel, frozen=True):
                 f"{name:<12}{task.metric:<10}{figures}" + (f"  {task.unfinished} runs to go" * bool(task.unfinished))
             )
         if self.averaged:
-            partial = f"  of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(AVERAGED))
+            partial = f"  of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(EIGHT))
             lines.append(f"{'average':<22}{_text(self.average):>10}{partial}")
         return "\n".join(lines)
 
@@ -51,7 +51,7 @@ def summarize(grid: Grid) -> Scores:
         tasks = {
             name: _task_scores(grid, record, found[name]) for name in dict.fromkeys([*GLUE, *found]) if name in found
         }
-        means = {name: task.mean for name, task in tasks.items() if name in AVERAGED and task.mean is not None}
+        means = {name: task.mean for name, task in tasks.items() if name in EIGHT and task.mean is not None}
         scores = Scores(tasks=tasks, average=statistics.mean(means.values()) if means else None, averaged=list(means))
         write_text(grid.path / SCORES, scores.model_dump_json(indent=2) + "\n")
     return scores

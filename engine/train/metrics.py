@@ -38,6 +38,14 @@ class Metrics:
         self._file.close()
 
 
+def read_column(folder: Path, name: str) -> list[tuple[int, float]]:
+    """The steps that logged a finite `name`, with its values."""
+    path = folder / METRICS
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    records = (json.loads(line) for line in lines if math.isfinite(_step_of(line)))
+    return [(record["step"], record[name]) for record in records if record.get(name) is not None]
+
+
 def has_saved(folder: Path) -> bool:
     """Whether the run's log tells of a checkpoint."""
     path = folder / METRICS

@@ -1,0 +1,39 @@
+"""`paribus study`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from paribus.engine.cli.exits import exit_if_stopped
+
+
+def study(
+    name: Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or demo, mini, paper.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to make, or the study to go on with.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as in train.steps=1000 finetune.seed=1,2."),
+    ] = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="CORPUS", help="A corpus, or text to prepare. Repeat it for more text.")
+    ] = None,
+    glue: Annotated[Path | None, typer.Option(metavar="GLUE", help="The folder of the tasks' folders.")] = None,
+    tasks: Annotated[str | None, typer.Option(metavar="A,B", help="These tasks in place of the study's.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the units and their cost, and train none.")] = False,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report.")
+    ] = None,
+    leaderboard: Annotated[Path | None, typer.Option(metavar="CSV", help="Test scores to add to the report.")] = None,
+) -> None:
+    """Pre-train, fine-tune, ensemble, audit and report a whole comparison, alone or under torchrun."""
+    from paribus.engine.study.file import read_study
+
+    file = read_study(name)
+
+    from paribus.engine.study.command import Options, run_study
+    from paribus.engine.study.design import design_of
+
+    names = [task.strip() for task in tasks.split(",")] if tasks is not None else []
+    options = Options(data or [], glue, names, only or [], dry_run, leaderboard)
+    exit_if_stopped(run_study(design_of(file, overrides or []), out, options))

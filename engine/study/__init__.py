@@ -1,0 +1,1 @@
+"""A whole comparison from one file: its units of work, its audit and its report."""

@@ -1,0 +1,79 @@
+"""A study from end to end. All that can be wrong with its inputs is found before any long work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paribus.engine.errors import Diverged
+from paribus.engine.job import deadline_from_now
+from paribus.engine.messages import is_first_process, say
+from paribus.engine.study.design import Design
+from paribus.engine.study.folder import Folder
+from paribus.engine.study.inputs import corpus_inputs, open_corpus, read_tasks, with_demo_data
+from paribus.engine.study.listing import REPORT, listing
+from paribus.engine.study.plan import Study, plan_study
+from paribus.engine.study.report.leaderboard import read_leaderboard
+from paribus.engine.study.report.write import write_report
+from paribus.engine.study.schedule import run_units, select_units
+from paribus.engine.train.run import Status
+from paribus.engine.train.stop import stop_requests
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Sequence[Path] = ()
+    glue: Path | None = None
+    tasks: Sequence[str] = ()
+    only: Sequence[str] = ()
+    dry_run: bool = False
+    leaderboard: Path | None = None
+
+
+def open_study(design: Design, folder: Folder, options: Options) -> Study:
+    folder.choices()
+    file = design.file
+    if file.name == "demo" and not Path(file.name).is_file():
+        file = with_demo_data(file, folder)
+    inputs, tasks = (
+        corpus_inputs(file, options.data),
+        read_tasks(options.tasks or file.tasks, options.glue or file.glue),
+    )
+    return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
+
+
+def run_study(design: Design, out: Path, options: Options) -> Status:
+    folder, deadline = Folder(out), deadline_from_now(design.base)
+    is_asked = folder.watch_stop_file()
+    test_scores = read_leaderboard(options.leaderboard, design.rows) if options.leaderboard else {}
+    study = open_study(design, folder, options)
+    patterns = [pattern for pattern in options.only if pattern != REPORT]
+    units = select_units(study, patterns) if options.only else study.units
+    if options.dry_run:
+        if is_first_process():
+            print(listing(study, units))
+        return "finished"
+
+    folder.claim()
+    faults: list[str] = []
+    status: Status = "failed"
+    try:
+        if units:
+            _set_status(folder, "running")
+            with stop_requests(deadline, is_asked) as should_stop:
+                outcome, faults = run_units(study, units, should_stop)
+            if outcome == "stopped":
+                say("Stopped. Run the same command to go on.")
+                return (status := outcome)
+        if is_first_process() and (REPORT in options.only or not options.only):
+            print(write_report(study, test_scores))
+        if faults:
+            raise Diverged("\n  ".join(["The study is done, but for what needs these models:", *faults]))
+        return (status := "finished")
+    finally:
+        if units:
+            _set_status(folder, status)
+
+
+def _set_status(folder: Folder, status: Status) -> None:
+    if is_first_process():
+        folder.set_status(status)

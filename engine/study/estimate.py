@@ -1,0 +1,125 @@
+"""What a study's units will cost: tokens and FLOPs from their real batches, and time from a few timed steps."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from paribus.data.batches import Step, TrainingBatches, Work
+from paribus.data.glue.batches import ExampleBatches
+from paribus.data.objectives import Objective
+from paribus.engine.config import Settings, updated
+from paribus.engine.glue.start import steps_for, task_head
+from paribus.engine.job import build_trainer, settle_alone
+from paribus.engine.model.flops import finetuning_flops, pretraining_flops
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import weight_shapes
+from paribus.engine.plan import Plan
+from paribus.engine.pretrain import Text, with_steps
+from paribus.engine.study.plan import Study
+from paribus.engine.study.units import Finetuning, Pretraining, Unit
+from paribus.engine.train.hardware import best_precision, seconds
+from paribus.engine.train.record import Tuning
+from paribus.engine.train.world import World
+
+SAMPLED_SEQUENCES = 8192  # a run with more is scaled from that many
+TIMED_TOKENS = {"cpu": 1 << 11, "cuda": 1 << 13}
+
+
+@dataclass(frozen=True)
+class Cost:
+    tokens: float
+    flops: float
+    disk: float  # bytes
+    seconds: float  # on one device
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True)
+class _Pace:
+    """A step costs the optimizer's time whatever its size, and then time for its FLOPs."""
+
+    per_step: float
+    per_flop: float
+
+    def seconds(self, steps: float, flops: float) -> float:
+        return steps * self.per_step + flops * self.per_flop
+
+
+class Estimator:
+    def __init__(self, study: Study, world: World) -> None:
+        self._corpus, self._world = study.corpus, world
+        self._paces: dict[object, _Pace] = {}
+        self._parameters = cache(lambda shape: sum(map(math.prod, weight_shapes(shape).values())))
+
+    def cost(self, unit: Unit) -> Cost:
+        return self._finetuning(unit) if isinstance(unit, Finetuning) else self._pretraining(unit)
+
+    def _pretraining(self, unit: Pretraining) -> Cost:
+        settings = with_steps(unit.settings, self._corpus)
+        steps, size, runtime = settings.train.steps, settings.train.batch_size, settings.runtime
+        text, flops_of = Text(self._corpus, settings), partial(pretraining_flops, unit.shape, settings.objective)
+
+        def batches(count: int) -> TrainingBatches:
+            return text.batches(_sized(settings, count), self._world)
+
+        sample, sampled = batches(size), min(steps, -(-SAMPLED_SEQUENCES // size))
+        works, scale = [sample[step] for step in range(sampled)], steps / max(sampled, 1)
+        flops = scale * sum(map(flops_of, works))
+        saves = -(-steps // runtime.checkpoint_every) if runtime.checkpoint_every else 1
+        disk = 12 * self._parameters(unit.shape) * max(1, min(saves, runtime.keep_checkpoints))  # weights and moments
+        pace = self._pace(Plan(settings, unit.shape), lambda count: batches(count)[0], flops_of)
+        return Cost(scale * sum(work.tokens for work in works), flops, disk, pace.seconds(steps, flops))
+
+    def _finetuning(self, unit: Finetuning) -> Cost:
+        splits, shape, settings = unit.splits, unit.needs[0].shape, unit.settings
+        objectives: list[Objective] = [model.settings.objective for model in unit.needs]
+        flops_of = partial(finetuning_flops, shape, objectives)
+        encoded = {
+            split: splits.encoded(split, self._corpus.tokenizer, settings.train.seq_len) for split in ("train", "dev")
+        }
+        epoch, dev = (
+            Work(tokens=int(part.lengths.sum()), targets=len(part), pairs=int(np.square(part.lengths).sum()))
+            for part in encoded.values()
+        )
+        trials = unit.axes.trials()
+        steps = [steps_for(updated(settings, trial.changes).train, splits.size) for trial in trials]
+        epochs = sum(count / -(-splits.size // trial.batch_size) for count, trial in zip(steps, trials, strict=True))
+
+        def step(count: int) -> Step:
+            return ExampleBatches(encoded["train"], seed=0, batch_size=count, micro_batch_size=count)[0]
+
+        tuning = Tuning(head=task_head(splits.task, settings), objectives=objectives, sources=[], source_hashes=[])
+        plan = Plan(updated(settings, {"train.batch_size": max(unit.axes.batch_sizes)}), shape, tuning=tuning)
+        forward_only = len(trials) * flops_of(dev) / 3
+        time = self._pace(plan, step, flops_of).seconds(sum(steps), epochs * flops_of(epoch) + forward_only)
+        leaders = sum(1 / place for place in range(1, len(trials) + 1))  # expected, and they predict the tests
+        tests = sum(len(examples) for split, examples in splits.examples.items() if split not in encoded)
+        disk = 4 * tuning.head.outputs * (len(trials) * dev.targets + leaders * tests)
+        return Cost(epochs * epoch.tokens, epochs * flops_of(epoch), disk, time)
+
+    def _pace(self, plan: Plan, step_of: Callable[[int], Step], flops_of: Callable[[Work], int]) -> _Pace:
+        train = plan.settings.train
+        kind: tuple[Shape, int, str] = plan.shape, len(plan.tuning.objectives) if plan.tuning else 0, train.precision
+        if kind not in self._paces:
+            if train.precision == "auto":
+                plan = plan.updated({"train.precision": best_precision(self._world.device)})
+            trainer = build_trainer(*settle_alone(plan, self._world), self._world)
+            trainer.loss_scale.value = 1.0  # a step that overflowed would skip the optimizer
+            length = step_of(64).tokens / 64
+            count = max(2, min(train.batch_size, int(TIMED_TOKENS[self._world.device.type] / length)))
+            small, large = steps = step_of(1), step_of(count)
+            short, long = (
+                min(seconds(partial(trainer.step, step, 0.0), self._world.device) for _ in range(3)) for step in steps
+            )
+            per_flop = max(long - short, 0.1 * long) / max(flops_of(large) - flops_of(small), 1)
+            self._paces[kind] = _Pace(max(long - per_flop * flops_of(large), 0.0), per_flop)
+        return self._paces[kind]
+
+
+def _sized(settings: Settings, count: int) -> Settings:
+    return updated(settings, {"train.batch_size": count, "runtime.micro_batch_size": count})

@@ -1,0 +1,1 @@
+"""A study's results, as one document in several formats."""

@@ -1,0 +1,35 @@
+"""A zip for GLUE's leaderboard from each system."""
+
+import re
+from collections.abc import Sequence
+
+from paribus.engine.glue.submit import Refused, write_submission
+from paribus.engine.glue.tasks import EIGHT
+from paribus.engine.study.design import Row
+from paribus.engine.study.report.results import Results
+
+
+def zip_names(rows: Sequence[Row]) -> list[str]:
+    names: list[str] = []
+    for row in rows:
+        stem = "-".join(re.findall(r"\w+", str(row).lower()))[:50] or "system"
+        candidates = (f"{stem}{f'-{number}' * (number > 1)}.zip" for number in range(1, len(rows) + 2))
+        names.append(next(name for name in candidates if name not in names))
+    return names
+
+
+def write_submissions(results: Results) -> dict[str, str]:
+    """Each system's file, or why it has none. Empty for a study without GLUE's eight tasks."""
+    study, found = results.study, {}
+    if not set(EIGHT) <= {task.name for task in study.tasks}:
+        return {}
+    for outcome, name in zip(results.outcomes, zip_names(study.design.rows), strict=True):
+        if len(outcome.grids) < len(study.tasks):
+            found[str(outcome.row)] = "None yet: the system is unfinished."
+            continue
+        try:
+            write_submission(outcome.grids, study.folder.submissions / name)
+            found[str(outcome.row)] = f"{study.folder.submissions.name}/{name}"
+        except Refused as refusal:
+            found[str(outcome.row)] = f"None: {'; '.join(fault.partition(':')[0] for fault in refusal.faults)}."
+    return found

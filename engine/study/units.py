@@ -1,0 +1,111 @@
+"""A study's units of work. Each has a folder, named after a digest of all that decides its result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from paribus.data.files import write_text
+from paribus.engine.config import Settings, updated
+from paribus.engine.errors import Diverged
+from paribus.engine.glue.axes import Axes
+from paribus.engine.glue.grid import Grid
+from paribus.engine.glue.search import pending_trials, search_from
+from paribus.engine.glue.selection import select
+from paribus.engine.glue.splits import Splits
+from paribus.engine.glue.start import Start
+from paribus.engine.messages import is_first_process, say
+from paribus.engine.model.shape import Shape
+from paribus.engine.pretrain import pretrain
+from paribus.engine.study.folder import Choices
+from paribus.engine.train.metrics import read_column
+from paribus.engine.train.record import RateSearch, read_versioned
+from paribus.engine.train.run import STATUS, Status
+
+_OUTCOME = "trial.json"
+
+
+class _Outcome(BaseModel, frozen=True):
+    format: Literal["paribus-trial"] = "paribus-trial"
+    version: int = 1
+    validation_loss: float | None  # None if it diverged
+
+
+@dataclass(frozen=True, eq=False)
+class Pretraining:
+    path: Path
+    settings: Settings
+    shape: Shape
+    corpus: Path
+    needs: tuple["RateTrial", ...] = ()
+
+    def is_done(self) -> bool:
+        return (self.path / STATUS).is_file() and (self.path / STATUS).read_text() == "finished\n"
+
+    def run(self, choices: Choices) -> Status:
+        settings = _chosen(self.settings, choices)
+        if not self.needs:
+            return pretrain(settings, self.corpus, self.path)
+        rates, losses = [trial.settings.optim.lr for trial in self.needs], [trial.loss() for trial in self.needs]
+        scored = [(loss, rate) for loss, rate in zip(losses, rates, strict=True) if loss is not None]
+        if not scored:
+            raise Diverged(f"Every trial rate of {settings.objective} diverged. Give `tune` lower rates.")
+        say(f"Of the rates {rates}, {min(scored)[1]} gave the lowest validation loss.")
+        search = RateSearch(rates=rates, steps=self.needs[0].settings.train.steps, losses=losses)
+        return pretrain(updated(settings, {"optim.lr": min(scored)[1]}), self.corpus, self.path, search)
+
+
+class RateTrial(Pretraining):
+    def is_done(self) -> bool:
+        return (self.path / _OUTCOME).is_file()
+
+    def loss(self) -> float | None:
+        return read_versioned(self.path / _OUTCOME, _Outcome).validation_loss
+
+    def run(self, choices: Choices) -> Status:
+        diverged = False
+        try:
+            if super().run(choices) == "stopped":
+                return "stopped"
+        except Diverged:
+            say(f"The rate {self.settings.optim.lr} diverged, and so loses.")
+            diverged = True
+        if is_first_process():
+            loss = None if diverged else read_column(self.path, "validation_loss")[-1][1]
+            write_text(self.path / _OUTCOME, _Outcome(validation_loss=loss).model_dump_json() + "\n")
+        return "finished"
+
+
+@dataclass(frozen=True, eq=False)
+class Finetuning:
+    """The grid of one task."""
+
+    path: Path
+    needs: tuple[Pretraining, ...]
+    settings: Settings
+    axes: Axes
+    splits: Splits
+
+    def has_all_runs(self) -> bool:
+        grid = Grid(self.path)
+        if (record := grid.record()) is None or record.searches[0].axes != self.axes:
+            return False
+        return not select(grid, record, self.splits.task.name).unfinished
+
+    def is_done(self) -> bool:
+        """Its best run must also have predicted the test files that are there now."""
+        return self.has_all_runs() and not pending_trials(Grid(self.path), self.splits, self.axes)
+
+    def run(self, choices: Choices, wait: bool) -> Status:
+        start = Start([str(model.path) for model in self.needs], _chosen(self.settings, choices), [self.splits.task])
+        return search_from(start, [self.splits], Grid(self.path), self.axes, wait=wait)
+
+
+Unit = Pretraining | Finetuning
+
+
+def _chosen(settings: Settings, choices: Choices) -> Settings:
+    return updated(
+        settings, {f"train.{key}": value for key, value in choices if getattr(settings.train, key) == "auto"}
+    )
