@@ -23,6 +23,11 @@ class QuoteError(ValueError):
         )
 
 
+def is_filled(line: str) -> bool:
+    """A spreadsheet saves an empty row as its delimiters."""
+    return bool(line.strip(DELIMITERS + " "))
+
+
 def split_line(line: str, delimiter: str) -> list[str]:
     """The cells of a line that may be a header or a title, so nothing about it is an error."""
     try:

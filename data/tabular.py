@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
-from paribus.data.delimited import DELIMITERS, QuoteError, plain_rows, quoted_rows, split_line, tsv_is_quoted
+from paribus.data.delimited import DELIMITERS, QuoteError, is_filled, plain_rows, quoted_rows, split_line, tsv_is_quoted
 from paribus.data.errors import DataError
 from paribus.data.records import TEXT, find_field
 from paribus.data.text import read_lines
@@ -40,7 +40,7 @@ class Layout:
 
 def find_layout(lines: Sequence[str], field: str | None) -> Layout | None:
     """None for prose. `field` is the text column's name, or its number from 1 in a table with no header."""
-    starts = list(islice((at for at, line in enumerate(lines) if _filled(line)), _TITLE_LINES))
+    starts = list(islice((at for at, line in enumerate(lines) if is_filled(line)), _TITLE_LINES))
     if not (field and field.isdecimal()):
         for start in starts:
             for delimiter in DELIMITERS:
@@ -60,7 +60,7 @@ class Column:
     def __init__(self, path: Path, layout: Layout, encoding: str | None) -> None:
         self._path, self._layout, self._encoding = path, layout, encoding
         title = list(takewhile(lambda line: line != layout.first_line, read_lines(path, Counter(), encoding)))
-        self._start, self._title_lines = len(title), sum(map(_filled, title))
+        self._start, self._title_lines = len(title), sum(map(is_filled, title))
         self._quoted = layout.delimiter != "\t" or tsv_is_quoted(self._lines(Counter()), layout.has_header)
 
     def rows(self, notes: Counter[str]) -> Iterator[str]:
@@ -92,12 +92,12 @@ def _headed(lines: Sequence[str], delimiter: str, field: str | None, at_top: boo
         return None
     if len(names) == 1 and not (at_top and delimiter == "," and (field or name == TEXT)):
         return None
+    plainly_a_header = at_top and len(names) > 1 and f"{delimiter} " not in lines[0]
     for rows in _readings(lines[1:], delimiter):
         # The lines may stop inside the last row's quotes.
         fitting = sum(_fits(cells, names) or (cells is rows[-1][1] and "\n" in cells[-1]) for _, cells in rows)
-        if fitting > len(rows) / 2:
+        if fitting > len(rows) / 2 or (plainly_a_header and not rows):
             return Layout(lines[0], delimiter, names, names.index(name))
-    plainly_a_header = at_top and len(names) > 1 and f"{delimiter} " not in lines[0]
     return Layout(lines[0], delimiter, names, None) if plainly_a_header else None
 
 
@@ -134,10 +134,6 @@ def _readings(lines: Sequence[str], delimiter: str) -> Iterator[list[tuple[int, 
             yield [row for row in rows if any(map(str.strip, row[1]))]
         except QuoteError:
             continue
-
-
-def _filled(line: str) -> bool:
-    return bool(line.strip(DELIMITERS + " "))
 
 
 def _fits(cells: list[str], names: list[str]) -> bool:

@@ -28,10 +28,10 @@ def wordpiece_from_file(path: Path, config: Mapping[str, Any]) -> Tokenizer:
     kind = config.get("tokenizer_class") or "BertTokenizer"
     if kind.removesuffix("Fast") not in _BERT_CLASSES or config.get("do_basic_tokenize") is False:
         raise DataError(f"{path} is for a {kind} that does not split text as BERT does. Give a tokenizer.json.")
-    tokens = list(read_lines(path, Counter()))
+    tokens = [line.rstrip(" \t") for line in read_lines(path, Counter())]
     while tokens and not tokens[-1].strip():
         tokens.pop()
-    vocab = {token.rstrip(" \t"): id_ for id_, token in enumerate(tokens)}
+    vocab = {token: id_ for id_, token in enumerate(tokens)}
     unknown = next((token for token in (config.get("unk_token"), "[UNK]", "<unk>") if token in tokens), None)
     if unknown is None:
         raise DataError(f"{path} has no [UNK] line. A WordPiece vocabulary has one token a line, [UNK] among them.")

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from paribus.data.delimited import DELIMITERS, QuoteError, plain_rows, quoted_rows, split_line, tsv_is_quoted
+from paribus.data.delimited import DELIMITERS, QuoteError, is_filled, plain_rows, quoted_rows, split_line, tsv_is_quoted
 from paribus.data.errors import DataError
 from paribus.data.glue.names import fold
 from paribus.data.glue.tasks import Column
@@ -53,6 +53,10 @@ class Table:
             indices += found
         return indices + _matches(self.header, _ROW_NUMBER)[:1]
 
+    def skip_title(self, lines: Sequence[str]) -> None:
+        if filled := sum(map(is_filled, lines)):
+            self.notes["lines above the table skipped"] = filled
+
     def add(self, place: int, cells: list[str], width: int) -> None:
         self.rows.append(tuple(cells[:width]))
         self.numbers += cells[width:]
@@ -70,8 +74,10 @@ def read_table(path: Path, columns: Sequence[Column], implied_header: Sequence[s
         raise DataError(f"{path} is empty. Copy it again.")
     if first.startswith("version https://git-lfs"):
         raise DataError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    if _JSON_START.match(first):
-        return _json(Table(path), first, columns)
+    # A record that lost its start still has quotes, so it is not taken for a title.
+    start = next((at for at, line in enumerate(head) if '"' in line or _JSON_START.match(line)), 0)
+    if _JSON_START.match(first) or (parse_record(head[start]) and not any("\t" in line for line in head[:start])):
+        return _json(Table(path), head, start, columns)
     return _delimited(Table(path), head, columns, implied_header)
 
 
@@ -88,8 +94,7 @@ def _spelled(column: Column) -> str:
 def _delimited(table: Table, head: list[str], columns: Sequence[Column], implied_header: Sequence[str]) -> Table:
     start, delimiter, names, has_header = _find_header(head, columns, implied_header)
     indices = table.use_header(names, columns, table.where(start + 1))
-    if titles := sum(bool(line.strip(DELIMITERS + " ")) for line in head[:start]):
-        table.notes["lines above the table skipped"] = titles
+    table.skip_title(head[:start])
 
     quoted = delimiter != "\t" or tsv_is_quoted(islice(read_lines(table.path, Counter()), start, None), has_header)
     rows = (quoted_rows if quoted else plain_rows)(islice(read_lines(table.path, table.notes), start, None), delimiter)
@@ -132,7 +137,7 @@ def _find_header(
     if implied_header and found(list(implied_header)) == len(columns):
         needed = [_matches(implied_header, column)[0] for column in columns]
         wide = (each for each in candidates if len(each[2]) >= len(implied_header))
-        if rows := [each for each in wide if all(each[2][index].strip() for index in needed)]:
+        if rows := [each for each in wide if each[2][needed[0]].strip()]:
             # Commas in the text can also give enough cells, but then the one in the label's place is long.
             start, delimiter, _ = min(rows, key=lambda each: (each[0], len(each[2][needed[-1]])))
             return start, delimiter, implied_header, False
@@ -140,9 +145,10 @@ def _find_header(
     return *max(candidates, key=lambda each: (found(each[2]), bool(each[2]))), True
 
 
-def _json(table: Table, first: str, columns: Sequence[Column]) -> Table:
-    lines = read_lines(table.path, table.notes)
-    if first.lstrip().startswith("["):
+def _json(table: Table, head: list[str], start: int, columns: Sequence[Column]) -> Table:
+    table.skip_title(head[:start])
+    lines = islice(read_lines(table.path, table.notes), start, None)
+    if head[start].lstrip().startswith("["):
         text = "\n".join(lines)
         try:
             records = parse_json(text)
@@ -150,7 +156,8 @@ def _json(table: Table, first: str, columns: Sequence[Column]) -> Table:
             raise DataError(f"Cannot read {table.path} as a JSON array: {error}.") from None
         table.unit = "record"
         return _records(table, enumerate(records, 1), columns)
-    return _records(table, ((n, parse_record(line)) for n, line in enumerate(lines, 1) if line.strip()), columns)
+    records = ((place, parse_record(line)) for place, line in enumerate(lines, start + 1) if line.strip())
+    return _records(table, records, columns)
 
 
 def _records(table: Table, records: Iterable[tuple[int, Any]], columns: Sequence[Column]) -> Table:

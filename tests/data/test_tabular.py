@@ -64,6 +64,10 @@ def test_a_first_cell_may_outlast_the_lines_that_are_looked_at(source, monkeypat
     assert list(source('text,id\n"a\nb\nc\nd",1\n').rows(Counter())) == ["a\nb\nc\nd"]
 
 
+def test_a_header_alone_has_no_rows(source):
+    assert list(source("id,text\n").rows(Counter())) == []
+
+
 def test_what_is_not_a_row_is_counted(source):
     notes = Counter()
     assert list(source(f"Title\n{TSV}{TSV}broken\n").rows(notes)) == TEXTS * 2

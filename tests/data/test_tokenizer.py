@@ -47,7 +47,7 @@ def test_case_follows_the_config_and_else_the_vocabulary(tmp_path):
 
 
 def test_a_vocab_txt_with_accents_keeps_them_however_it_was_saved(tmp_path):
-    (tmp_path / "words.txt").write_bytes("\r\n".join([*SPECIAL_TOKENS, "cafe", "café", "", ""]).encode("utf-8-sig"))
+    (tmp_path / "words.txt").write_bytes(" \r\n".join([*SPECIAL_TOKENS, "cafe", "café", "", ""]).encode("utf-8-sig"))
     tokenizer = Tokenizer.load(tmp_path / "words.txt")
     assert (tokenizer.size, tokenizer.pad, tokenizer.encode(["Café"])) == (7, 0, [[6]])
 

@@ -90,6 +90,7 @@ FORMS = {
     "zstd": pyarrow.compress(CLEAN.encode(), "zstd", asbytes=True),
     "hf csv": saved([("", *RECORDS[0]), *((7, *record.values()) for record in RECORDS)]),
     "json lines": json_lines(RECORDS),
+    "json lines under a title": "// RTE, dev\n\n" + json_lines(RECORDS),
     "json, 1.0": json_lines({**record, "label": float(record["label"])} for record in RECORDS),
     "json array": json.dumps(RECORDS, indent=2),
     "parquet": parquet(RECORDS),
@@ -162,6 +163,11 @@ def test_a_class_written_as_minus_one_is_not_skipped_whole(read):
 def test_cola_with_and_without_a_header(read, content):
     examples = read(content, "cola")
     assert (examples.texts, examples.labels.tolist()) == ([("Good.",), ("Bad.",)], [1, 0])
+
+
+def test_colas_first_row_is_not_taken_for_a_title_when_it_has_no_label(read):
+    with pytest.raises(DataError, match="line 1: the label is empty"):
+        read("a\t\t\tGood.\nb\t0\t*\tBad.", "cola")
 
 
 @pytest.mark.parametrize("delimiter", "\t;")
@@ -245,6 +251,7 @@ FAULTS = {
     ", line 3: the label is empty. Mend it": "sentence1,sentence2,label\na,b,0\na,b,\n",
     ": the column `sentence2` is empty in every row": "sentence1,sentence2,label\na,,0\n",
     " as Parquet": parquet(RECORDS)[:-20],
+    " as a JSON array: it is nested more than 500": '[{"a": ' + "[" * 600 + "]" * 600 + "}]",
     " as a JSON array": json.dumps(RECORDS)[:-1],
     ": Compressed file ended": gzip.compress(CLEAN.encode())[:-20],
 }
