@@ -1,18 +1,37 @@
-"""Matrix products through oneDNN.
+"""Matrix products.
 
-Torch sends bf16 products there by itself. It sends fp32 ones to MKL, which is half as fast on AMD processors.
+On AMD processors with AVX-512 they are the kernel of `csrc/product.h`. It is faster there than oneDNN, which besides
+compiles a product for each new number of tokens. Elsewhere they go to oneDNN, which can use Intel's AMX. Torch sends
+bf16 products there by itself. It sends fp32 ones to MKL, which is half as fast on AMD processors.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from paribus.kernels.cpu import native
 from paribus.kernels.cpu.native import run
 
+PREFERS_OWN: bool = native.kernels.is_amd()
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 
 
+def _is_own(dtype: torch.dtype) -> bool:
+    kernels = native.kernels
+    return PREFERS_OWN and bool(kernels.has_fp32_product if dtype == torch.float32 else kernels.has_bf16_product)
+
+
+def _own_product(a: Tensor, b: Tensor, bias: Tensor | None, into: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """`a @ b.T + bias + into`."""
+    out = a.new_empty((len(a), len(b)), dtype=dtype) if into is None else into
+    operands = [(x, False) if x.is_contiguous() else (x.T, True) for x in (a, b)]
+    run("product", *operands[0], *operands[1], bias, out, into is not None)
+    return out
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if _is_own(x.dtype):
+        return _own_product(x, weight, bias, None, x.dtype)
     if x.dtype == torch.float32 and _HAS_ONEDNN:
         out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
         return out
@@ -20,12 +39,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def linear_input_grad(grad: Tensor, weight: Tensor, into: Tensor | None = None) -> Tensor:
+    if _is_own(grad.dtype):
+        return _own_product(grad, weight.T, None, into, grad.dtype)
     if into is None:
         return linear(grad, weight.T)
     return into.add_(linear(grad, weight.T)) if grad.dtype == torch.float32 else into.addmm_(grad, weight)
 
 
 def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor | None = None) -> Tensor:
+    if _is_own(grad.dtype):
+        return _own_product(grad.T, x.T, None, into, torch.float32)
     product = linear(grad.T, x.T)
     return product.float() if into is None else into.add_(product)
 

@@ -2,6 +2,7 @@
 
 import mmap
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 import torch
@@ -9,8 +10,11 @@ import torch
 from paribus.kernels import cpu
 from paribus.kernels.backend import Mask, Tables
 from paribus.kernels.check import OPS, Trial, tensors_in
+from paribus.kernels.cpu import native
 from paribus.kernels.dropout import NO_DROPOUT
 from paribus.kernels.samples import Inputs, pack
+from tests.kernels.test_linear import products
+from tests.support.ops import Subject
 
 make = Inputs(torch.float32, "cpu")
 
@@ -58,9 +62,34 @@ def test_a_strided_output_is_refused_and_not_copied():
         cpu.bias_gelu_backward(make.activation(8, 4).T, make.activation(4, 8), make.parameter(8))
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if op != "linear"])
+@pytest.fixture
+def own_products(monkeypatch):
+    """On any maker's processor."""
+    if not native.kernels.has_bf16_product:
+        pytest.skip("this CPU lacks avx512bf16")
+    monkeypatch.setattr(import_module("paribus.kernels.cpu.linear"), "PREFERS_OWN", True)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (7, 65, 97), (791, 33, 70), (100, 1601, 833)], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_thread_count_changes_no_bit(op, dtype):
+def test_our_products_at_odd_sizes_and_over_several_runs(own_products, sizes, dtype):
+    Subject("cpu", cpu, dtype, torch.device("cpu")).check(products(*sizes, adding=True))
+
+
+def test_a_product_checks_its_shapes(own_products):
+    with pytest.raises(ValueError, match="b has the wrong shape"):
+        cpu.linear(make.activation(2, 8), make.activation(3, 9))
+    with pytest.raises(ValueError, match="bias has the wrong shape"):
+        cpu.linear(make.activation(2, 8), make.activation(3, 8), make.activation(4))
+    with pytest.raises(ValueError, match="b has the wrong dtype"):
+        cpu.linear(make.activation(2, 8), make.activation(3, 8).bfloat16())
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_thread_count_changes_no_bit(op, dtype, request):
+    if op == "linear":  # oneDNN promises no such thing
+        request.getfixturevalue("own_products")
     trial, results, original = (
         Trial(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1),
         [],

@@ -2,9 +2,7 @@ import pytest
 import torch
 
 
-@pytest.mark.parametrize(("rows", "width", "features"), [(1, 8, 8), (37, 100, 24), (300, 64, 1040)])
-@pytest.mark.parametrize("adding", [False, True])
-def test_matches_reference(subject, rows, width, features, adding):
+def products(rows, width, features, adding):
     def case(ops, inputs):
         x, weight, grad = (inputs.activation(*shape) for shape in [(rows, width), (features, width), (rows, features)])
         return (
@@ -14,5 +12,11 @@ def test_matches_reference(subject, rows, width, features, adding):
             ops.linear_bias_grad(grad),
         )
 
-    results = subject.check(case)
+    return case
+
+
+@pytest.mark.parametrize("sizes", [(1, 8, 8), (37, 100, 24), (300, 64, 1040)], ids=str)
+@pytest.mark.parametrize("adding", [False, True])
+def test_matches_reference(subject, sizes, adding):
+    results = subject.check(products(*sizes, adding))
     assert [result.dtype for result in results] == [subject.dtype, subject.dtype, torch.float32, torch.float32]

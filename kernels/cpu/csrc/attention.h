@@ -10,7 +10,8 @@
 #include <vector>
 
 #include "dropout.h"
-#include "tile.h"
+#include "lookahead.h"
+#include "slice.h"
 
 namespace paribus {
 
@@ -28,28 +29,6 @@ struct Attention {
     Mask mask;
     Dropout dropout;
     int threads;
-};
-
-// One head's columns of one sequence.
-template <class T>
-struct Slice {
-    T* data;
-    int64_t stride;
-    int length, size;
-
-    // Zeros outside the slice.
-    INLINE Floats get(int row, int column) const {
-        if (row >= length || column >= size) return Floats{};
-        const T* at = data + row * stride + column;
-        return column + LANES <= size ? load(at) : load(at, size - column);
-    }
-
-    void set(int start, int rows, Matrix from, float factor) const {
-        for (int row = 0; row < std::min(rows, length - start); ++row) {
-            T* to = data + (start + row) * stride;
-            each_vector(size, [&](int64_t i, auto n) { store(to + i, load(from[row] + i) * factor, n); });
-        }
-    }
 };
 
 template <class T>
@@ -76,7 +55,8 @@ class Head {
           log_sum(a.log_sum + head * a.tokens + start),
           unused(scratch) {}
 
-    void forward() {
+    void forward(const Head& next) {
+        Lookahead ahead = next.inputs({});
         const Matrix k = by_feature(take(padded_length, size / DEPTH), slice(a.qkv, 1, 3), 0, padded_length);
         const Matrix v = by_token(take(padded_length / DEPTH, size), slice(a.qkv, 2, 3), 0, padded_length);
         const Matrix q = take(size / DEPTH, TILE), context = take(size, TILE), spare = take(TILE, size);
@@ -96,10 +76,12 @@ class Head {
                     const Floats shift = max(top[i / LANES], largest(scores.from(0, i), keys) * to_log2);
                     const Floats decay = exp2(top[i / LANES] - shift);
                     const Stream dropout = stream;
+                    const Lookahead::Column wanted = ahead.next();
                     Floats sum{};
                     for (int j = 0; j < keys; j += DEPTH) {
                         Floats p[DEPTH];
                         for (int d = 0; d < DEPTH; ++d) {
+                            wanted.fetch(j + d);
                             sum += p[d] = exp2(load(scores[j + d] + i) * to_log2 - shift);
                             p[d] *= dropout.along_column(query + i, key + j + d);
                         }
@@ -123,7 +105,8 @@ class Head {
 
     // With P the softmax and D the dropout factors: dV = (P D).T dO, dS = P (D dO V.T - rowsum(dO O)), dQ = dS K
     // and dK = dS.T Q. Queries beyond the sequence have dO = 0, so they add nothing.
-    void backward(const T* context_grad, T* qkv_grad) {
+    void backward(const Head& next, const T* context_grad, T* qkv_grad) {
+        Lookahead ahead = next.inputs({context_grad, a.context});
         const Slice<const T> q_slice = slice(a.qkv, 0, 3), k_slice = slice(a.qkv, 1, 3), grad = slice(context_grad, 0, 1);
         const Matrix k = by_feature(take(padded_length, size / DEPTH), k_slice, 0, padded_length);
         const Matrix k_tokens = DEPTH == 1 ? k : by_token(take(padded_length / DEPTH, size), k_slice, 0, padded_length);
@@ -156,9 +139,11 @@ class Head {
                 for (int i = 0; i < queries; i += LANES) {
                     const Floats shift = load(shifts + i), mean = load(means + i);
                     const Stream dropout = stream;
+                    const Lookahead::Column wanted = ahead.next();
                     for (int j = 0; j < keys; j += DEPTH) {
                         Floats g[DEPTH];
                         for (int d = 0; d < DEPTH; ++d) {
+                            wanted.fetch(j + d);
                             const Floats p = exp2(load(scores[j + d] + i) * to_log2 - shift);
                             const Floats factors = dropout.along_column(query + i, key + j + d);
                             g[d] = p * (load(p_grad[j + d] + i) * factors - mean);
@@ -191,6 +176,14 @@ class Head {
     Slice<U> slice(U* data, int part, int parts) const {
         const int64_t hidden = a.heads * a.size;
         return {data + (start * parts + part) * hidden + head * a.size, parts * hidden, length, a.size};
+    }
+
+    // Its queries, keys and values, and its share of other matrices.
+    Lookahead inputs(std::initializer_list<const T*> others) const {
+        Lookahead ahead(length, a.size * sizeof(T));
+        for (int part = 0; part < 3; ++part) ahead.add(slice(a.qkv, part, 3).data, 3 * a.heads * a.size);
+        for (const T* other : others) ahead.add(slice(other, 0, 1).data, a.heads * a.size);
+        return ahead;
     }
 
     // Words that run along the features: the operand of a sum over features.
@@ -262,7 +255,7 @@ class Head {
     float* unused;
 };
 
-// Runs body(head) for every sequence and head, the longest sequences first so that the threads finish together.
+// Runs body(head, next) for every sequence and head, the longest sequences first so that the threads finish together.
 template <class T, class Body>
 void each_head(const Attention<T>& a, Body body) {
     auto length = [&](int64_t sequence) { return a.offsets[sequence + 1] - a.offsets[sequence]; };
@@ -273,11 +266,18 @@ void each_head(const Attention<T>& a, Body body) {
     const int64_t tasks = a.sequences * a.heads, scratch_size = Head<T>::scratch_size(length(order[0]), a.size);
     const int workers = std::min<int64_t>(a.threads, tasks);
     Buffer scratch(workers * scratch_size);
-    std::atomic<int64_t> next{0};
+    std::atomic<int64_t> next{workers};
 #pragma omp parallel for num_threads(a.threads)
     for (int worker = 0; worker < workers; ++worker) {
-        for (int64_t task; (task = next++) < tasks;) {
-            body(Head<T>(a, order[task / a.heads], task % a.heads, scratch + worker * scratch_size));
+        auto head = [&](int64_t task) {
+            return Head<T>(a, order[task / a.heads], task % a.heads, scratch + worker * scratch_size);
+        };
+        for (int64_t task = worker, following; task < tasks; task = following) {
+            // The last tasks are not claimed ahead, so that they go to whoever is free.
+            const bool claims = next + workers <= tasks;
+            following = claims ? next++ : task;
+            body(head(task), head(std::min(following, tasks - 1)));
+            if (!claims) following = next++;
         }
     }
 }

@@ -1,6 +1,7 @@
 // The Python face of the kernels. This file is compiled once for each instruction set, as the module MODULE_NAME.
 // Python allocates every output. Here arrays are only checked and handed on.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 
 #include "arrays.h"
@@ -8,6 +9,7 @@
 #include "bias_gelu.h"
 #include "cross_entropy.h"
 #include "embedding.h"
+#include "product.h"
 #include "sums.h"
 
 namespace paribus {
@@ -132,7 +134,7 @@ void define_attention(nb::module_& m) {
                                DropoutTuple dropout) {
         dispatch(qkv, [&](auto element) {
             auto a = checked_attention<decltype(element)>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
-            each_head(a, [](auto head) { head.forward(); });
+            each_head(a, [](auto head, auto next) { head.forward(next); });
         });
     });
     define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In offsets, In keys, int mask,
@@ -142,10 +144,38 @@ void define_attention(nb::module_& m) {
             auto a = checked_attention<T>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
             const T* from = data<T>(grad, "grad", {a.tokens, a.heads * a.size});
             T* to = data<T>(qkv_grad, "qkv_grad", {a.tokens, 3 * a.heads * a.size});
-            each_head(a, [=](auto head) { head.backward(from, to); });
+            each_head(a, [=](auto head, auto next) { head.backward(next, from, to); });
         });
     });
 }
+
+#if defined(__AVX512F__)
+template <class T>
+Operand<T> checked_operand(In x, const char* name, int64_t rows, int64_t terms, bool is_transposed) {
+    const T* elements = is_transposed ? data<T>(x, name, {terms, rows}) : data<T>(x, name, {rows, terms});
+    return {elements, rows, terms, is_transposed};
+}
+
+void define_product(nb::module_& m) {
+    define(m, "product", +[](int threads, In a, bool a_transposed, In b, bool b_transposed, std::optional<Array> bias,
+                             In c, bool adds) {
+        dispatch(a, [&](auto element) {
+            using T = decltype(element);
+            if constexpr (HAS_PRODUCT<T>) {
+                const int64_t rows = extent(c, "c", 0), columns = extent(c, "c", 1);
+                const int64_t terms = extent(a, "a", a_transposed ? 0 : 1);
+                const Operand<T> left = checked_operand<T>(a, "a", rows, terms, a_transposed);
+                const Operand<T> right = checked_operand<T>(b, "b", columns, terms, b_transposed);
+                const T* shift = bias ? data<T>(*bias, "bias", {columns}) : nullptr;
+                auto into = [&](auto* out) { MatrixProduct(left, right, shift, out, adds).run(threads); };
+                holds<float>(c) ? into(data<float>(c, "c", {rows, columns})) : into(data<T>(c, "c", {rows, columns}));
+            } else {
+                require(false, "a", "has the wrong dtype");
+            }
+        });
+    });
+}
+#endif
 
 void define_others(nb::module_& m) {
     define(m, "bias_gelu", +[](int threads, In x, In bias, In out) {
@@ -191,6 +221,14 @@ bool can_run([[maybe_unused]] const char* name) {
     return !std::strcmp(name, "portable");
 }
 
+bool is_amd() {
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 }  // namespace
 }  // namespace paribus
 
@@ -201,5 +239,11 @@ NAMED_MODULE(MODULE_NAME, m) {
     paribus::define_embedding(m);
     paribus::define_attention(m);
     paribus::define_others(m);
+#if defined(__AVX512F__)
+    paribus::define_product(m);
+#endif
+    m.attr("has_fp32_product") = paribus::HAS_PRODUCT<float>;
+    m.attr("has_bf16_product") = paribus::HAS_PRODUCT<paribus::bf16>;
     m.def("can_run", paribus::can_run);
+    m.def("is_amd", paribus::is_amd);
 }

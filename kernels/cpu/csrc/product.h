@@ -1,0 +1,182 @@
+// c = a b.T + bias, or that added to c, with fp32 sums.
+//
+// Both operands are packed into words (see tile.h): b whole and first, and a by each task, a band at a time. The terms
+// of an element are summed in runs of one fixed length, so neither threads nor the other rows change a bit of it.
+#pragma once
+
+#include "tile.h"
+
+namespace paribus {
+
+// It needs the 32 registers of AVX-512, and words that can be copied as they lie in memory.
+template <class T>
+constexpr bool HAS_PRODUCT = LANES == 16 && sizeof(T) * WordsFor<T>::DEPTH == sizeof(float);
+
+// [rows, terms], stored that way or transposed.
+template <class T>
+struct Operand {
+    const T* data;
+    int64_t rows, terms;
+    bool is_transposed;
+};
+
+template <class T, class Out>
+class MatrixProduct {
+    using W = WordsFor<T>;
+    static constexpr int DEPTH = W::DEPTH;
+
+    // A block's 24 sums stay in registers. A run of a band, of two panels and a group's sums share 1 MB of cache.
+    static constexpr int ROWS = 6, VECTORS = 4, PANEL = VECTORS * LANES, BAND = 96, GROUP = 12, RUN = 384;
+    static constexpr int STRIDE = RUN + LANES;  // keeps a block's rows in different cache sets
+
+   public:
+    MatrixProduct(Operand<T> a, Operand<T> b, const T* bias, Out* c, bool adds)
+        : a(a), b(b), bias(bias), c(c), adds(adds), words(round_up(divide_up(a.terms, DEPTH), LANES)) {}
+
+    void run(int threads) const {
+        const int64_t bands = divide_up(a.rows, BAND), panels = divide_up(b.rows, PANEL), runs = divide_up(words, RUN);
+        const int64_t wanted = threads > 1 ? divide_up(8 * threads, bands) : 1;  // so that threads finish together
+        const int64_t groups = std::min(panels, std::max(divide_up(panels, GROUP), wanted));
+        Buffer packed(panels * PANEL * words);
+#pragma omp parallel num_threads(threads)
+        {
+#pragma omp for
+            for (int64_t piece = 0; piece < runs * panels; ++piece) {
+                const int64_t word = piece / panels * RUN, panel = piece % panels;
+                pack_across({packed + place(word, panel), PANEL}, b, panel * PANEL, word);
+            }
+            Buffer band(BAND * STRIDE), sums(runs > 1 ? GROUP * BAND * PANEL : 0);
+#pragma omp for schedule(dynamic) nowait
+            for (int64_t task = 0; task < groups * bands; ++task) {
+                const int64_t group = task / bands, top = task % bands * BAND;
+                const int64_t first = panels * group / groups, end = panels * (group + 1) / groups;
+                a.is_transposed ? multiply<true>(top, first, end, band, packed, sums)
+                                : multiply<false>(top, first, end, band, packed, sums);
+            }
+        }
+    }
+
+   private:
+    int run_length(int64_t word) const { return std::min<int64_t>(RUN, words - word); }
+
+    // Of a panel's run in the packed b. The panels of one run lie side by side, in the order of their use.
+    int64_t place(int64_t word, int64_t panel) const {
+        return (word * divide_up(b.rows, PANEL) + panel * run_length(word)) * PANEL;
+    }
+
+    // One band of a with some panels of b.
+    template <bool ACROSS>
+    void multiply(int64_t top, int64_t first, int64_t end, float* band, const float* packed, float* sums) const {
+        const int height = std::min<int64_t>(BAND, a.rows - top);
+        for (int64_t word = 0; word < words; word += RUN) {
+            const int length = run_length(word);
+            const bool is_last = word + length == words;
+            ACROSS ? pack_across({band, BAND}, a, top, word)
+                   : pack_along({band, STRIDE}, round_up(height, ROWS), top, word);
+            const int64_t next_run = place(is_last ? 0 : word + RUN, first);
+            for (int64_t panel = first; panel < end; ++panel) {
+                const float* right = packed + place(word, panel);
+                const float* next = packed + (panel + 1 < end ? place(word, panel + 1) : next_run);
+                for (int row = 0; row < height; row += ROWS) {
+                    alignas(64) float block[ROWS * PANEL];
+                    const float* left = band + (ACROSS ? row : row * STRIDE);
+                    multiply_block<ACROSS>(block, left, right, length, next + row * length * PANEL / BAND);
+                    if (words > RUN) {
+                        float* earlier = sums + ((panel - first) * BAND + row) * PANEL;
+                        for (int i = 0; i < ROWS * PANEL; i += LANES) {
+                            const Floats total = word ? load(block + i) + load(earlier + i) : load(block + i);
+                            store((is_last ? block : earlier) + i, total);
+                        }
+                    }
+                    if (is_last) finish(block, top + row, panel * PANEL);
+                }
+            }
+        }
+    }
+
+    // Each block also fetches its share of the panel that comes next.
+    template <bool ACROSS>
+    static INLINE void multiply_block(float* to, const float* left, const float* right, int length, const float* next) {
+        Floats sums[ROWS * VECTORS] = {};
+        int k = 0;
+        do {
+            __builtin_prefetch(next + k * (ROWS * PANEL / BAND), 0, 2);
+#pragma GCC unroll 24
+            for (int i = 0; i < ROWS * VECTORS; ++i) {
+                const float* word = ACROSS ? left + k * BAND + i / VECTORS : left + i / VECTORS * STRIDE + k;
+                sums[i] = W::multiply_add(sums[i], word, load(right + k * PANEL + i % VECTORS * LANES));
+            }
+        } while (++k < length);
+#pragma GCC unroll 24
+        for (int i = 0; i < ROWS * VECTORS; ++i) store(to + i * LANES, sums[i]);
+    }
+
+    INLINE void finish(const float* block, int64_t top, int64_t column) const {
+        const T* shift = bias ? bias + column : nullptr;
+        const int64_t height = std::min<int64_t>(ROWS, a.rows - top), width = b.rows;
+        const bool adds = this->adds;
+        Out* out = c + top * width + column;
+        for (int row = 0; row < height; ++row, out += width) {
+            each_vector(std::min<int64_t>(PANEL, width - column), [&](int64_t i, auto n) {
+                Floats x = load(block + row * PANEL + i);
+                if (shift) x += load(shift + i, n);
+                store(out + i, adds ? x + load(out + i, n) : x, n);
+            });
+        }
+    }
+
+    // LANES words of a row of an operand that is not transposed, with zeros outside it.
+    static INLINE Floats words_of(Operand<T> x, int64_t row, int64_t word) {
+        const int64_t left = x.terms - word * DEPTH;
+        Floats some{};
+        if (row >= x.rows) return some;
+        const T* from = x.data + row * x.terms + word * DEPTH;
+        left >= LANES * DEPTH ? std::memcpy(&some, from, sizeof some) : std::memcpy(&some, from, sizeof(T) * left);
+        return some;
+    }
+
+    // One word of each of LANES rows of a transposed operand, likewise.
+    static INLINE Floats word_across(Operand<T> x, int64_t row, int64_t word) {
+        Words halves{};
+        for (int64_t d = 0, term = word * DEPTH; d < DEPTH && term < x.terms && row < x.rows; ++d, ++term) {
+            const T* from = x.data + term * x.rows + row;
+            halves |= Words(row + LANES <= x.rows ? load(from) : load(from, x.rows - row)) >> int(16 * (DEPTH - 1 - d));
+        }
+        return Floats(halves);
+    }
+
+    // to[row][word], for a run of a.
+    void pack_along(Matrix to, int rows, int64_t top, int64_t word) const {
+        const Operand<T> x = a;
+        for (int row = 0, length = run_length(word); row < rows; ++row) {
+            for (int k = 0; k < length; k += LANES) store(to[row] + k, words_of(x, top + row, word + k));
+        }
+    }
+
+    // to[word][row], for a run of as many rows as `to` is wide.
+    void pack_across(Matrix to, Operand<T> x, int64_t top, int64_t word) const {
+        const int length = run_length(word);
+        if (x.is_transposed) {
+            for (int k = 0; k < length; ++k) {
+                for (int i = 0; i < to.stride; i += LANES) store(to[k] + i, word_across(x, top + i, word + k));
+            }
+            return;
+        }
+        for (int row = 0; row < to.stride; row += LANES) {
+            for (int k = 0; k < length; k += LANES) {
+                Floats square[LANES];
+                for (int i = 0; i < LANES; ++i) square[i] = words_of(x, top + row + i, word + k);
+                transpose(square);
+                for (int i = 0; i < LANES; ++i) store(to[k + i] + row, square[i]);
+            }
+        }
+    }
+
+    const Operand<T> a, b;
+    const T* const bias;  // may be null
+    Out* const c;
+    const bool adds;
+    const int64_t words;  // of a row, padded with zeros
+};
+
+}  // namespace paribus
