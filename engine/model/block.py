@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd import Function
 
 from paribus.engine.model.compute import Compute
+from paribus.engine.model.inputs import Rows
 from paribus.engine.model.layers import Affine, Dense, LayerNorm
 from paribus.engine.model.noise import BlockDropout
 from paribus.engine.model.shape import Shape
@@ -34,21 +35,26 @@ class Activations(NamedTuple):
     up: Tensor
     gelu: Tensor
     mlp_norm: Saved
+    only: Rows | None
 
 
 def forward(
-    x: Tensor, w: Weights, mask: Mask, packing: Packing, drop: BlockDropout, ops: Backend
+    x: Tensor, w: Weights, mask: Mask, packing: Packing, drop: BlockDropout, only: Rows | None, ops: Backend
 ) -> tuple[Tensor, Activations]:
+    """After attention no row depends on another, so if `only` some rows are wanted, the others stop there."""
     qkv = ops.linear(x, w.qkv.weight, w.qkv.bias)
     context, attention = ops.attention(qkv, w.heads, mask, packing, drop.attention)
+    skip = x
+    if only:
+        context, skip, packing = only.take(context), only.take(x), only.packing
     out = ops.linear(context, w.out.weight)
-    hidden, attention_norm = ops.residual_norm(out, w.out.bias, x, w.attention_norm, packing, drop.after_attention)
+    hidden, attention_norm = ops.residual_norm(out, w.out.bias, skip, w.attention_norm, packing, drop.after_attention)
 
     up = ops.linear(hidden, w.up.weight)
     gelu = ops.bias_gelu(up, w.up.bias)
     down = ops.linear(gelu, w.down.weight)
     y, mlp_norm = ops.residual_norm(down, w.down.bias, hidden, w.mlp_norm, packing, drop.after_mlp)
-    return y, Activations(x, attention, context, attention_norm, hidden, up, gelu, mlp_norm)
+    return y, Activations(x, attention, context, attention_norm, hidden, up, gelu, mlp_norm, only)
 
 
 def backward(grad: Tensor, w: Weights, saved: Activations, ops: Backend) -> tuple[Tensor, list[Tensor]]:
@@ -62,9 +68,12 @@ def backward(grad: Tensor, w: Weights, saved: Activations, ops: Backend) -> tupl
 
     attended = ops.residual_norm_backward(grad, saved.attention_norm)
     out = ops.linear_weight_grad(attended.x, saved.context), attended.bias
-    grad = ops.attention_backward(ops.linear_input_grad(attended.x, w.out.weight), saved.attention)
+    grad, skip = ops.linear_input_grad(attended.x, w.out.weight), attended.residual
+    if saved.only:
+        grad, skip = saved.only.spread(grad), saved.only.spread(skip)
+    grad = ops.attention_backward(grad, saved.attention)
     qkv = ops.linear_weight_grad(grad, saved.x), ops.linear_bias_grad(grad)
-    grad = ops.linear_input_grad(grad, w.qkv.weight, into=attended.residual)
+    grad = ops.linear_input_grad(grad, w.qkv.weight, into=skip)
     return grad, [*qkv, *out, *attended.norm, *up, *down, *mlp.norm]
 
 
@@ -92,18 +101,19 @@ class Block(nn.Module):
             mlp_norm=self.mlp_norm.read(),
         )
 
-    def forward(self, x: Tensor, mask: Mask, packing: Packing, drop: BlockDropout) -> Tensor:
-        y: Tensor = _Function.apply(self, mask, packing, drop, x, *self.parameters())  # type: ignore[no-untyped-call]
+    def forward(self, x: Tensor, mask: Mask, packing: Packing, drop: BlockDropout, only: Rows | None = None) -> Tensor:
+        how = mask, packing, drop, only
+        y: Tensor = _Function.apply(self, how, x, *self.parameters())  # type: ignore[no-untyped-call]
         return y
 
 
 class _Function(Function):
     @staticmethod
     def forward(
-        ctx: Any, block: Block, mask: Mask, packing: Packing, drop: BlockDropout, x: Tensor, *_: Tensor
+        ctx: Any, block: Block, how: tuple[Mask, Packing, BlockDropout, Rows | None], x: Tensor, *_: Tensor
     ) -> Tensor:
         weights, ops = block.read(), block.compute.ops
-        y, saved = forward(x.detach(), weights, mask, packing, drop, ops)
+        y, saved = forward(x.detach(), weights, *how, ops)
         ctx.state = weights, saved, ops
         return y
 
@@ -111,4 +121,4 @@ class _Function(Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad, parameter_grads = backward(grad.contiguous(), *ctx.state)
         del ctx.state  # the graph outlives its backward, and the activations must not
-        return None, None, None, None, grad, *parameter_grads
+        return None, None, grad, *parameter_grads

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from paribus.data.objectives import Objective
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.encoder import Encoder
-from paribus.engine.model.inputs import Inputs
+from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.kernels.backend import Mask
@@ -45,12 +45,11 @@ class Member(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         """`[sequences, outputs]`, from the one position of each sequence that has seen all of it."""
-        packing = inputs.packing
-        rows = packing.offsets[1:] - 1 if self.encoder.mask == Mask.CAUSAL else packing.offsets[:-1]
-        pooled = self.pooler(self.encoder(inputs)[0].index_select(0, rows).float()).tanh()
+        offsets = inputs.packing.offsets
+        rows = Rows(offsets[1:] - 1 if self.encoder.mask == Mask.CAUSAL else offsets[:-1], inputs.packing)
+        pooled = self.pooler(self.encoder(inputs, rows)[0].float()).tanh()
         if self.training:
-            of_rows = replace(packing, keys=packing.keys[rows], positions=packing.positions[rows])
-            pooled = drop_features(pooled, of_rows, self.encoder.noise.pooled())
+            pooled = drop_features(pooled, rows.packing, self.encoder.noise.pooled())
         logits: Tensor = self.classifier(pooled)
         return logits
 

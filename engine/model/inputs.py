@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,22 @@ class Inputs:
     packing: Packing
     target_rows: Tensor
     targets: Tensor
+
+
+class Rows:
+    """Some rows of a batch, each at most once."""
+
+    def __init__(self, indices: Tensor, packing: Packing) -> None:
+        self._indices, self._tokens = indices.long(), len(packing.positions)
+        # For ops that work row by row: a row keeps its key and its position, and so its dropout.
+        self.packing = replace(packing, keys=self.take(packing.keys), positions=self.take(packing.positions))
+
+    def take(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self._indices)
+
+    def spread(self, grad: Tensor) -> Tensor:
+        """The backward of `take`."""
+        return grad.new_zeros((self._tokens, grad.shape[1])).index_copy_(0, self._indices, grad)
 
 
 def to_device(batch: Batch, device: torch.device) -> Inputs:

@@ -10,7 +10,7 @@ from paribus.data.glue.examples import Examples
 from paribus.engine.model.classifier import Classifier, TaskHead
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.huggingface.write import their_tensors
-from paribus.engine.model.inputs import to_device
+from paribus.engine.model.inputs import Rows, to_device
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.weights import member_of
 from paribus.kernels import cpu
@@ -109,3 +109,16 @@ def test_an_idle_rank_gives_zeros(labels):
     loss.backward()
     assert loss.item() == 0
     assert not any(grad.any() for grad in models.gradients(model).values())
+
+
+def test_leaving_rows_out_of_the_last_block_changes_nothing_under_dropout(corpus):
+    encoder = make_classifier(["mlm"], noise=Noise(0.3, 0.3)).members[0].encoder
+    inputs = to_device(make_batch(corpus, None), CPU)
+    rows = Rows(inputs.packing.offsets[1:] - 1, inputs.packing)
+    few, picked = encoder(inputs, rows)[0], rows.take(encoder(inputs)[0])
+    assert_near(few, picked, 1e-5)
+    grad = torch.randn(few.shape, generator=torch.Generator().manual_seed(0))
+    for got, wanted in zip(
+        *(torch.autograd.grad(y, [*encoder.parameters()], grad) for y in (few, picked)), strict=True
+    ):
+        assert_near(got, wanted, 1e-5)
