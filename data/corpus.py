@@ -55,9 +55,9 @@ class Corpus:
     def shards(self, split: Split) -> list[ShardEntry]:
         return [entry for entry in self.manifest.shards if entry.split == split]
 
-    def verify(self) -> None:
-        """Read every shard and compare its checksums."""
-        for entry in self.manifest.shards:
+    def verify(self, split: Split | None = None) -> None:
+        """Read every shard, or those of one split, and compare its checksums."""
+        for entry in self.shards(split) if split else self.manifest.shards:
             _check(self.path / f"{entry.name}.idx", entry.idx_sha256)
             _check(self.path / f"{entry.name}.bin", entry.bin_sha256)
 

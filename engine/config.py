@@ -26,6 +26,10 @@ def _seconds(value: Any) -> Any:
     raise ValueError("should be seconds, or a time such as 30m, 4h or 01:30:00")
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or ()
+
+
 Count = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_whole)]
 Steps = Annotated[int, Field(ge=0, lt=2**53), BeforeValidator(_whole)]
 Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
@@ -99,6 +103,7 @@ class RuntimeSettings(Section):
     validation_sequences: Count = 1024
     checkpoint_every: Steps = 5000  # likewise
     keep_checkpoints: Count = 3
+    milestones: Annotated[tuple[Count, ...], BeforeValidator(_listed)] = ()  # steps whose checkpoints stay
     profile: tuple[Count, Count] | None = None  # the first and last step to profile
     time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
 

@@ -34,6 +34,7 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
     source.require_vocabulary(corpus.tokenizer, data)
     seq_len = seq_len or source.seq_len
     check_length(seq_len, source.shape, "--seq-len")
+    corpus.verify("validation")
     sequences = corpus.sequences("validation", seq_len)
 
     with join(device) as world:

@@ -77,7 +77,7 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
             with stop_requests(deadline, (run.path / STOP).exists) as should_stop:
                 journal = Journal()
                 if world.is_first:
-                    record = _record(plan, material, batches, trainer, checkpoint)
+                    record = record_of(plan, material.fingerprint, material.tokenizer, batches, trainer, checkpoint)
                     _announce(record, material.size)
                     journal = RunJournal(run, record, material.tokenizer, trainer, position)
                 return train(trainer, batches.__getitem__, settings, position, journal, validate, should_stop)
@@ -127,7 +127,7 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
     return trainer
 
 
-def launch_of(settings: Settings, world: World, step: int) -> Launch:
+def _launch(settings: Settings, world: World, step: int) -> Launch:
     device, versions = hardware.device_name(world.device), hardware.library_versions()
     return Launch(step=step, ranks=world.size, device=device, runtime=settings.runtime, versions=versions)
 
@@ -161,10 +161,15 @@ def _claim(run: Run, settings: Settings) -> Checkpoint | None:
     return checkpoint
 
 
-def _record(
-    plan: Plan, material: Material, batches: Batches, trainer: Trainer, checkpoint: Checkpoint | None
+def record_of(
+    plan: Plan,
+    data_fingerprint: str,
+    tokenizer: Tokenizer,
+    batches: Batches,
+    trainer: Trainer,
+    checkpoint: Checkpoint | None,
 ) -> Record:
-    launch = launch_of(plan.settings, trainer.world, checkpoint.manifest.position.step if checkpoint else 0)
+    launch = _launch(plan.settings, trainer.world, checkpoint.manifest.position.step if checkpoint else 0)
     if checkpoint:
         earlier = checkpoint.manifest.run
         return earlier.model_copy(update={"settings": plan.settings, "launches": [*earlier.launches, launch]})
@@ -173,8 +178,8 @@ def _record(
         shape=plan.shape,
         tuning=plan.tuning,
         rate_search=plan.rate_search,
-        corpus_fingerprint=material.fingerprint,
-        tokenizer_fingerprint=material.tokenizer.fingerprint,
+        corpus_fingerprint=data_fingerprint,
+        tokenizer_fingerprint=tokenizer.fingerprint,
         initial_weights_hash=hash_weights(trainer.module.state_dict()),
         data_order_hash=batches.order_hash(),
         launches=[launch],

@@ -13,4 +13,10 @@ def is_first_process() -> bool:
 def say(message: str) -> None:
     """Tell the user, once however many ranks there are. Standard output is kept for results."""
     if is_first_process():
-        print(message, file=sys.stderr, flush=True)
+        say_aloud(message)
+
+
+def say_aloud(message: str) -> None:
+    """For what only this process knows. One write, so that the lines of several do not mix."""
+    sys.stderr.write(f"{message}\n")
+    sys.stderr.flush()

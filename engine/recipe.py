@@ -5,6 +5,7 @@ Every scalar is read as text and typed by its setting. YAML's own guesses would 
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,13 +17,14 @@ from paribus.engine.config import SHAPE_KEYS, Settings, flatten, updated
 from paribus.engine.errors import UserError
 
 BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "recipes").glob("*.yaml"))}
-MAX_RECIPE_BYTES = 1 << 16
+MAX_RECIPE_BYTES, MAX_EXPANDED = 1 << 16, 1 << 18
 
 _KEYS = list(flatten(Settings()))
 _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
 _COMMAND_LINE = "the command line"
-_PAIRS = {
+_LISTS = {
     "optim.betas": "should be two numbers from 0 to below 1, as in [0.9,0.999]",
+    "runtime.milestones": "should be steps, as in [100000,200000]",
     "runtime.profile": "should be a first and a last step, as in [100,104]",
 }
 
@@ -76,16 +78,26 @@ def _read_recipe(recipe: str) -> dict[str, Entry]:
 
 
 def compose(path: Path, name: str) -> yaml.Node | None:
-    """A file's tree, in which an alias is a shared node and so costs nothing."""
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise UserError(f"{name} is larger than {MAX_RECIPE_BYTES:,} bytes. Give a YAML file of settings.")
         root: yaml.Node | None = yaml.compose(_decode(path.read_bytes()), yaml.BaseLoader)
+        if root and _expanded_size(root, {}) > MAX_EXPANDED:
+            raise UserError(f"The aliases of {name} expand to more than {MAX_EXPANDED:,} characters. Use fewer.")
     except RecursionError as error:
         raise UserError(f"{name} is nested too deeply. Settings have two levels.") from error
     except (OSError, UnicodeError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read {name} as YAML: {error}") from error
     return root
+
+
+def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
+    """An alias is a shared node, which is measured once and counted each time."""
+    if id(node) not in known:
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        is_scalar = isinstance(node, yaml.ScalarNode)
+        known[id(node)] = 1 + (len(node.value) if is_scalar else sum(_expanded_size(each, known) for each in children))
+    return known[id(node)]
 
 
 def by_key(found: Iterable[Entry]) -> dict[str, Entry]:
@@ -139,7 +151,7 @@ def parse_override(text: str) -> Entry:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UserError(f"'{text}' is not a setting. Write KEY=VALUE, as in optim.lr=2e-4.")
-    if known_key(key, _COMMAND_LINE) in _PAIRS and _scalar(value):
+    if known_key(key, _COMMAND_LINE) in _LISTS and _scalar(value):
         return Entry(key, [item.strip() for item in value.strip("[]()").split(",")], _COMMAND_LINE)
     return Entry(key, _scalar(value), _COMMAND_LINE)
 
@@ -161,4 +173,6 @@ def _explain(error: ValidationError, entries: dict[str, Entry]) -> str:
     depth = key.count(".") + 1
     messages = [fault["msg"] for fault in faults if fault["loc"][:depth] == faults[0]["loc"][:depth]]
     reasons = ", or it ".join(dict.fromkeys(m.removeprefix("Value error, ").removeprefix("Input ") for m in messages))
-    return f"{key}={entries[key].value} in {entries[key].origin} is not valid: it {_PAIRS.get(key, reasons)}."
+    return (
+        f"{key}={str(entries[key].value)[:100]} in {entries[key].origin} is not valid: it {_LISTS.get(key, reasons)}."
+    )

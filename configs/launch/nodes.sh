@@ -7,4 +7,4 @@ set -euo pipefail
 exec torchrun --nnodes "${NODES:?set it to the number of machines}" --node-rank "${NODE_RANK:?set it, from 0}" \
     --nproc-per-node "${RANKS:-gpu}" \
     --master-addr "${MASTER_ADDR:?set it to the address of node 0}" --master-port "${MASTER_PORT:-29500}" \
-    -m paribus pretrain "$1" --data "$2" --out "$3" "${@:4}"
+    -m paribus "${PARIBUS_COMMAND:-pretrain}" "$1" --data "$2" --out "$3" "${@:4}"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Pre-train under SLURM, over as many time slots as it takes. Activate the environment, then:
 #   sbatch [--nodes N] slurm.sbatch RECIPE CORPUS RUN [KEY=VALUE...]
+# With PARIBUS_COMMAND=study it runs a study, given STUDY CORPUS FOLDER --glue GLUE.
 #SBATCH --job-name=paribus
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
@@ -23,7 +24,7 @@ master=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 srun --kill-on-bad-exit=1 bash -c 'exec torchrun --node-rank "$SLURM_NODEID" "$@"' torchrun \
     --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "${RANKS:-gpu}" \
     --master-addr "$master" --master-port "${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}" \
-    -m paribus pretrain "$1" --data "$2" --out "$run" "${@:4}" &
+    -m paribus "${PARIBUS_COMMAND:-pretrain}" "$1" --data "$2" --out "$run" "${@:4}" &
 ranks=$!
 
 # A trapped signal ends `wait` early.

@@ -18,6 +18,7 @@ from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import Axes, Trial
 from paribus.engine.model.shape import Shape
+from paribus.engine.train.checkpoint import Checkpoints
 from paribus.engine.train.record import Launch, Origin, read_versioned
 
 RECORD, TASK, _LOCK = "grid.json", "task.json", ".lock"
@@ -58,8 +59,9 @@ class Facts(BaseModel, frozen=True):
     steps: int = 0
     tokens: int = 0
     flops: int = 0
-    seconds: float = 0
+    seconds: float = 0  # of the last launch
     launch: Launch | None = None
+    earlier_launches: list[Launch] = []  # of a run that was resumed
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ class Grid:
         """Of the whole grid's records, or of one run. It dies with its process."""
         (self.path / task).mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / task / (f".{name}{_LOCK}" if name else _LOCK))
+
+    def checkpoints(self, task: str, name: str) -> Checkpoints:
+        """Of an unfinished run."""
+        return Checkpoints(self.path / task / f"{name}.unfinished")
 
     def write_record(self, record: GridRecord) -> None:
         write_text(self.path / RECORD, record.model_dump_json(indent=2) + "\n")

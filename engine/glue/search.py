@@ -1,8 +1,9 @@
 """Work through a grid. Processes take runs by file lock and never meet in a collective, so any may come or go."""
 
-import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from filelock import Timeout
@@ -18,6 +19,7 @@ from paribus.engine.glue.splits import Splits
 from paribus.engine.glue.start import Start
 from paribus.engine.glue.trial import Runner
 from paribus.engine.job import deadline_from_now, settle_alone
+from paribus.engine.messages import say_aloud
 from paribus.engine.plan import Plan, resolve
 from paribus.engine.train.run import STATUS, Status
 from paribus.engine.train.stop import stop_requests
@@ -114,6 +116,10 @@ def _work(grid: Grid, work: Sequence[Splits], axes: Axes, runner: Runner, wait: 
             if not wait:
                 return "running"
             time.sleep(_POLL_S)
+    for data, trial in product(work, axes.trials()):
+        if (saved := grid.checkpoints(data.task.name, trial.name)).exists():  # a kill came just after the result
+            with suppress(Timeout), grid.lock(data.task.name, trial.name).acquire(timeout=0):
+                saved.discard()
     return "finished"
 
 
@@ -137,14 +143,16 @@ def _try_run(grid: Grid, data: Splits, trial: Trial, axes: Axes, runner: Runner)
         if trial not in pending_trials(grid, data, axes):
             return False
         # The best of all beats whatever has finished before it, so it always predicts the test splits.
+        saved = grid.checkpoints(task, trial.name)
         result = runner.run(
-            data, trial, lambda score: leader(finished_scores(grid, task, axes) | {trial: score}, axes) == trial
+            data, trial, saved, lambda score: leader(finished_scores(grid, task, axes) | {trial: score}, axes) == trial
         )
         if result:
             grid.write_result(task, trial.name, result)
+            saved.discard()
             facts, done = result.facts, len(finished_scores(grid, task, axes))
             outcome = "no score" if facts.score is None else f"dev {facts.score:.2f}"
-            sys.stderr.write(f"{task} {done}/{len(axes.trials())}  {trial.name}  {outcome}  {facts.seconds:,.0f} s\n")
+            say_aloud(f"{task} {done}/{len(axes.trials())}  {trial.name}  {outcome}  {facts.seconds:,.0f} s")
     return True
 
 

@@ -1,4 +1,4 @@
-"""One run of a grid, on one device, with nothing kept but its predictions."""
+"""One run of a grid, on one device. It has checkpoints while it lasts, and then nothing is kept but its predictions."""
 
 import math
 import time
@@ -17,10 +17,12 @@ from paribus.engine.glue.grid import Facts, Result
 from paribus.engine.glue.scores import score
 from paribus.engine.glue.splits import Splits
 from paribus.engine.glue.start import Start
-from paribus.engine.job import build_trainer, launch_of, with_micro_batch
+from paribus.engine.job import build_trainer, record_of, with_micro_batch
+from paribus.engine.messages import say_aloud
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.flops import finetuning_flops
 from paribus.engine.predictions import outputs_of, predictions_from
+from paribus.engine.train.checkpoint import Checkpoints
 from paribus.engine.train.journal import Journal
 from paribus.engine.train.loop import train
 from paribus.engine.train.memory import explain_out_of_memory
@@ -30,11 +32,16 @@ from paribus.engine.train.world import World
 from paribus.kernels.backend import Backend
 
 
-class _End(Journal):
-    position = Position()
+class _Saver(Journal):
+    def __init__(self, save: Callable[[Position], None], steps: int) -> None:
+        self._save, self._steps, self.end = save, steps, Position()
+
+    def checkpoint(self, position: Position) -> None:
+        if position.step < self._steps:
+            self._save(position)
 
     def close(self, position: Position, status: Status) -> None:
-        self.position = position
+        self.end = position
 
 
 @dataclass(frozen=True)
@@ -45,13 +52,13 @@ class Runner:
     world: World
     should_stop: Callable[[], bool]
 
-    def run(self, data: Splits, trial: Trial, leads: Callable[[float], bool]) -> Result | None:
+    def run(self, data: Splits, trial: Trial, saved: Checkpoints, leads: Callable[[float], bool]) -> Result | None:
         """Predicts dev, and the other splits too if its score `leads`. None if it was stopped."""
-        started, end = time.monotonic(), _End()
+        started, tokenizer, checkpoint = time.monotonic(), self.start.tokenizer, saved.newest(say_aloud)
         plan = self.start.plan(updated(self.settings, trial.changes), data.task, data.size)
         plan = with_micro_batch(plan, self.world)
         settings, share = plan.settings, self.world.share(plan.settings)
-        encoded = partial(data.encoded, tokenizer=self.start.tokenizer, seq_len=settings.train.seq_len)
+        encoded = partial(data.encoded, tokenizer=tokenizer, seq_len=settings.train.seq_len)
         batches = ExampleBatches(encoded("train"), seed=trial.seed, batch_size=trial.batch_size, **share)
         predictions, dev_score = {}, math.nan
 
@@ -61,9 +68,12 @@ class Runner:
             return predictions_from(outputs, trainer.module.head).cpu().numpy()
 
         with explain_out_of_memory(share["micro_batch_size"]):
-            trainer = build_trainer(plan, self.ops, self.world)
+            trainer = build_trainer(plan, self.ops, self.world, checkpoint)
+            record = record_of(plan, data.fingerprint, tokenizer, batches, trainer, checkpoint)
+            saver = _Saver(partial(saved.save, trainer, record=record, tokenizer=tokenizer), settings.train.steps)
+            position = checkpoint.manifest.position if checkpoint else Position()
             try:
-                if train(trainer, batches.__getitem__, settings, Position(), end, None, self.should_stop) == "stopped":
+                if train(trainer, batches.__getitem__, settings, position, saver, None, self.should_stop) == "stopped":
                     return None
                 predictions["dev"] = predict("dev")
                 dev_score = score(data.task.metric, predictions["dev"], data.dev_labels)
@@ -76,10 +86,11 @@ class Runner:
             score=dev_score if math.isfinite(dev_score) else None,
             trial=trial,
             fingerprints={split: data.predicted[split] for split in predictions},
-            steps=end.position.step,
-            tokens=end.position.tokens,
-            flops=finetuning_flops(plan.shape, self.start.origin.objectives, end.position),
+            steps=saver.end.step,
+            tokens=saver.end.tokens,
+            flops=finetuning_flops(plan.shape, self.start.origin.objectives, saver.end),
             seconds=round(time.monotonic() - started, 3),
-            launch=launch_of(settings, self.world, step=0),
+            launch=record.launches[-1],
+            earlier_launches=record.launches[:-1],
         )
         return Result(facts, predictions)

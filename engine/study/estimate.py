@@ -71,7 +71,8 @@ class Estimator:
         works, scale = [sample[step] for step in range(sampled)], steps / max(sampled, 1)
         flops = scale * sum(map(flops_of, works))
         saves = -(-steps // runtime.checkpoint_every) if runtime.checkpoint_every else 1
-        disk = 12 * self._parameters(unit.shape) * max(1, min(saves, runtime.keep_checkpoints))  # weights and moments
+        kept = max(1, min(saves, runtime.keep_checkpoints)) + sum(step < steps for step in runtime.milestones)
+        disk = 12 * self._parameters(unit.shape) * kept  # weights and moments
         pace = self._pace(Plan(settings, unit.shape), lambda count: batches(count)[0], flops_of)
         return Cost(scale * sum(work.tokens for work in works), flops, disk, pace.seconds(steps, flops))
 
@@ -114,7 +115,7 @@ class Estimator:
             count = max(2, min(train.batch_size, int(TIMED_TOKENS[self._world.device.type] / length)))
             small, large = steps = step_of(1), step_of(count)
             short, long = (
-                min(seconds(partial(trainer.step, step, 0.0), self._world.device) for _ in range(3)) for step in steps
+                min(seconds(partial(trainer.step, step, 0.0), self._world.device) for _ in range(4)) for step in steps
             )
             per_flop = max(long - short, 0.1 * long) / max(flops_of(large) - flops_of(small), 1)
             self._paces[kind] = _Pace(max(long - per_flop * flops_of(large), 0.0), per_flop)

@@ -79,7 +79,7 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
             tasks.add(f"{name} {task.fingerprint[:_SHORT]}")
             unfinished += select(grid, record, name).unfinished
             found = (grid.facts(name, trial.name) for trial in record.searches[0].axes.trials())
-            launches += [facts.launch for facts in found if facts and facts.launch]
+            launches += [at for facts in found if facts for at in (*facts.earlier_launches, facts.launch) if at]
     own = _merged([_search(search) for record in records for search in record.searches])
     own |= _launches(launches) if launches else dict.fromkeys(_launches([]))
     own |= {"task": ", ".join(sorted(tasks)), "progress": f"{unfinished:,} runs to go" if unfinished else "finished"}

@@ -56,8 +56,9 @@ class Study:
         """Its objective, and the settings that set it apart from the study's base."""
         base, own = flatten(self.design.base), flatten(model.settings)
         shown = [key.removeprefix("pretrain.") for key in self.design.varied if key.startswith("pretrain.")]
-        shown += ["optim.lr"] * isinstance(model, RateTrial)
         apart = [key for key in dict.fromkeys(shown) if key != "objective" and own[key] != base[key]]
+        if self.design.file.tune and model.settings.train.steps and not model.needs:  # a trial, or a given rate
+            apart = list(dict.fromkeys([*apart, "optim.lr"]))
         return ", ".join([model.settings.objective, *(f"{key}={own[key]}" for key in apart)])
 
 

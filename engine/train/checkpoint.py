@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -88,7 +89,10 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sound: set[Path] = set()
+        self._is_milestone: dict[Path, bool] = {}  # of those that are known to be sound
+
+    def exists(self) -> bool:
+        return self._folder.is_dir()
 
     def paths(self) -> list[Path]:
         """Newest first."""
@@ -117,8 +121,7 @@ class Checkpoints:
 
     def save(self, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:
         path = self._path(position.step)
-        for leftover in self._folder.glob(PARTIAL):
-            shutil.rmtree(leftover)
+        self._remove_leftovers()
         if path.exists():  # the run came by here before, and then fell back because this one is damaged
             self._set_aside(path)
         try:
@@ -126,25 +129,38 @@ class Checkpoints:
                 _write(partial, trainer, position, record, tokenizer)
         except (OSError, SafetensorError) as error:
             raise TrainingError(f"Cannot write {path}: {error}. Earlier checkpoints are untouched.") from error
-        self._sound.add(path)
-        self._prune(path, record.settings.runtime.keep_checkpoints)
+        runtime = record.settings.runtime
+        self._is_milestone[path] = position.step in runtime.milestones
+        chosen, paths = {self._path(step) for step in runtime.milestones}, self.paths()
+        earlier = [other for other in paths[paths.index(path) :] if self._is_sound(other)][runtime.keep_checkpoints :]
+        for other in earlier:
+            if other not in chosen and not self._is_milestone[other]:  # once one, always one
+                remove_folder(other)
+
+    def discard(self) -> None:
+        """Delete the sound ones, and the folder if that empties it."""
+        for path in filter(self._is_sound, self.paths()):
+            remove_folder(path)
+        self._remove_leftovers()
+        with suppress(OSError):
+            self._folder.rmdir()
+
+    def _remove_leftovers(self) -> None:
+        for leftover in self._folder.glob(PARTIAL):
+            shutil.rmtree(leftover)
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
 
-    def _prune(self, newest: Path, keep: int) -> None:
-        """Delete the sound checkpoints beyond the last `keep`. Damaged ones neither count nor go."""
-        paths = self.paths()
-        for path in [path for path in paths[paths.index(newest) :] if self._is_sound(path)][keep:]:
-            remove_folder(path)
-
     def _is_sound(self, path: Path) -> bool:
-        if path not in self._sound:
+        """A damaged one is set aside: it neither counts nor goes."""
+        if path not in self._is_milestone:
             try:
-                self._sound.add(Checkpoint.open(path).path)
+                manifest = Checkpoint.open(path).manifest
+                self._is_milestone[path] = manifest.position.step in manifest.run.settings.runtime.milestones
             except UserError:
                 self._set_aside(path)
-        return path in self._sound
+        return path in self._is_milestone
 
     def _set_aside(self, path: Path) -> None:
         copies = len(list(self._folder.glob(f"{path.name}.damaged*")))

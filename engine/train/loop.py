@@ -55,7 +55,8 @@ def train(
                         raise Diverged(f"The validation loss is not finite: {DIVERGED}")
                 # Saving waits for a good step, so that endless overflow cannot push good checkpoints out.
                 save_is_due |= _falls_on(position.step, runtime.checkpoint_every)
-                if is_last or outcome.stop or (save_is_due and not outcome.skipped):
+                is_milestone = position.step in runtime.milestones
+                if is_last or is_milestone or outcome.stop or (save_is_due and not outcome.skipped):
                     journal.checkpoint(position)
                     save_is_due = False
                 if outcome.stop:

@@ -1,7 +1,9 @@
 import pytest
 
 from tests.support.corpus import make_corpus
+from tests.support.models import OBJECTIVES
 from tests.support.runs import run_here
+from tests.support.tasks import write_glue
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +17,17 @@ def finished_run(corpus, tmp_path_factory):
     run = tmp_path_factory.mktemp("run")
     run_here(corpus, run, runtime__checkpoint_every=2)
     return run
+
+
+@pytest.fixture(scope="session")
+def glue(tmp_path_factory):
+    return write_glue(tmp_path_factory.mktemp("glue"))
+
+
+@pytest.fixture(scope="session")
+def sources(corpus, tmp_path_factory):
+    """A barely trained model of each objective, in a folder of that name."""
+    folder = tmp_path_factory.mktemp("sources")
+    for objective in OBJECTIVES:
+        run_here(corpus, folder / objective, objective=objective, train__steps=1)
+    return folder

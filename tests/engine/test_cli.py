@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from paribus.engine.cli import main
-from paribus.engine.demo import demo
 from tests.support import runs
 from tests.support.runs import column, paribus, pretrain_arguments
 
@@ -76,10 +75,3 @@ def test_errors_are_one_short_message(command, status, message, corpus, finished
     assert exit_.value.code == status
     assert last_line.startswith("error: ")
     assert message in last_line
-
-
-def test_the_demo_trains_each_objective_from_one_start(tmp_path, capsys):
-    demo(tmp_path, steps=3)
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line[:3] in ("mlm", "l2r", "r2l")]
-    assert [row[0] for row in rows] == ["mlm", "l2r", "r2l"]
-    assert len({tuple(row[2:]) for row in rows}) == 1

@@ -13,9 +13,7 @@ from tests.support.runs import assert_same_curves, column, lines, paribus, pretr
 
 
 def with_fault(fault, ranks, arguments, *options):
-    return runs.finish(
-        runs.start(*runs.torchrun(ranks, *options), "tests.support.faulty_rank", *arguments, FAULT=fault)
-    )
+    return runs.finish(runs.start(*runs.torchrun(ranks, *options), "tests.support.faults", *arguments, FAULT=fault))
 
 
 def test_three_ranks_follow_one_and_survive_a_death_bit_for_bit(corpus, finished_run, tmp_path):
@@ -24,7 +22,7 @@ def test_three_ranks_follow_one_and_survive_a_death_bit_for_bit(corpus, finished
     paribus(*pretrain_arguments(corpus, tmp_path / "whole", **options), ranks=3)
     assert_same_curves(tmp_path / "whole", finished_run)
 
-    with_fault("death", 3, pretrain_arguments(corpus, tmp_path / "broken", **options), "--max-restarts", 1)
+    with_fault("kill:3@1", 3, pretrain_arguments(corpus, tmp_path / "broken", **options), "--max-restarts", 1)
     assert [launch.step for launch in Run(tmp_path / "broken").record().launches] == [0, 2]
     assert_same_curves(tmp_path / "broken", tmp_path / "whole", tolerance=0)
     torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
@@ -32,7 +30,7 @@ def test_three_ranks_follow_one_and_survive_a_death_bit_for_bit(corpus, finished
 
 def test_overflow_on_one_rank_skips_on_all(corpus, tmp_path):
     arguments = pretrain_arguments(corpus, tmp_path, train__precision="fp16", runtime__allreduce_16bit=True)
-    with_fault("overflow", 2, arguments)
+    with_fault("overflow:3@1", 2, arguments)
     assert [line["step"] for line in lines(tmp_path, "skipped")] == [3]
     assert Run(tmp_path).checkpoints.newest(print).manifest.updates == 5
     assert all(weight.isfinite().all() for weight in weights(tmp_path).values())

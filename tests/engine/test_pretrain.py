@@ -173,10 +173,12 @@ def test_diverging_in_the_last_update_is_no_finish(corpus, tmp_path):
     assert (tmp_path / "status").read_text() == "failed\n"
 
 
-def test_a_damaged_shard_is_refused(tmp_path):
+def test_a_damaged_shard_is_refused(finished_run, tmp_path):
     corpus = make_corpus(tmp_path / "corpus")
-    with (corpus.path / "train-00000.bin").open("r+b") as shard:
-        shard.write(bytes(20))
+    for path in corpus.path.glob("*.bin"):
+        path.write_bytes(bytes(20) + path.read_bytes()[20:])
+    with pytest.raises(DataError, match="checksum"):
+        evaluate(str(finished_run), corpus.path, 8)
     with pytest.raises(DataError, match="checksum"):
         run_here(corpus, tmp_path / "run")
 

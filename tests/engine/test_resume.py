@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from paribus.data.batches import TrainingBatches
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.sources import open_model
 from paribus.engine.train import checkpoint, loss_scale
@@ -56,6 +57,22 @@ def test_stopping_after_every_step_changes_no_bit(options, corpus, tmp_path, mon
     assert column(tmp_path / "broken", "loss_scale") == column(tmp_path / "whole", "loss_scale")
     assert [launch.step for launch in Run(tmp_path / "broken").record().launches] == list(range(6))
     assert len(Run(tmp_path / "broken").checkpoints.paths()) == 3
+
+
+def test_milestones_stay_even_when_a_later_launch_forgets_them(corpus, tmp_path):
+    options = {"train__steps": 9, "runtime__checkpoint_every": 2, "runtime__keep_checkpoints": 2}
+    for _ in range(4):
+        run_here(corpus, tmp_path, runtime__milestones="1,3,7", runtime__time_limit=1e-9, **options)
+    run_here(corpus, tmp_path, runtime__milestones=5, **options)
+    assert Run(tmp_path).checkpoints.paths() == [step(tmp_path, number) for number in (9, 8, 5, 3, 1)]
+
+
+def test_a_late_step_starts_without_replaying_the_earlier_ones(run, corpus, monkeypatch):
+    asked, make = [], TrainingBatches.__getitem__
+    monkeypatch.setattr(TrainingBatches, "__getitem__", lambda self, at: asked.append(at) or make(self, at))
+    shutil.rmtree(step(run, 6))
+    run_here(corpus, run)
+    assert asked == [4, 5]
 
 
 def test_a_finished_run_is_left_as_it_is_however_it_was_tidied(run, corpus, finished_run):

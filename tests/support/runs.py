@@ -97,9 +97,14 @@ def paribus(*arguments, ranks=None, status=0, **extra):
     return finish(start(*launcher, "paribus", *arguments, **extra), status)
 
 
-def wait_for_a_step(run, process):
-    metrics, deadline = run / "metrics.jsonl", time.monotonic() + 300
-    while not (metrics.exists() and metrics.stat().st_size):
-        assert process.poll() is None, process.communicate()[1]
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def wait_for_a_step(run, process):
+    metrics = run / "metrics.jsonl"
+    wait_for(lambda: process.poll() is not None or (metrics.exists() and metrics.stat().st_size))
+    assert process.poll() is None, process.communicate()[1]

@@ -81,7 +81,7 @@ def read_huggingface(name: str) -> Pretrained:
         raise UserError(f"{name} is not the BERT that paribus implements: {reason}.")
     shape = Shape(**{ours: getattr(config, theirs) for ours, theirs in SHAPE_FIELDS.items()})
 
-    folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", *FILES])
+    folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", *FILES], [_WEIGHTS, _INDEX])
     task = config.paribus.task if config.paribus else None
     weights = _convert(_read_all_tensors(folder, name), shape, task, name)
     tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None

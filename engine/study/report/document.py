@@ -1,6 +1,7 @@
 """What a report is made of. All text is plain: each format escapes it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 class Strong(str):
@@ -15,7 +16,7 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     text: str
-    is_warning: bool = False
+    style: Literal["plain", "warning", "small"] = "plain"
 
 
 @dataclass(frozen=True)

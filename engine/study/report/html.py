@@ -14,7 +14,7 @@ p, figcaption { max-width: 50rem; }
 nav a { margin-right: 1rem; color: #0b5cad; white-space: nowrap; display: inline-block; }
 .warning { border-left: 4px solid #c8501e; background: #fdf3ee; padding: .5rem .75rem; }
 figure { margin: 1.5rem 0; }
-figcaption { color: #4a535d; font-size: .9rem; margin: .4rem 0; }
+figcaption, .small { color: #4a535d; font-size: .9rem; margin: .4rem 0; }
 img { max-width: 100%; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-size: .875rem; border-block: 2px solid #1c2127; overflow-wrap: normal; }
@@ -44,7 +44,7 @@ def _block(block: Block, at: int) -> str:
     if isinstance(block, Heading):
         return f'<h2 id="s{at}">{_text(block.text)}</h2>'
     if isinstance(block, Paragraph):
-        return ('<p class="warning">' if block.is_warning else "<p>") + f"{_text(block.text)}</p>"
+        return f'<p class="{block.style}">{_text(block.text)}</p>'
     caption = f"<figcaption>{_text(block.caption)}</figcaption>"
     if isinstance(block, Table):
         head, body = _row(block, block.header, "th"), "\n".join(_row(block, row, "td") for row in block.rows)

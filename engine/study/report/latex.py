@@ -20,6 +20,7 @@ _ESCAPES |= {char: f"{{{char}}}" for char in "[]*"}  # after a row's end, they w
 _ESCAPES |= {"\N{MINUS SIGN}": "$-$"}
 _LIGATURE = re.compile(r"([-,'])(?=\1)")
 
+_STYLES = {"plain": r"\normalfont", "warning": r"\itshape", "small": r"\footnotesize\raggedright"}
 _LONG_ROWS, _LONG_CELL = 30, 40
 
 
@@ -32,7 +33,7 @@ def _block(block: Block) -> str:
     if isinstance(block, Heading):
         return rf"\section*{{{_text(block.text)}}}"
     if isinstance(block, Paragraph):
-        return rf"\emph{{{_text(block.text)}}}" if block.is_warning else _text(block.text)
+        return rf"{{{_STYLES[block.style]} {_text(block.text)}\par}}"
     caption = rf"{{\small {_text(block.caption)}\par}}"
     if isinstance(block, Table):
         return _table(block, caption)

@@ -16,7 +16,7 @@ def _block(block: Block) -> str:
     if isinstance(block, Heading):
         return f"## {_text(block.text)}"
     if isinstance(block, Paragraph):
-        return "> " * block.is_warning + _paragraph(block.text)
+        return "> " * (block.style == "warning") + _paragraph(block.text)
     if isinstance(block, Table):
         rule = "|" + "".join("--:|" if at in block.numeric else "---|" for at in range(len(block.header)))
         rows = [_row(row, len(block.header)) for row in [block.header, *block.rows]]

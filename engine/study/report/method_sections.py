@@ -65,11 +65,11 @@ def audit_section(audits: Mapping[str, Audit]) -> Iterator[Block]:
     if not audits:
         yield Paragraph("Fewer than two models have finished, so there is nothing to compare.")
     for stage, audit in audits.items():
-        yield Paragraph(f"{stage}, over {len(audit.runs)} finished runs. {audit.conclusion}", bool(audit.confounds))
+        yield Paragraph(f"{stage}: {audit.conclusion}", "warning" if audit.confounds else "plain")
         if rows := [[_bare(each.factor), _judgement(each), _values(each, audit)] for each in audit.differences]:
             yield Table(f"{stage}: what differs.", ["Factor", "Verdict", "Values"], rows)
         equal = "; ".join(f"{_bare(name)} {value}" for name, value in audit.equal.items())
-        yield Paragraph(f"Equal in {stage.lower()}: {equal}.")
+        yield Paragraph(f"Equal in {stage.lower()}: {equal}.", "small")
 
 
 def submissions_section(submissions: Mapping[str, str]) -> Iterator[Block]:

@@ -130,4 +130,4 @@ def _gap_cells(gap: Gap | None) -> tuple[str, str]:
 
 
 def _figure(value: float, sign: str = "") -> str:
-    return f"{value:{sign}.1f}".replace("-", "\N{MINUS SIGN}")
+    return f"{round(value, 1) + 0.0:{sign}.1f}".replace("-", "\N{MINUS SIGN}")

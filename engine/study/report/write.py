@@ -62,13 +62,13 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
     """What a reader must know before the first table."""
     study = results.study
     if note := study.design.file.note:
-        yield Paragraph(note, is_warning=True)
+        yield Paragraph(note, "warning")
     done, cells = sum(len(outcome.grids) for outcome in results.outcomes), len(study.systems) * len(study.tasks)
     if done < cells:
-        yield Paragraph(f"Partial results: {done} of the tables' {cells} cells are finished.", is_warning=True)
+        yield Paragraph(f"Partial results: {done} of the tables' {cells} cells are finished.", "warning")
     for stage, audit in audited.items():
         if audit.confounds:
-            yield Paragraph(f"{stage}: {audit.conclusion}", is_warning=True)
+            yield Paragraph(f"{stage}: {audit.conclusion}", "warning")
 
 
 def _overview(study: Study) -> Paragraph:

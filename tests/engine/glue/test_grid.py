@@ -20,7 +20,8 @@ from paribus.engine.glue.search import search
 from paribus.engine.glue.selection import leader
 from paribus.engine.glue.start import finetune_settings
 from paribus.engine.glue.submit import submit
-from paribus.engine.glue.summary import AVERAGED, summarize
+from paribus.engine.glue.summary import summarize
+from paribus.engine.glue.tasks import EIGHT
 from tests.support import runs
 from tests.support.tasks import write_glue, write_own_task
 
@@ -200,7 +201,7 @@ def test_an_ensemble_refuses_members_that_differ_in_data_or_are_unfinished(run_g
 
 def test_the_zip_has_the_leaderboards_names_counts_and_ranges(run_grid, official_size_is_64, tmp_path, monkeypatch):
     grid, out = Grid(tmp_path / "grid"), tmp_path / "out.zip"
-    run_grid(grid.path, *SINGLE, tasks=AVERAGED[1:])
+    run_grid(grid.path, *SINGLE, tasks=EIGHT[1:])
     with pytest.raises(UserError, match="cola is missing"):
         submit(grid, out)
     run_grid(grid.path, *SINGLE, tasks=["cola"])

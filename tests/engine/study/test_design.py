@@ -1,0 +1,162 @@
+"""From a study's file to its units, with no training."""
+
+import pytest
+
+from paribus.engine.errors import UserError
+from paribus.engine.study.design import design_of
+from paribus.engine.study.file import read_study
+from paribus.engine.study.units import Finetuning, RateTrial
+from tests.support.corpus import make_corpus
+from tests.support.studies import FINETUNE, SYSTEMS, write_study
+from tests.support.tasks import write_glue
+
+
+@pytest.fixture
+def design(tmp_path):
+    def design(text, *overrides):
+        (tmp_path / "study.yaml").write_text(f"recipe: bert-tiny\n{text}", encoding="utf-8")
+        return design_of(read_study(str(tmp_path / "study.yaml")), overrides)
+
+    return design
+
+
+@pytest.fixture
+def names(studies, tmp_path):
+    def names(*overrides, options=None, **keys):
+        study = studies.plan(write_study(tmp_path, **keys), tmp_path / "out", *overrides, **(options or {}))
+        return {unit.path.name for unit in study.units}
+
+    return names
+
+
+def models(row):
+    return [model.settings for part in row.parts for model in part.models]
+
+
+def test_the_paper_study_has_every_rerun_row_of_both_tables():
+    rows = design_of(read_study("paper"), []).rows
+    found = [(row.system, len(row.parts), [(m.objective, m.train.steps, m.seed) for m in models(row)]) for row in rows]
+
+    def table(steps):
+        mlm, l2r, r2l = ((objective, steps, 0) for objective in ("mlm", "l2r", "r2l"))
+        singles = [("BERT", 1, [mlm]), ("L2R", 1, [l2r]), ("R2L", 1, [r2l])]
+        seeds = ("L2R + L2R", 2, [l2r, ("l2r", steps, 1)])
+        return [*singles, ("ELMo variant", 1, [l2r, r2l]), ("L2R + R2L", 2, [l2r, r2l]), seeds]
+
+    assert found == table(1_000_000) + [table(200_000)[at] for at in (0, 1, 2, 4)]
+    assert {len(part.axes.trials()) for row in rows for part in row.parts} == {42}
+    assert {(m.model.layers, m.train.batch_size, m.train.seq_len) for row in rows for m in models(row)} == {
+        (12, 256, 512)
+    }
+
+
+def test_mini_has_the_papers_systems_and_one_without_pretraining():
+    untrained, *rows = design_of(read_study("mini"), []).rows
+    assert [row.system for row in rows] == [
+        row.system for row in design_of(read_study("paper"), ["train.steps=5"]).rows
+    ]
+    assert (models(untrained)[0].train.steps, len(untrained.parts[0].axes.trials())) == (0, 3)
+
+
+def test_factors_cross_and_objectives_are_the_rows(design):
+    sizes = "{small: {model: {hidden: 32}}, wide: {model.hidden: 64, model.heads: 4}}"
+    rows = design(f"vary:\n  train.share: [0.5, 1]\n  objective: [mlm, r2l]\n  size: {sizes}").rows
+    assert [str(row) for row in rows[2:4]] == ["mlm (train.share=0.5, size=wide)", "r2l (train.share=0.5, size=wide)"]
+    found = [(m.train.share, m.model.hidden, m.objective) for row in rows for m in models(row)]
+    assert found == [(share, hidden, name) for share in (0.5, 1) for hidden in (32, 64) for name in ("mlm", "r2l")]
+
+
+def test_later_sources_win(design):
+    text = (
+        "settings: {train.epochs: 2, seed: 4}\nvary: {optim.lr: [1e-3]}\nsystems: {A: {seed: +1}, B: {train.steps: 0}}"
+    )
+    rows = design(text, "train.steps=9", "optim.lr=0.1,0.2", "finetune.seed=7,8", "train.precision=fp16").rows
+    found = [(m.optim.lr, m.seed, m.train.steps, m.train.epochs) for row in rows for m in models(row)]
+    assert found == [(0.1, 5, 9, None), (0.1, 4, 0, None), (0.2, 5, 9, None), (0.2, 4, 0, None)]
+    assert (rows[0].parts[0].axes.seeds, rows[0].parts[0].settings.train.precision) == ((7, 8), "fp16")
+
+
+def test_original_elmo_is_a_setting_of_joint_systems_only(design):
+    rows = design("finetune: {model.combine: concatenation}\nsystems: {A: {}, B: {joint: [A, {objective: r2l}]}}").rows
+    assert [row.parts[0].settings.model.combine for row in rows] == [None, "concatenation"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sytems: {}", "line 2: `sytems` is not a key of a study. The nearest is `systems`"),
+        ("version: 2", "line 2: this paribus reads version 1"),
+        ("title: a\ntitle: b", "line 3: `title` is already set"),
+        ("settings:\n  optim.lrr: 1", "line 3 is not a setting. The nearest is optim.lr"),
+        ("finetune:\n  seed: [1, x]", "seed=x in .*line 3 is not valid"),
+        ("finetune: {objective: mlm}", "decides objective"),
+        ("vary:\n  objective: [mlm, clm]", "objective=clm in .*line 3"),
+        ("vary: {seed: [1, 1]}", "list each value of seed once"),
+        ("vary: {runtime.log_every: [1, 2]}", "changes no result"),
+        ("vary: {objective: [mlm, l2r]}\nsystems: {A: {objective: mlm}}", "objective=l2r, which no system uses"),
+        (f"vary: {{seed: {list(range(40))}, train.steps: {list(range(40))}}}", "more than 1,000"),
+        ("systems:\n  A: {ensemble: [B, C]}", "line 3: no system above is named 'B'"),
+        ("systems: {A: {joint: [{}]}}", "takes two members"),
+        ("systems: {A: {joint: [{}, {}]}, B: {joint: [A, {}]}}", "itself made of models"),
+        ("systems: {A: {skip: {seed: 1}}}", "no seed of 1 to skip"),
+        ("systems: {A: {finetune.model.combine: mixture}}", "for a `joint` system"),
+        ("tune: {rates: [1e-3], steps: 5}", "line 2: tune.rates"),
+        ("tasks: []", "tasks is empty"),
+        ("systems: [A]", "expected `key: value` lines for systems"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_mistakes_name_their_line_and_cause(text, message, design):
+    with pytest.raises(UserError, match=message):
+        design(text)
+
+
+def test_an_override_that_would_do_nothing_is_refused():
+    with pytest.raises(UserError, match="Every system of paper sets objective"):
+        design_of(read_study("paper"), ["objective=l2r"])
+
+
+def test_units_are_named_by_settings_and_data_alone(names, tmp_path):
+    usual = names()
+    pretraining = {name for name in usual if name.startswith("pretrain")}
+    assert (len(pretraining), len(usual)) == (3, 3 + 4 * 2)
+    renamed = {"Other": SYSTEMS["R2L"], **SYSTEMS}
+    assert names("runtime.log_every=7", "model.intermediate=128", "finetune.seed=1,2,3", systems=renamed) == usual
+    assert names(vary={"seed": [0, 1]}) > usual
+    assert names(finetune=FINETUNE | {"train.epochs": 3}) & usual == pretraining
+    assert not names("optim.weight_decay=0") & usual
+    assert not names(options={"data": [make_corpus(tmp_path / "corpus", seed=1).path]}) & usual
+    assert names(options={"glue": write_glue(tmp_path / "glue", ["rte", "stsb"], rows=60)}) & usual == pretraining
+
+
+def test_lengths_and_seeds_share_their_rate_trials(studies, tmp_path):
+    vary = {"objective": ["mlm", "l2r"], "train.steps": [4, 8], "seed": [0, 1]}
+    file = write_study(tmp_path, systems=None, vary=vary, tune={"rates": [1e-2, 1e-3], "steps": 3})
+    units = studies.plan(file, tmp_path / "out").units
+    assert sum(isinstance(unit, RateTrial) for unit in units) == 2 * 2
+    assert all(units.index(needed) < units.index(unit) for unit in units for needed in unit.needs)
+    assert all(isinstance(unit, Finetuning) for unit in units[4 + 8 :])
+    assert not any(isinstance(unit, RateTrial) for unit in studies.plan(file, tmp_path / "out", "optim.lr=1").units)
+
+
+@pytest.mark.parametrize(
+    ("system", "message"),
+    [
+        ({"ensemble": [{}, {"seed": 0}]}, "the same member twice"),
+        ({"ensemble": [{}, {"finetune.train.max_rows": 9}]}, "different rows"),
+        ({"joint": [{}, {"model.layers": 1}]}, "differ in shape"),
+        ({"finetune.train.seq_len": 128}, "finetune.train.seq_len is 128"),
+    ],
+)
+def test_impossible_systems_are_refused_before_anything_is_made(system, message, studies, tmp_path):
+    with pytest.raises(UserError, match=message):
+        studies.run(write_study(tmp_path, systems={"A": system}), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_every_missing_task_is_reported_before_anything_is_made(studies, study_file, tmp_path):
+    with pytest.raises(UserError, match=r"(?s)no RTE/train.tsv.*no CoLA/train.tsv"):
+        studies.run(study_file, tmp_path / "out", glue=write_glue(tmp_path, ["stsb"]), tasks=["stsb", "rte", "cola"])
+    assert not (tmp_path / "out").exists()
+    with pytest.raises(UserError, match="holds files and no study"):
+        studies.run(study_file, tmp_path)
