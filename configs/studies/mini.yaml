@@ -3,10 +3,9 @@ version: 1
 title: The paper's systems on a tiny model
 note: A model this small, pre-trained this briefly, says little about the paper's claim for BERT-Base.
 recipe: bert-tiny
-corpus: {train_vocab: 8192}  # for text that is not yet a corpus
+corpus: {train_vocab: 4096}  # for text that is not yet a corpus
 settings:
-  train.steps: 6000
-  optim.lr: 2e-3
+  train: {steps: 6000, seq_len: 64}
 systems:
   No pre-training: {objective: mlm, train.steps: 0}
   BERT: {objective: mlm}
@@ -20,5 +19,5 @@ finetune:
   train.batch_size: 32
   seed: [1, 41, 386]
   train.epochs: 3
-  train.max_rows: 4000
+  train.max_rows: 2000
 tasks: [cola, mnli, mrpc, qnli, qqp, rte, sst2, stsb]

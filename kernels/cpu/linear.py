@@ -1,8 +1,7 @@
 """Matrix products.
 
-On AMD processors with AVX-512 they are the kernel of `csrc/product.h`. It is faster there than oneDNN, which besides
-compiles a product for each new number of tokens. Elsewhere they go to oneDNN, which can use Intel's AMX. Torch sends
-bf16 products there by itself. It sends fp32 ones to MKL, which is half as fast on AMD processors.
+On AMD processors they are the kernel of `csrc/product.h`, since MKL leaves their AVX-512 unused and oneDNN compiles a
+product for each new number of tokens. Elsewhere they are torch's: MKL in fp32, and in bf16 oneDNN, which can use AMX.
 """
 
 import torch
@@ -13,7 +12,6 @@ from paribus.kernels.cpu import native
 from paribus.kernels.cpu.native import run
 
 PREFERS_OWN: bool = native.kernels.is_amd()
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 
 
 def _is_own(dtype: torch.dtype) -> bool:
@@ -32,25 +30,21 @@ def _own_product(a: Tensor, b: Tensor, bias: Tensor | None, into: Tensor | None,
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _is_own(x.dtype):
         return _own_product(x, weight, bias, None, x.dtype)
-    if x.dtype == torch.float32 and _HAS_ONEDNN:
-        out: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-        return out
     return F.linear(x, weight, bias)
 
 
 def linear_input_grad(grad: Tensor, weight: Tensor, into: Tensor | None = None) -> Tensor:
     if _is_own(grad.dtype):
         return _own_product(grad, weight.T, None, into, grad.dtype)
-    if into is None:
-        return linear(grad, weight.T)
-    return into.add_(linear(grad, weight.T)) if grad.dtype == torch.float32 else into.addmm_(grad, weight)
+    return grad @ weight if into is None else into.addmm_(grad, weight)
 
 
 def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor | None = None) -> Tensor:
     if _is_own(grad.dtype):
         return _own_product(grad.T, x.T, None, into, torch.float32)
-    product = linear(grad.T, x.T)
-    return product.float() if into is None else into.add_(product)
+    if into is None:
+        return (grad.T @ x).float()
+    return into.addmm_(grad.T, x) if grad.dtype == torch.float32 else into.add_(grad.T @ x)
 
 
 def linear_bias_grad(grad: Tensor) -> Tensor:

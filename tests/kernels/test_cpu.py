@@ -63,10 +63,10 @@ def test_a_strided_output_is_refused_and_not_copied():
 
 
 @pytest.fixture
-def own_products(monkeypatch):
+def own_products(monkeypatch, dtype):
     """On any maker's processor."""
-    if not native.kernels.has_bf16_product:
-        pytest.skip("this CPU lacks avx512bf16")
+    if not (native.kernels.has_fp32_product if dtype == torch.float32 else native.kernels.has_bf16_product):
+        pytest.skip(f"this CPU lacks the instructions for our product in {dtype}")
     monkeypatch.setattr(import_module("paribus.kernels.cpu.linear"), "PREFERS_OWN", True)
 
 
@@ -76,6 +76,14 @@ def test_our_products_at_odd_sizes_and_over_several_runs(own_products, sizes, dt
     Subject("cpu", cpu, dtype, torch.device("cpu")).check(products(*sizes, adding=True))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_torchs_products_on_other_makers_processors(monkeypatch, dtype):
+    monkeypatch.setattr(import_module("paribus.kernels.cpu.linear"), "PREFERS_OWN", False)
+    for adding in (False, True):
+        Subject("cpu", cpu, dtype, torch.device("cpu")).check(products(7, 65, 97, adding=adding))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32])
 def test_a_product_checks_its_shapes(own_products):
     with pytest.raises(ValueError, match="b has the wrong shape"):
         cpu.linear(make.activation(2, 8), make.activation(3, 9))
@@ -88,7 +96,7 @@ def test_a_product_checks_its_shapes(own_products):
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_thread_count_changes_no_bit(op, dtype, request):
-    if op == "linear":  # oneDNN promises no such thing
+    if op == "linear":  # torch's promise no such thing
         request.getfixturevalue("own_products")
     trial, results, original = (
         Trial(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1),

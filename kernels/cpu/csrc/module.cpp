@@ -149,7 +149,7 @@ void define_attention(nb::module_& m) {
     });
 }
 
-#if defined(__AVX512F__)
+#if defined(__AVX2__)
 template <class T>
 Operand<T> checked_operand(In x, const char* name, int64_t rows, int64_t terms, bool is_transposed) {
     const T* elements = is_transposed ? data<T>(x, name, {terms, rows}) : data<T>(x, name, {rows, terms});
@@ -239,7 +239,7 @@ NAMED_MODULE(MODULE_NAME, m) {
     paribus::define_embedding(m);
     paribus::define_attention(m);
     paribus::define_others(m);
-#if defined(__AVX512F__)
+#if defined(__AVX2__)
     paribus::define_product(m);
 #endif
     m.attr("has_fp32_product") = paribus::HAS_PRODUCT<float>;

@@ -8,9 +8,9 @@
 
 namespace paribus {
 
-// It needs the 32 registers of AVX-512, and words that can be copied as they lie in memory.
+// It needs AVX2 or AVX-512, and words that can be copied as they lie in memory.
 template <class T>
-constexpr bool HAS_PRODUCT = LANES == 16 && sizeof(T) * WordsFor<T>::DEPTH == sizeof(float);
+constexpr bool HAS_PRODUCT = LANES >= 8 && sizeof(T) * WordsFor<T>::DEPTH == sizeof(float);
 
 // [rows, terms], stored that way or transposed.
 template <class T>
@@ -25,8 +25,9 @@ class MatrixProduct {
     using W = WordsFor<T>;
     static constexpr int DEPTH = W::DEPTH;
 
-    // A block's 24 sums stay in registers. A run of a band, of two panels and a group's sums share 1 MB of cache.
-    static constexpr int ROWS = 6, VECTORS = 4, PANEL = VECTORS * LANES, BAND = 96, GROUP = 12, RUN = 384;
+    // A block's sums fill three quarters of the registers. A run of a band, of two panels and a group's sums share L2.
+    static constexpr int ROWS = 6, VECTORS = LANES / 4, PANEL = VECTORS * LANES;
+    static constexpr int BAND = 96, GROUP = 768 / PANEL, RUN = 384;
     static constexpr int STRIDE = RUN + LANES;  // keeps a block's rows in different cache sets
 
    public:
