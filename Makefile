@@ -41,6 +41,17 @@ test-v100:
 	$(MAKE) install STACK=v100 VENV=.venv-v100
 	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine $(ARGS)
 
+# Every benchmark once, into runs/bench. docs/performance.md has the commands for steadier figures.
+.PHONY: bench
+bench: install
+	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,compiled
+	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock --task mrpc
+	$(BIN)/python -m paribus.bench ops
+	$(BIN)/python -m paribus.bench profile
+	$(BIN)/python -m paribus.bench scaling
+	$(BIN)/python -m paribus.bench data --rounds 1
+	$(BIN)/python -m paribus.bench count
+
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh requirements/$(STACK).txt
 

@@ -13,11 +13,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from paribus.bench.compilation.cards import CARDS
 from paribus.bench.compilation.request import Request
 from paribus.engine.errors import UserError
-
-# The most shared memory that one program may use, in bytes.
-SHARED_LIMITS = {70: 96 << 10, 75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10}
 
 _VOLTA_TRITON = Path(sys.prefix) / "triton-3.1.0"  # where `make test` puts it
 _COLUMNS = {
@@ -25,6 +23,8 @@ _COLUMNS = {
     "registers": "registers",
     "spills": "spilled bytes",
     "shared": "shared bytes",
+    "resident_warps": "resident warps",
+    "loop_barriers": "loop barriers",
     "load_bits": "load bits",
     "tensor_core_instructions": "tensor-core",
 }
@@ -71,8 +71,8 @@ def faults(report: dict[str, Any]) -> list[str]:
         name = kernel["name"]
         if kernel["spills"]:
             found.append(f"{name} spills {kernel['spills']} bytes")
-        if kernel["shared"] > SHARED_LIMITS[arch]:
-            found.append(f"{name} needs {kernel['shared']} bytes of shared memory, and has {SHARED_LIMITS[arch]}")
+        if kernel["shared"] > (limit := CARDS[arch].shared_limit):
+            found.append(f"{name} needs {kernel['shared']} bytes of shared memory, and has {limit}")
         if name.startswith("attention") and report["precision"] != "fp32" and not kernel["tensor_core_instructions"]:
             found.append(f"{name} uses no tensor cores under Triton {report['triton']}; sm_70 and sm_75 need 3.1.0")
         if arch == 70 and kernel["transposes"]:
@@ -81,8 +81,8 @@ def faults(report: dict[str, Any]) -> list[str]:
 
 
 def _check(request: Request) -> None:
-    if request.arch not in SHARED_LIMITS:
-        raise UserError(f"--arch {request.arch} is unknown. Use one of {', '.join(map(str, SHARED_LIMITS))}")
+    if request.arch not in CARDS:
+        raise UserError(f"--arch {request.arch} is unknown. Use one of {', '.join(map(str, CARDS))}")
     if request.precision not in ("fp32", "fp16", "bf16"):
         raise UserError(f"--precision {request.precision} is unknown. Use auto, fp32, fp16 or bf16")
     if request.precision == "bf16" and request.arch < 80:
@@ -113,4 +113,4 @@ def _print_table(report: dict[str, Any]) -> None:
     table = Table(Column("kernel", no_wrap=True), *numbers, title=title, box=box.SIMPLE_HEAD, padding=0)
     for kernel in report["kernels"]:
         table.add_row(kernel["name"], *(str(kernel[key]) for key in _COLUMNS))
-    Console().print(table)
+    Console(width=120).print(table)

@@ -11,9 +11,17 @@ Overrides = Annotated[
 ]
 Recipe = Annotated[str, typer.Option(help="The model: a recipe's name or file.")]
 Data = Annotated[
-    Path | None, typer.Option(metavar="CORPUS", help="Take real, partly filled batches, not full random ones.")
+    Path | None,
+    typer.Option(metavar="CORPUS|GLUE", help="Take real batches, not random ones: a corpus, or with --task GLUE."),
 ]
+TaskName = Annotated[str | None, typer.Option("--task", metavar="TASK", help="Fine-tune on this task, as in mrpc.")]
 Out = Annotated[Path, typer.Option(metavar="FOLDER", help="Where the results go. Earlier ones stay.")]
 Warmup = Annotated[int, typer.Option(min=0, help="Steps before the timed ones.")]
+Rounds = Annotated[int, typer.Option(min=1, help="Processes for each row of the table, taken in turn.")]
+Steps = Annotated[int, typer.Option(min=2, help="Timed steps in each process.")]
 
 RESULTS = Path("runs/bench")
+
+
+def sets_objective(overrides: list[str] | None) -> bool:
+    return any(override.startswith("objective") for override in overrides or [])

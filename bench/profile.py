@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paribus.bench.options import RESULTS, Data, Out, Overrides, Recipe, Warmup
+from paribus.bench.options import RESULTS, Data, Out, Overrides, Recipe, TaskName, Warmup
 from paribus.engine.cli.options import JsonOption
 from paribus.engine.messages import say
 
@@ -14,6 +14,7 @@ def profile(
     overrides: Overrides = None,
     recipe: Recipe = "bert-base",
     data: Data = None,
+    task: TaskName = None,
     warmup: Warmup = 3,
     steps: Annotated[int, typer.Option(min=1, help="Steps to profile.")] = 3,
     trace: Annotated[bool, typer.Option(help="Write a Chrome trace. Turn it off under Nsight.")] = True,
@@ -27,7 +28,7 @@ def profile(
     from paribus.engine.train import profiling
     from paribus.engine.train.memory import explain_out_of_memory
 
-    workload, stem = Workload.parse(recipe, overrides or [], data), new_stem(out, "profile")
+    workload, stem = Workload.parse(recipe, overrides or [], data, task), new_stem(out, "profile")
     trainer, batches, lr = our_trainer(workload), workload.steps(warmup + steps), workload.settings.optim.lr
     with explain_out_of_memory(workload.micro_batch_size):
         for batch in batches[:warmup]:

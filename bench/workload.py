@@ -1,44 +1,59 @@
 """The work that every contender of a benchmark does: one model, and the same batches in the same order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 
-from paribus.data.batches import Step, TrainingBatches, make_batch
+from paribus.bench.synthetic import BERT_VOCABULARY, full_step, random_examples
+from paribus.data.batches import Step, TrainingBatches
 from paribus.data.corpus import Corpus
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.glue.batches import Encoded, ExampleBatches, encode
+from paribus.data.glue.examples import read_examples
+from paribus.data.glue.tasks import Task, find_task
+from paribus.data.prepare import DEFAULT_TOKENIZER
+from paribus.data.tokenizer import Tokenizer
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import UserError
+from paribus.engine.glue.start import finetune_settings, task_head
+from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
-from paribus.engine.plan import check_length, shape_from
+from paribus.engine.plan import Plan, check_length, shape_from
 from paribus.engine.recipe import load_settings
 from paribus.engine.train.hardware import best_precision, compute_dtype
+from paribus.engine.train.record import Tuning
 from paribus.engine.train.world import pick_device
 
-BERT_VOCABULARY = Vocabulary(30522, cls=101, sep=102, mask=103, special_ids=frozenset({0, 100}))
 DEFAULT_BATCH = {"cpu": 4, "cuda": 32}
 
 
 @dataclass(frozen=True)
 class Workload:
     settings: Settings
-    data: Path | None = None  # a corpus; without one, every sequence is full of random tokens
+    data: Path | None = None  # a corpus, or with a task the folder of GLUE; without it, tokens are random
+    task: Task | None = None  # None in pre-training
 
     @classmethod
-    def parse(cls, recipe: str, overrides: list[str], data: Path | None) -> "Workload":
+    def parse(cls, recipe: str, overrides: list[str], data: Path | None = None, task: str | None = None) -> "Workload":
         """A recipe's batch is meant for many devices, so the default here is one micro-batch."""
         settings = load_settings(recipe, overrides)
         if settings.init:
             raise UserError("Benchmarks start from random weights. Give the model's shape in place of init.")
         device = pick_device(settings.runtime.device)
-        settings = load_settings(recipe, [f"train.batch_size={DEFAULT_BATCH[device.type]}", *overrides])
+        defaults = [f"train.batch_size={DEFAULT_BATCH[device.type]}"]
+        if task:
+            train = finetune_settings([]).train
+            defaults = [f"train.batch_size={train.batch_size}", f"train.seq_len={train.seq_len}"]
+        settings = load_settings(recipe, [*defaults, *overrides])
         if settings.train.precision == "auto":
             settings = updated(settings, {"train.precision": best_precision(device)})
-        workload = cls(updated(settings, {"runtime.device": device.type}), data)
+        workload = cls(updated(settings, {"runtime.device": device.type}), data, find_task(task) if task else None)
         check_length(settings.train.seq_len, workload.shape, "train.seq_len")
         return workload
+
+    def updated(self, values: dict[str, Any]) -> "Workload":
+        return replace(self, settings=updated(self.settings, values))
 
     @property
     def device(self) -> torch.device:
@@ -50,35 +65,61 @@ class Workload:
 
     @property
     def shape(self) -> Shape:
-        return shape_from(self.settings, Corpus.open(self.data).tokenizer.size if self.data else BERT_VOCABULARY.size)
+        size = Corpus.open(self.data).tokenizer.size if self.data and not self.task else BERT_VOCABULARY.size
+        return shape_from(self.settings, size)
 
     @property
     def micro_batch_size(self) -> int:
         return self.settings.runtime.micro_batch_size or self.settings.train.batch_size
 
-    def steps(self, count: int) -> list[Step]:
-        settings, size = self.settings, self.settings.train.batch_size
-        micro = self.micro_batch_size
-        if self.data:
+    def plan(self) -> Plan:
+        if not self.task:
+            return Plan(self.settings, self.shape)
+        head, objectives = task_head(self.task, self.settings), [self.settings.objective]
+        tuning = Tuning(head=head, objectives=objectives, sources=[], source_hashes=[])
+        return Plan(self.settings, self.shape, tuning=tuning)
+
+    def steps(self, count: int, rank: int = 0, ranks: int = 1) -> list[Step]:
+        objective, train = self.settings.objective, self.settings.train
+        share = {
+            "batch_size": train.batch_size,
+            "micro_batch_size": self.micro_batch_size,
+            "rank": rank,
+            "ranks": ranks,
+        }
+        batches: ExampleBatches | TrainingBatches
+        if self.task:
+            batches = ExampleBatches(self._examples(self.task, count * train.batch_size), seed=0, **share)
+        elif self.data:
             corpus = Corpus.open(self.data)
-            sequences = corpus.sequences("train", settings.train.seq_len)
-            batches = TrainingBatches(
-                sequences, corpus.tokenizer, settings.objective, seed=0, batch_size=size, micro_batch_size=micro
-            )
-            return [batches[step] for step in range(count)]
-        texts = np.random.default_rng(0).integers(1000, BERT_VOCABULARY.size, (count, size, settings.train.seq_len - 2))
-        steps = []
-        for rows in texts:
-            parts = [
-                make_batch(list(rows[i : i + micro]), BERT_VOCABULARY, settings.objective)
-                for i in range(0, size, micro)
+            sequences = corpus.sequences("train", train.seq_len)
+            batches = TrainingBatches(sequences, corpus.tokenizer, objective, seed=0, **share)
+        else:
+            return [full_step(step, objective, train.seq_len, **share) for step in range(count)]
+        return [batches[step] for step in range(count)]
+
+    def flops(self, steps: list[Step]) -> list[int]:
+        shape, objective = self.shape, self.settings.objective
+        if self.task:
+            # After its attention, the last block is of use for the pooled rows only.
+            unused = 6 * shape.hidden * (shape.hidden + 2 * shape.intermediate)
+            return [
+                finetuning_flops(shape, [objective], step) - unused * (step.tokens - step.targets) for step in steps
             ]
-            steps.append(
-                Step.of(parts, np.full(size, settings.train.seq_len), sum(len(part.targets) for part in parts))
-            )
-        return steps
+        return [pretraining_flops(shape, objective, step) for step in steps]
 
     def describe(self) -> str:
         shape, train = self.shape, self.settings.train
-        sequences = f"sequences of up to {train.seq_len} from {self.data}" if self.data else f"× {train.seq_len}"
+        if self.task:
+            sequences = f"examples of {self.task.title}" if self.data else f"random examples for {self.task.title}"
+        else:
+            sequences = f"sequences of up to {train.seq_len} from {self.data}" if self.data else f"× {train.seq_len}"
         return f"{shape.layers} layers, {shape.hidden} wide, {train.batch_size} {sequences}, {train.precision}"
+
+    def _examples(self, task: Task, count: int) -> Encoded:
+        seq_len = self.settings.train.seq_len
+        if not self.data:
+            return random_examples(task, count, seq_len)
+        examples = read_examples(task, self.data, "train", lambda _: None)
+        some = examples.take(range(0, len(examples), max(len(examples) // count, 1)))
+        return encode(some, Tokenizer.load(DEFAULT_TOKENIZER), seq_len)

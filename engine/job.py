@@ -59,8 +59,7 @@ def deadline_from_now(settings: Settings) -> float | None:
 
 
 def run_job(plan: Plan, material: Material, run: Run, device: torch.device, deadline: float | None) -> Status:
-    plan, ops = choose_libraries(plan, device)
-    findings = startup.examine(ops, plan.shape, plan.settings, device)
+    plan, ops, findings = _examine(plan, device)
 
     with join(device) as world, closing(run):
         plan = _fit(plan, findings, world)
@@ -83,7 +82,8 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
                 return train(trainer, batches.__getitem__, settings, position, journal, validate, should_stop)
 
 
-def choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
+def _examine(plan: Plan, device: torch.device) -> tuple[Plan, Backend, startup.Findings]:
+    """What a rank can settle by itself: its libraries, whether their kernels are sound, and its fastest tiles."""
     runtime, dtype = plan.settings.runtime, hardware.compute_dtype(plan.settings.train.precision, device)
     choices = {
         "runtime.device": device.type,
@@ -92,22 +92,30 @@ def choose_libraries(plan: Plan, device: torch.device) -> tuple[Plan, Backend]:
     }
     if runtime.device == "auto" and (fix := hardware.unusable_card()):
         say(f"Warning: torch cannot use this machine's GPU, so this runs on the CPU. {fix}")
-    return plan.updated(choices), load_backend(runtime.backend, device, dtype)
+    plan, ops = plan.updated(choices), load_backend(runtime.backend, device, dtype)
+    findings = startup.examine(ops, plan.shape, plan.settings, device)
+    tiles = startup.pick_tiles(ops, findings, plan.shape, plan.settings, device)
+    return plan.updated({"runtime.tiles": tiles}), ops, findings
 
 
-def settle_alone(plan: Plan, world: World) -> tuple[Plan, Backend]:
-    """Check the kernels and choose libraries and attention, for a process that has no other ranks to agree with."""
-    plan, ops = choose_libraries(plan, world.device)
-    findings = startup.examine(ops, plan.shape, plan.settings, world.device)
+def _with_one_attention(plan: Plan, findings: startup.Findings, world: World) -> Plan:
+    """All ranks take the first one's tiles, since the run records only those."""
     attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
-    return plan.updated({"train.attention": attention}), ops
+    tiles = world.gather(plan.settings.runtime.tiles)[0]
+    return plan.updated({"train.attention": attention, "runtime.tiles": tiles if attention == "fused" else None})
+
+
+def settle(plan: Plan, world: World) -> tuple[Plan, Backend]:
+    """Check the kernels, and choose libraries and attention, for work that has no run folder."""
+    plan, ops, findings = _examine(plan, world.device)
+    return _with_one_attention(plan, findings, world), ops
 
 
 def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint | None = None) -> Trainer:
     settings, tuning = plan.settings, plan.tuning
     hardware.configure(world.device)
     dtype = hardware.compute_dtype(settings.train.precision, world.device)
-    compute = Compute(startup.with_attention(ops, settings.train.attention), dtype)
+    compute = Compute(startup.with_attention(ops, settings.train.attention, settings.runtime.tiles), dtype)
     noise = Noise(settings.model.dropout, settings.model.attention_dropout, settings.seed)
     with world.device:
         model = (
@@ -136,8 +144,7 @@ def _fit(plan: Plan, findings: startup.Findings, world: World) -> Plan:
     choices = world.gather((plan.settings.train.precision, plan.settings.runtime.optimizer))
     if len(set(choices)) > 1:
         raise UserError(f"The ranks differ: {sorted(set(choices))}. Set train.precision and runtime.optimizer.")
-    attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
-    return with_micro_batch(plan.updated({"train.attention": attention}), world)
+    return with_micro_batch(_with_one_attention(plan, findings, world), world)
 
 
 def with_micro_batch(plan: Plan, world: World) -> Plan:

@@ -6,9 +6,10 @@ An op has at least one row, overwrites only what its docstring names, never wait
 bits each time.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from torch import Tensor, dtype
 
@@ -136,3 +137,15 @@ class Backend(Protocol):
 
     def gradient_norm(self, grads: list[Tensor]) -> Tensor:
         """The Euclidean norm of all elements of fp32 tensors, as an fp32 scalar. Not finite if any element is not."""
+
+
+class _Replaced:
+    def __init__(self, ops: Backend, replacements: dict[str, Callable[..., Any]]) -> None:
+        vars(self).update(replacements, _ops=ops)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ops, name)
+
+
+def replace_ops(ops: Backend, **replacements: Callable[..., Any]) -> Backend:
+    return cast(Backend, _Replaced(ops, replacements))

@@ -6,14 +6,14 @@ from torch's generator, so its masks differ from ours and depend on how a step i
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from paribus.kernels.backend import Backend, Mask, Packing
+from paribus.kernels.backend import Backend, Mask, Packing, replace_ops
 from paribus.kernels.dropout import Dropout, mix64
 
 # Not cuDNN's, which compiles again for each new shape, and nearly every batch has one.
@@ -49,14 +49,7 @@ def attention_backward(grad: Tensor, saved: SavedGraph) -> Tensor:
 
 
 def with_sdpa(ops: Backend) -> Backend:
-    class Replaced:
-        attention = staticmethod(attention)
-        attention_backward = staticmethod(attention_backward)
-
-        def __getattr__(self, name: str) -> Any:
-            return getattr(ops, name)
-
-    return cast(Backend, Replaced())
+    return replace_ops(ops, attention=attention, attention_backward=attention_backward)
 
 
 def _pad(x: Tensor, slots: Tensor, rows: int) -> Tensor:

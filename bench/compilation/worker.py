@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
+from paribus.bench.compilation.cards import CARDS
 from paribus.bench.compilation.request import Request
 from paribus.bench.compilation.step import run_step
 from paribus.data.objectives import Objective
@@ -39,11 +40,14 @@ def record_variants(request: Request) -> dict[str, Launch]:
 
 def compile_step(request: Request, out: Path) -> dict[str, Any]:
     """Write NAME.ptx and NAME.ttgir of each variant, and return the report."""
-    kernels = []
+    kernels, card = [], CARDS[request.arch]
     for name, launch in record_variants(request).items():
         for stage in ("ptx", "ttgir"):
             (out / f"{name}.{stage}").write_text(launch.kernel.asm[stage])
-        kernels.append({"name": name, **measure(launch.kernel)._asdict(), "constants": launch.constants})
+        used = measure(launch.kernel)
+        resident = card.resident_warps(used.warps, used.registers, used.shared)
+        occupancy = {"resident_warps": resident, "occupancy": resident / card.warps}
+        kernels.append({"name": name, **used._asdict(), **occupancy, "constants": launch.constants})
     return {**asdict(request), "triton": VERSION, "kernels": kernels}
 
 

@@ -18,7 +18,7 @@ from paribus.engine.glue.selection import finished_scores, leader
 from paribus.engine.glue.splits import Splits
 from paribus.engine.glue.start import Start
 from paribus.engine.glue.trial import Runner
-from paribus.engine.job import deadline_from_now, settle_alone
+from paribus.engine.job import deadline_from_now, settle
 from paribus.engine.messages import say_aloud
 from paribus.engine.plan import Plan, resolve
 from paribus.engine.train.run import STATUS, Status
@@ -87,7 +87,7 @@ def _settle(grid: Grid, seen: GridRecord | None, start: Start, axes: Axes, world
         if not set(earlier.axes.trials()) <= set(axes.trials()):
             raise UserError(f"{grid.path} searches {earlier.axes}. A grid may grow, but not shrink. Use another --out.")
     settings = resolve(start.settings, start.shape, world.device, earlier.settings if earlier else None, grid.path)
-    plan, ops = settle_alone(Plan(settings, start.shape), world)
+    plan, ops = settle(Plan(settings, start.shape), world)
     return plan.settings, ops
 
 

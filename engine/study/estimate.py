@@ -12,7 +12,7 @@ from paribus.data.glue.batches import ExampleBatches
 from paribus.data.objectives import Objective
 from paribus.engine.config import Settings, updated
 from paribus.engine.glue.start import steps_for, task_head
-from paribus.engine.job import build_trainer, settle_alone
+from paribus.engine.job import build_trainer, settle
 from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
@@ -109,7 +109,7 @@ class Estimator:
         if kind not in self._paces:
             if train.precision == "auto":
                 plan = plan.updated({"train.precision": best_precision(self._world.device)})
-            trainer = build_trainer(*settle_alone(plan, self._world), self._world)
+            trainer = build_trainer(*settle(plan, self._world), self._world)
             trainer.loss_scale.value = 1.0  # a step that overflowed would skip the optimizer
             length = step_of(64).tokens / 64
             count = max(2, min(train.batch_size, int(TIMED_TOKENS[self._world.device.type] / length)))

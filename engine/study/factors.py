@@ -23,7 +23,7 @@ Factors = dict[str, str | None]
 NONE, UNKNOWN = "none", "unknown"
 
 _SHORT = 12  # digits of a hash
-_ROUNDING = ("backend", "optimizer", "micro_batch_size", "allreduce_16bit")  # the rest of `runtime` changes no bit
+_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "allreduce_16bit")  # of `runtime`, only these do
 
 
 def factors_at(path: Path) -> Factors:

@@ -13,7 +13,7 @@ from filelock import Timeout
 
 from paribus.engine.config import updated
 from paribus.engine.errors import Diverged, UserError
-from paribus.engine.job import settle_alone
+from paribus.engine.job import settle
 from paribus.engine.messages import say
 from paribus.engine.plan import Plan
 from paribus.engine.study.folder import Choices
@@ -116,6 +116,6 @@ def _choose(study: Study, world: World) -> Choices:
     precision = best_precision(world.device) if train.precision == "auto" else train.precision
     values = {"train.precision": precision, "train.attention": train.attention}
     kinds = {(model.shape, model.settings.objective): model for model in study.models}
-    plans = [settle_alone(Plan(updated(model.settings, values), model.shape), world)[0] for model in kinds.values()]
+    plans = [settle(Plan(updated(model.settings, values), model.shape), world)[0] for model in kinds.values()]
     is_fused = all(plan.settings.train.attention == "fused" for plan in plans)
     return Choices(precision=precision, attention="fused" if is_fused else "sdpa")

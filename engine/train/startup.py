@@ -1,11 +1,11 @@
-"""Check the kernels on the card before a run trusts them, and choose its attention."""
+"""Check the kernels on the card before a run trusts them, and choose its attention and that attention's tiles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from paribus.engine.config import Attention, Settings
+from paribus.engine.config import Attention, Settings, Tiles
 from paribus.engine.errors import UserError
 from paribus.engine.model.encoder import MASKS
 from paribus.engine.model.shape import Shape
@@ -80,5 +80,23 @@ def choose_attention(findings: Findings, wanted: str, world: World, say: Callabl
     return "fused"
 
 
-def with_attention(ops: Backend, attention: str) -> Backend:
-    return with_sdpa(ops) if attention == "sdpa" else ops
+def pick_tiles(
+    ops: Backend, findings: Findings, shape: Shape, settings: Settings, device: torch.device
+) -> Tiles | None:
+    """The tiles for this card's fused attention, or None if it will not run. It compiles, so call it before `join`."""
+    is_fused = settings.train.attention != "sdpa" and not findings.slow_attention and not findings.faults
+    if device.type != "cuda" or settings.runtime.backend == "reference" or not is_fused:
+        return None
+    from paribus.engine.train.tiles import choose_tiles
+
+    return choose_tiles(ops, trial_for(shape, settings, device), settings.train.seq_len, settings.runtime.tiles)
+
+
+def with_attention(ops: Backend, attention: str, tiles: Tiles | None = None) -> Backend:
+    if attention == "sdpa":
+        return with_sdpa(ops)
+    if not tiles:
+        return ops
+    from paribus.kernels.triton.tuning import with_tiles
+
+    return with_tiles(ops, tiles)

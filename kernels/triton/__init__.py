@@ -1,7 +1,7 @@
 """The GPU backend: hand-written Triton kernels around cuBLAS. docs/triton.md explains them.
 
-No kernel uses an atomic, waits for the host or is tuned at run time. Arguments that change from step to step are marked
-`do_not_specialize`, so the first step compiles all that later steps need.
+No kernel uses an atomic or waits for the host. Arguments that change from step to step are marked `do_not_specialize`,
+so the first step compiles all that later steps need.
 """
 
 from paribus.kernels.triton.attention import attention, attention_backward

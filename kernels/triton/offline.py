@@ -1,4 +1,4 @@
-"""Compile kernels for a card that is not there.
+"""Compile or list the launches for a card that is not there.
 
 Launches still go through Triton's own launcher, so types, alignment hints and specialization are those of a real run.
 Only the driver is replaced, and the launch stops short of the card.
@@ -7,6 +7,7 @@ Only the driver is replaced, and the launch stops short of the card.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -15,6 +16,7 @@ from triton.backends.compiler import GPUTarget
 
 from paribus.kernels.errors import BackendUnavailable
 from paribus.kernels.triton import runtime
+from paribus.kernels.triton.flash.forward import attention_kernel
 from paribus.kernels.triton.settings import settings
 
 
@@ -62,6 +64,25 @@ def absent_card(architecture: int, on_launch: Callable[[Launch], None]) -> Itera
         with (
             mock.patch.object(type(triton.runtime.driver), "active", driver, create=True),
             mock.patch.object(triton.JITFunction, "run", compile_only),
+        ):
+            yield
+    finally:
+        settings.cache_clear()
+
+
+@contextmanager
+def listed_launches(architecture: int, on_launch: Callable[[str, dict[str, Any]], None]) -> Iterator[None]:
+    """Within this, nothing is compiled or run: `on_launch` gets each kernel's name and its arguments by name."""
+
+    def launcher(kernel: Any, grid: tuple[int, ...]) -> Callable[..., None]:
+        names = signature(kernel.fn).parameters
+        return lambda *args, **kwargs: on_launch(kernel.fn.__name__, dict(zip(names, args, strict=False)) | kwargs)
+
+    settings.cache_clear()
+    try:
+        with (
+            mock.patch.object(type(attention_kernel), "__getitem__", launcher),  # the interpreter has its own type
+            mock.patch.multiple(runtime, INTERPRETED=False, architecture=lambda: architecture),
         ):
             yield
     finally:

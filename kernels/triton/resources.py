@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import triton
 
 _CUOBJDUMP = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
+_BARRIER = re.compile(r"\bbar(?:rier)?\.sync\b")
 
 
 class Resources(NamedTuple):
@@ -19,7 +20,7 @@ class Resources(NamedTuple):
     shared: int  # bytes
     load_bits: int  # the width of the global loads that together move the most
     tensor_core_instructions: int  # in the PTX, not as executed
-    barriers: int  # likewise
+    loop_barriers: int  # the most in one turn of an innermost loop
     transposes: int  # uses of `tl.trans`
 
 
@@ -38,7 +39,7 @@ def measure(kernel: Any) -> Resources:
         shared=kernel.metadata.shared,
         load_bits=load_bits(ptx),
         tensor_core_instructions=len(re.findall(r"\b(?:mma\.sync|wgmma\.mma_async)\b", ptx)),
-        barriers=len(re.findall(r"\bbar\.sync\b", ptx)),
+        loop_barriers=loop_barriers(ptx),
         transposes=len(re.findall(r"\btt\.trans\b", kernel.asm["ttir"])),
     )
 
@@ -48,3 +49,12 @@ def load_bits(ptx: str) -> int:
     copies = re.findall(r"\bcp\.async\.c[ag]\.shared\.global\S* \[.*?\], \[.*?\], (\w+)", ptx)
     widths = Counter([int(count or 1) * int(bits) for count, bits in loads] + [8 * int(size, 0) for size in copies])
     return max(widths, key=lambda width: (width * widths[width], width))
+
+
+def loop_barriers(ptx: str) -> int:
+    """A loop is the text from a label to the last branch back to it."""
+    labels = {match[1]: match.start() for match in re.finditer(r"^(\$\w+):", ptx, re.MULTILINE)}
+    branches = ((labels[match[1]], match.start()) for match in re.finditer(r"\bbra(?:\.uni)?\s+(\$\w+);", ptx))
+    loops = {start: end for start, end in branches if start < end}
+    innermost = [(start, end) for start, end in loops.items() if not any(start < s and loops[s] < end for s in loops)]
+    return max((len(_BARRIER.findall(ptx, start, end)) for start, end in innermost), default=0)

@@ -17,6 +17,11 @@ class Tiling(NamedTuple):
     stages: int
     registers: int = 255  # four warps fit twice in a multiprocessor at 255, and three times at 168
 
+    @property
+    def name(self) -> str:
+        """Runs store it."""
+        return f"{self.owned}x{self.walked}w{self.warps}s{self.stages}"
+
 
 class AttentionTilings(NamedTuple):
     forward: Tiling
@@ -31,6 +36,7 @@ class Settings(NamedTuple):
     programs: int  # for a kernel that loops over all rows: four to a multiprocessor
     transposes: bool = True  # whether `tl.trans` is sound
     tile: int = 2048  # elements that a memory-bound program handles at a time: two 128-bit loads a thread
+    rivals: tuple[AttentionTilings, ...] = ()  # of `narrow_heads`, which `tuning` times against them
 
 
 def _tilings(*rows: tuple[int, ...]) -> AttentionTilings:
@@ -46,16 +52,29 @@ _VOLTA = Settings(
     fp32=_FP32,
     programs=320,
     transposes=False,
+    rivals=(
+        _tilings((64, 32, 4, 1), (32, 32, 4, 1, 168), (32, 32, 4, 1)),
+        _tilings((128, 64, 8, 1), (128, 32, 8, 1), (128, 32, 8, 1)),
+    ),
 )
-_TURING = _VOLTA._replace(programs=160, transposes=True)
+_TURING = _VOLTA._replace(programs=160, transposes=True, rivals=())
 _AMPERE = Settings(
     narrow_heads=_tilings((64, 32, 4, 3, 168), (64, 32, 4, 3, 168), (64, 32, 4, 2)),
     wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),
     fp32=_FP32,
     programs=432,
+    rivals=(
+        _tilings((128, 64, 8, 3), (128, 32, 8, 3), (128, 32, 8, 3)),
+        _tilings((128, 32, 4, 3), (64, 32, 4, 2, 168), (64, 32, 4, 3)),
+    ),
 )
 _HOPPER = _AMPERE._replace(
-    narrow_heads=_tilings((64, 64, 4, 3, 168), (64, 64, 4, 3, 168), (64, 32, 4, 3)), programs=528
+    narrow_heads=_tilings((64, 64, 4, 3, 168), (64, 64, 4, 3, 168), (64, 32, 4, 3)),
+    programs=528,
+    rivals=(
+        _tilings((128, 64, 8, 3, 128), (128, 64, 8, 3), (64, 64, 4, 3)),
+        _tilings((64, 128, 4, 2), (64, 32, 4, 3, 168), (128, 32, 8, 3)),
+    ),
 )
 
 # A card takes the last entry at or below its own architecture. Those from sm_80 on fit the 99 KB of sm_86 and sm_89.
@@ -73,5 +92,5 @@ def settings(device: torch.device) -> Settings:
     architecture = runtime.architecture()
     card = BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= architecture)]
     if not runtime.has_tensor_cores(divmod(architecture, 10)):
-        return card._replace(narrow_heads=card.fp32, wide_heads=card.fp32)
+        return card._replace(narrow_heads=card.fp32, wide_heads=card.fp32, rivals=())
     return card

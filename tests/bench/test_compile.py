@@ -7,8 +7,9 @@ import torch
 import typer
 from typer.testing import CliRunner
 
+from paribus.bench.compilation.cards import CARDS
 from paribus.bench.compilation.request import Request
-from paribus.bench.compile import SHARED_LIMITS, compile_kernels, faults
+from paribus.bench.compile import compile_kernels, faults
 from paribus.engine.errors import UserError
 from paribus.kernels.backend import Mask
 from paribus.kernels.dropout import MIX_1
@@ -23,6 +24,10 @@ cards = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)
 
 def request_for(arch, **model):
     return Request(arch, "bf16" if arch >= 80 else "fp16", **model)
+
+
+def shared_limit(arch):
+    return CARDS[86 if arch == 80 else arch].shared_limit  # sm_86 and sm_89 run the settings of sm_80 with less memory
 
 
 def invoke(*arguments):
@@ -47,6 +52,9 @@ def test_a_step_suits_the_card(compilers, tmp_path, arch, model):
     assert faults(report) == []
     assert [name for name in kernels if name.startswith("attention")] == ATTENTION  # one variant for the three masks
     assert {kernel["load_bits"] for kernel in kernels.values()} == {128}
+    assert min(kernels[name]["resident_warps"] for name in ATTENTION) >= 8  # two programs to a multiprocessor
+    assert max(kernels[name]["loop_barriers"] for name in ATTENTION) in range(1, 1 + (11 if arch < 80 else 3))
+    assert [name for name in kernels if name.startswith("bias_gelu") and kernels[name]["loop_barriers"]] == []
     assert [path.name for path in tmp_path.glob("*.ptx") if {"atom", "red"} & opcodes(path.read_text())] == []
 
 
@@ -54,14 +62,14 @@ def opcodes(ptx):
     return {word.partition(".")[0] for word in ptx.split()}
 
 
-def compile_attention(arch, dtype, heads, size, rate):
+def compile_attention(arch, dtype, heads, size, rate, tiles=()):
     from paribus.kernels import triton as ops
     from paribus.kernels.triton.offline import absent_card
     from paribus.kernels.triton.resources import measure
 
     launches, qkv = [], torch.empty(8, 3 * heads * size, dtype=dtype, device="meta")
     with absent_card(arch, launches.append):
-        ops.attention_backward(*ops.attention(qkv, heads, Mask.CAUSAL, pack([8]), dropout(rate)))
+        ops.attention_backward(*ops.attention(qkv, heads, Mask.CAUSAL, pack([8]), dropout(rate), tiles), tiles)
     return [(measure(launch.kernel), launch.kernel.asm["ptx"]) for launch in launches]
 
 
@@ -69,7 +77,7 @@ def compile_attention(arch, dtype, heads, size, rate):
 @cards
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
 def test_the_widest_heads_fit_in_shared_memory(compilers, arch, dtype):
-    limit = SHARED_LIMITS[86 if arch == 80 else arch]  # sm_86 and sm_89 run the settings of sm_80 with less memory
+    limit = shared_limit(arch)
     kernels = compilers.run(compile_attention, arch, dtype, 2, 128, 0.1)
     assert max(resources.shared for resources, _ in kernels) <= limit
     # In fp32, a tensor-core instruction would mean TF32.
@@ -120,6 +128,45 @@ def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkey
     rows = [line.split() for line in invoke(*arguments).stdout.splitlines()]
     for kernel in report["kernels"]:
         assert [kernel["name"], str(kernel["warps"]), str(kernel["registers"])] in [row[:3] for row in rows]
+
+
+def compile_rivals(arch, dtype):
+    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+
+    card = BY_ARCHITECTURE[arch]
+    assert all(len({tiling.name for tiling in own}) == 3 for own in zip(card.narrow_heads, *card.rivals, strict=True))
+    return [
+        (resources, tiling.warps)
+        for rival in card.rivals
+        for (resources, _), tiling in zip(
+            compile_attention(arch, dtype, 12, 64, 0.1, [tiling.name for tiling in rival]), rival, strict=True
+        )
+    ]
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("arch", [70, 80, 90], ids="sm_{}".format)
+def test_every_tiling_on_offer_suits_the_card(compilers, arch):
+    for resources, warps in compilers.run(compile_rivals, arch, torch.bfloat16 if arch >= 80 else torch.float16):
+        assert (resources.warps, resources.spills, resources.load_bits) == (warps, 0, 128)
+        assert resources.shared <= shared_limit(arch)
+        assert resources.tensor_core_instructions
+
+
+@pytest.mark.parametrize(
+    ("arch", "registers", "shared", "resident"),
+    [(70, 32, 0, 64), (70, 168, 0, 12), (70, 169, 0, 8), (70, 32, 49152, 8), (70, 32, 49153, 4), (86, 32, 51200, 4)],
+)
+def test_the_scarcest_resource_bounds_occupancy(arch, registers, shared, resident):
+    assert CARDS[arch].resident_warps(4, registers, shared) == resident
+
+
+def test_only_barriers_in_an_innermost_loop_count():
+    from paribus.kernels.triton.resources import loop_barriers
+
+    inner = "$L__BB0_2:\n bar.sync 0;\n @%p3 bra $L__BB0_3;\n bar.sync 0;\n$L__BB0_3:\n @%p1 bra $L__BB0_2;\n"
+    assert loop_barriers(f"bar.sync 0;\n$L__BB0_1:\n bar.sync 0;\n{inner} bra.uni $L__BB0_1;\n") == 2
+    assert loop_barriers("bar.sync 0;\n") == 0
 
 
 def spills_with_large_tiles(arch):

@@ -5,11 +5,15 @@ import pytest
 import torch
 
 from paribus.bench import comparison, contenders
-from paribus.bench.worker import Timings
+from paribus.bench.peer import Peer, padded
+from paribus.bench.sweep import variations
+from paribus.bench.worker import Entry, Timings
 from paribus.bench.workload import Workload
+from paribus.engine.errors import TrainingError
 from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device
+from paribus.engine.model.weights import member_of
 from tests.support import runs
 from tests.support.corpus import make_corpus
 
@@ -42,14 +46,16 @@ def test_profile_accounts_for_the_whole_step(tmp_path):
 def test_contenders_alternate_and_figures_are_medians(monkeypatch):
     order = []
 
-    def time(name, *_):
-        order.append(name)
+    def time(entry, *_):
+        order.append(name := entry.contender)
+        if name == "too large":
+            raise TrainingError("Out of memory.")
         return Timings([1.0, 2.0, 50.0] if name == "a" else [4.0] * 3, peak_bytes=3 << 20, matmul_flops=1e9)
 
-    monkeypatch.setattr(comparison, "time_in_new_process", time)
+    monkeypatch.setattr(comparison, "time_entry", time)
     workload = Workload.parse("bert-tiny", TINY, None)
-    a, b = comparison.compare(workload, ["a", "b"], rounds=2, warmup=1, steps=3)
-    assert order == ["a", "b", "b", "a"]
+    a, b = comparison.compare([Entry(name, workload) for name in ("a", "too large", "b")], rounds=2, warmup=1, steps=3)
+    assert order == ["a", "too large", "b", "b", "a"]
     assert (a.tokens_per_s, b.tokens_per_s, b.quartiles, b.peak_mib, b.fill) == (64, 32, (32, 32), 3, 1)
     assert b.ceiling_share == pytest.approx(pretraining_flops(workload.shape, "mlm", workload.steps(1)[0]) / 4e9)
 
@@ -66,12 +72,46 @@ def test_the_peer_computes_our_loss_on_partly_filled_batches(objective, mode, tm
     workload = Workload.parse("bert-tiny", [*TINY, f"objective={objective}"], make_corpus(tmp_path).path)
     ours, peer, (step,) = (
         contenders.our_trainer(workload).module.eval(),
-        contenders._Peer(mode, workload),
+        Peer(mode, workload),
         workload.steps(1),
     )
-    peer._model.eval().load_state_dict(their_tensors(ours.state_dict()), strict=False)
+    peer.model.eval().load_state_dict(their_tensors(ours.state_dict()), strict=False)
     (batch,) = step.micro_batches
     assert len(batch.tokens) < 4 * 32
     torch.testing.assert_close(
-        peer._loss(*peer._padded(batch)), ours(to_device(batch, workload.device), 1 / step.targets)
+        peer.loss(padded(batch, workload, workload.device)), ours(to_device(batch, workload.device), 1 / step.targets)
     )
+
+
+@pytest.mark.parametrize("task", ["mrpc", "stsb"])
+def test_the_peer_computes_our_fine_tuning_loss_with_dynamic_padding(task):
+    workload = Workload.parse("bert-tiny", TINY, task=task)
+    ours, peer, (step,) = contenders.our_trainer(workload).module.eval(), Peer("stock", workload), workload.steps(1)
+    ours.members[0].classifier.weight.data *= 100  # or the loss would hardly depend on the text
+    peer.model.eval().load_state_dict(their_tensors(member_of(ours.state_dict(), 0)))
+    (batch,) = step.micro_batches
+    theirs = padded(batch, workload, workload.device)
+    assert theirs.inputs["input_ids"].shape == (32, max(batch.positions) + 1) < (32, 32)
+    torch.testing.assert_close(peer.loss(theirs), ours(to_device(batch, workload.device), 1 / step.targets))
+
+
+def test_real_mrpc_is_as_long_as_its_random_stand_in(real_data):
+    real, random = (Workload.parse("bert-tiny", [], data, "mrpc").steps(20) for data in (real_data / "glue", None))
+    assert sum(step.tokens for step in real) == pytest.approx(sum(step.tokens for step in random), rel=0.05)
+
+
+def test_scaling_varies_one_thing_at_a_time():
+    entries = variations(Workload.parse("bert-tiny", TINY), ranks=6)
+    sizes = [(each.ranks, each.workload.micro_batch_size, each.workload.settings.train.seq_len) for each in entries]
+    assert sizes[:4] == [(1, 4, 32), (1, 1, 32), (1, 2, 32), (1, 8, 32)]
+    assert sizes[4:] == [(1, 8, 16), (1, 16, 8), (2, 4, 32), (4, 4, 32), (6, 4, 32)]
+
+
+def test_ranks_are_timed_on_the_tokens_of_all(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    entry = variations(Workload.parse("bert-tiny", TINY), ranks=2)[-1]
+    first, second = (entry.workload.steps(1, rank, 2)[0].micro_batches[0] for rank in range(2))
+    assert len(set(first.keys) | set(second.keys)) == 8
+    (result,) = comparison.compare([entry], rounds=1, warmup=0, steps=2)
+    assert (result.ranks, result.batch_size, result.fill) == (2, 8, 1)
+    assert result.tokens_per_s > 0

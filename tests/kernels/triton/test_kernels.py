@@ -45,12 +45,16 @@ def test_scatter_adds_each_row_once_wherever_runs_and_chunks_meet(subject, runs)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a card runs the op suite with its own settings")
-@pytest.mark.parametrize("mask", [Mask.BIDIRECTIONAL, Mask.REVERSE])
-def test_attention_with_the_tiles_of_hopper(subject, monkeypatch, mask):
-    """The one architecture whose PTX is not executed."""
+@pytest.mark.parametrize(
+    ("arch", "offer", "mask"),
+    [(90, 0, Mask.BIDIRECTIONAL), *((*each, Mask.REVERSE) for each in [(90, 0), (90, 1), (90, 2), (80, 1), (70, 1)])],
+)
+def test_attention_with_tiles_whose_ptx_is_not_executed(subject, monkeypatch, arch, offer, mask):
+    """Those of Hopper, and the rivals that a run may pick."""
     from paribus.kernels.triton.settings import BY_ARCHITECTURE
 
-    card = BY_ARCHITECTURE[90]._replace(fp32=BY_ARCHITECTURE[90].narrow_heads)
+    card = BY_ARCHITECTURE[arch]
+    card = card._replace(fp32=[card.narrow_heads, *card.rivals][offer])
     monkeypatch.setattr(sys.modules[subject.ops.attention.__module__], "settings", lambda device: card)
     subject.check(attend([131], 1, 64, mask, 0.1))
 

@@ -1,0 +1,37 @@
+"""What a multiprocessor of each card holds, and how many programs that makes room for."""
+
+from typing import NamedTuple
+
+_REGISTERS, _SCHEDULERS = 1 << 16, 4
+
+
+class Card(NamedTuple):
+    warps: int
+    programs: int
+    shared: int  # bytes
+    reserved: int  # bytes of shared memory that the driver adds to each program's
+
+    @property
+    def shared_limit(self) -> int:
+        """The most that one program may ask for."""
+        return self.shared - self.reserved
+
+    def resident_warps(self, warps: int, registers: int, shared: int) -> int:
+        """Each scheduler has its own registers, and gives them to a warp in units of 256."""
+        by_registers = _REGISTERS // _SCHEDULERS // _round_up(32 * registers, 256) * _SCHEDULERS
+        by_shared = self.shared // max(_round_up(shared + self.reserved, 128 if self.reserved else 256), 1)
+        return warps * min(self.programs, min(self.warps, by_registers) // warps, by_shared)
+
+
+CARDS = {
+    70: Card(64, 32, 96 << 10, 0),
+    75: Card(32, 16, 64 << 10, 0),
+    80: Card(64, 32, 164 << 10, 1 << 10),
+    86: Card(48, 16, 100 << 10, 1 << 10),
+    89: Card(48, 24, 100 << 10, 1 << 10),
+    90: Card(64, 32, 228 << 10, 1 << 10),
+}
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit

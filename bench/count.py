@@ -1,0 +1,30 @@
+"""`python -m paribus.bench count`."""
+
+from paribus.bench.options import RESULTS, Out, Overrides, Recipe, sets_objective
+from paribus.engine.cli.options import JsonOption
+
+
+def count(
+    overrides: Overrides = None, recipe: Recipe = "bert-base", out: Out = RESULTS, as_json: JsonOption = False
+) -> None:
+    """Count the launches and bytes of a GPU step beside stock Transformers, with no GPU."""
+    from paribus.bench.counting.steps import count_ours, count_stock, counted_workload
+    from paribus.bench.peer import require_transformers
+    from paribus.bench.results import new_stem, new_table, publish
+
+    require_transformers()
+    workload, stem = counted_workload(recipe, overrides or []), new_stem(out, "count")
+    table, results = new_table(["objective"], ["launches", "stock's", "share", "GB", "stock's", "share", "waits"]), []
+    for objective in [workload.settings.objective] if sets_objective(overrides) else ["mlm", "l2r", "r2l"]:
+        each = workload.updated({"objective": objective})
+        ours, stock = count_ours(each), count_stock(each)
+        launches, moved = (ours.launches.total(), stock.launches.total()), (ours.bytes.total(), stock.bytes.total())
+        table.add_row(
+            *(objective, *(f"{number:,}" for number in launches), f"{launches[0] / launches[1]:.0%}"),
+            *(*(f"{number / 1e9:.1f}" for number in moved), f"{moved[0] / moved[1]:.0%}", str(ours.waits)),
+        )
+        for name, tally in {"paribus": ours, "stock": stock}.items():
+            counts = {"launches": tally.launches, "bytes": tally.bytes, "waits": tally.waits}
+            results.append({"objective": objective, "contender": name, **counts})
+    table.caption = "Counts, not speeds. The bytes are those moved outside matrix products."
+    publish(stem, workload, table, {"results": results}, as_json)

@@ -1,0 +1,72 @@
+"""One training step of the Triton path and of stock Transformers, after a first that is not counted."""
+
+from collections.abc import Callable
+from unittest import mock
+
+import torch
+
+from paribus.bench.counting.as_on_a_card import AsOnACard
+from paribus.bench.counting.tally import Tally
+from paribus.bench.peer import padded, their_model
+from paribus.bench.workload import DEFAULT_BATCH, Workload
+from paribus.engine.model.compute import Compute
+from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.noise import Noise
+from paribus.engine.train.optim.optimizer import Optimizer
+from paribus.engine.train.step import Trainer
+from paribus.engine.train.world import World
+from paribus.kernels.select import load_backend
+
+_META, _A100 = torch.device("meta"), 80
+
+
+def counted_workload(recipe: str, overrides: list[str]) -> Workload:
+    """A GPU's batch and precision, whatever this machine has."""
+    defaults = [f"train.batch_size={DEFAULT_BATCH['cuda']}", "train.precision=bf16"]
+    return Workload.parse(recipe, [*defaults, *overrides, "runtime.device=cpu"])
+
+
+def count_ours(workload: Workload) -> Tally:
+    from paribus.kernels.triton.offline import listed_launches
+
+    settings, (step,), tally = workload.settings, workload.steps(1), Tally()
+    with listed_launches(_A100, tally.add_kernel):
+        compute = Compute(load_backend("triton", _META, workload.dtype), workload.dtype)
+        noise = Noise(settings.model.dropout, settings.model.attention_dropout)
+        with _META:
+            model = LanguageModel(workload.shape, settings.objective, compute, noise)
+        trainer = Trainer(model, compute, Optimizer(model, settings.optim), World(_META))
+        return _second(lambda: trainer.step(step, settings.optim.lr), tally)
+
+
+def count_stock(workload: Workload) -> Tally:
+    """It is spared its loss scaler, and the copies that bring a batch to the card."""
+    with _META:
+        model = their_model(workload).train()
+    batches = [padded(batch, workload, _META) for batch in workload.steps(1)[0].micro_batches]
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def step() -> None:
+        for batch in batches:
+            with AsOnACard(workload.dtype):
+                loss = model(**batch.inputs, labels=batch.labels).loss
+            loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with (
+        mock.patch("torch.optim.optimizer._get_fused_kernels_supported_devices", return_value=["meta"]),
+        mock.patch("torch.utils._foreach_utils._get_foreach_kernels_supported_devices", return_value=["meta"]),
+    ):
+        return _second(step, Tally())
+
+
+def _second(step: Callable[[], object], tally: Tally) -> Tally:
+    with Tally():
+        step()
+    tally.launches.clear()
+    tally.bytes.clear()
+    with tally:
+        step()
+    return tally

@@ -1,0 +1,1 @@
+"""The work of `python -m paribus.bench ops`."""

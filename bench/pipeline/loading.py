@@ -1,0 +1,34 @@
+"""The loader on one core, with batches of the paper's size."""
+
+import statistics
+import time
+from pathlib import Path
+
+from paribus.data.batches import TrainingBatches
+from paribus.data.corpus import Corpus
+from paribus.data.objectives import Objective
+
+BATCH_SIZE, SEQ_LEN = 256, 512
+_MICRO_BATCH_SIZE, _STEPS = 32, 30
+
+
+def _batches(path: Path, objective: Objective) -> TrainingBatches:
+    corpus = Corpus.open(path)
+    sizes = {"batch_size": BATCH_SIZE, "micro_batch_size": _MICRO_BATCH_SIZE}
+    return TrainingBatches(corpus.sequences("train", SEQ_LEN), corpus.tokenizer, objective, seed=0, **sizes)
+
+
+def loader_rate(path: Path, objective: Objective) -> float:
+    """Real tokens a second, the median over steps."""
+    batches, rates = _batches(path, objective), []
+    for step in range(_STEPS):
+        start = time.perf_counter()
+        rates.append(batches[step].tokens / (time.perf_counter() - start))
+    return statistics.median(rates)
+
+
+def seconds_to_first_batch(path: Path) -> float:
+    """From opening the corpus. The first call also builds its index."""
+    start = time.perf_counter()
+    _batches(path, "mlm")[0]
+    return time.perf_counter() - start

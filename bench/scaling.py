@@ -1,0 +1,33 @@
+"""`python -m paribus.bench scaling`."""
+
+from dataclasses import asdict
+
+from paribus.bench.options import RESULTS, Data, Out, Overrides, Recipe, Rounds, Steps, Warmup
+from paribus.engine.cli.options import JsonOption
+
+
+def scaling(
+    overrides: Overrides = None,
+    recipe: Recipe = "bert-base",
+    data: Data = None,
+    rounds: Rounds = 1,
+    warmup: Warmup = 2,
+    steps: Steps = 4,
+    out: Out = RESULTS,
+    as_json: JsonOption = False,
+) -> None:
+    """Time training steps at other batches, lengths and numbers of ranks than the given ones."""
+    from paribus.bench.comparison import HEADERS, compare
+    from paribus.bench.results import new_stem, new_table, publish
+    from paribus.bench.sweep import most_ranks, variations
+    from paribus.bench.workload import Workload
+
+    workload, stem = Workload.parse(recipe, overrides or [], data), new_stem(out, "scaling")
+    results = compare(variations(workload, most_ranks(workload)), rounds, warmup, steps)
+
+    table = new_table([], ["ranks", "batch", "length", *HEADERS, "of the first"])
+    for result in results:
+        sizes = map(str, (result.ranks, result.batch_size, result.seq_len))
+        table.add_row(*sizes, *result.cells(), f"{result.tokens_per_s / results[0].tokens_per_s:.2f}×")
+    method = {"rounds": rounds, "warmup": warmup, "steps": steps}
+    publish(stem, workload, table, {**method, "results": [asdict(result) for result in results]}, as_json)

@@ -1,0 +1,62 @@
+import json
+
+import pytest
+import torch
+
+from paribus.bench.count import count
+from paribus.bench.counting.steps import count_ours, count_stock, counted_workload
+from paribus.bench.counting.tally import Tally
+from paribus.kernels import triton as ops
+
+# BERT-Base at 32 × 512, as docs/performance.md gives them.
+LAUNCHES = {"mlm": 440, "l2r": 461, "r2l": 461}
+GIGABYTES = {"mlm": 24.5, "l2r": 28.2, "r2l": 28.2}
+SMALL = ["model.layers=1", "train.batch_size=2"]
+
+
+@pytest.mark.parametrize("objectives", [["mlm"], ["l2r", "r2l"]], ids="-".join)
+def test_a_step_takes_half_of_stocks_launches_and_bytes_and_waits_once(objectives):
+    workloads = {objective: counted_workload("bert-base", [f"objective={objective}"]) for objective in objectives}
+    stock = count_stock(workloads[objectives[0]])
+    assert stock.launches["_scaled_dot_product_flash_attention"] == 12  # it has its fastest kernels
+    assert (stock.launches["native_dropout"], stock.launches["bmm"]) == (25, 0)
+    assert stock.launches["_fused_adamw_"] > 0
+    for objective, workload in workloads.items():
+        ours = count_ours(workload)
+        assert ours.launches.total() == LAUNCHES[objective] <= stock.launches.total() / 2
+        assert round(ours.bytes.total() / 1e9, 1) == GIGABYTES[objective] <= stock.bytes.total() / 2e9
+        assert ours.waits == 1
+
+
+def test_micro_batches_add_no_wait_and_a_planted_one_is_seen(monkeypatch):
+    workload, gelu = counted_workload("bert-tiny", [*SMALL, "runtime.micro_batch_size=1"]), ops.bias_gelu_backward
+    assert count_ours(workload).waits == 1
+    monkeypatch.setattr(ops, "bias_gelu_backward", lambda grad, *rest: grad[0, 0].item() and gelu(grad, *rest))
+    assert count_ours(workload).waits == 1 + 4  # the block and the head, in each of two micro-batches
+
+
+@pytest.mark.parametrize(
+    ("work", "launches", "floats", "waits"),
+    [
+        (lambda x, _: x.T.reshape(10, 100)[1:].detach().new_empty(5), 0, 0, 0),
+        (lambda x, _: x + x, 1, 3000, 0),
+        (lambda x, _: x.mul_(2), 1, 2000, 0),
+        (lambda x, _: x.half(), 1, 1500, 0),
+        (lambda x, _: x @ x.T, 1, 0, 0),
+        (lambda x, rows: x.index_select(0, rows), 1, 63, 0),
+        (lambda x, _: torch._foreach_mul_([x] * 111, 2), 2, 222_000, 0),
+        (lambda x, _: (x.tolist(), torch.ones(2).to(x.device), torch.ones(2).to(x.device, non_blocking=True)), 0, 0, 2),
+    ],
+)
+def test_the_rules_of_counting(work, launches, floats, waits):
+    x, rows = torch.empty(100, 10, device="meta"), torch.empty(3, dtype=torch.int32, device="meta")
+    with Tally() as tally:
+        work(x, rows)
+    assert (tally.launches.total(), tally.bytes.total(), tally.waits) == (launches, 4 * floats, waits)
+
+
+def test_the_command_reports_by_kernel(tmp_path, capsys):
+    count([*SMALL, "objective=r2l"], "bert-tiny", tmp_path)
+    ours, stock = json.loads(next(tmp_path.iterdir()).read_text())["results"]
+    assert (ours["launches"]["attention_kernel"], stock["contender"]) == (1, "stock")
+    assert f"{sum(ours['launches'].values())}" in capsys.readouterr().out
