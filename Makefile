@@ -21,7 +21,7 @@ ifeq ($(STACK)$(CAN_VOLTA),v100)
 $(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: pass PYTHON=python3.12)
 endif
 
-.PHONY: install demo test test-gpu test-v100 test-install lint
+.PHONY: install demo bench test test-gpu test-v100 test-sanitized test-install lint
 
 install: $(VENV)/built
 
@@ -42,7 +42,6 @@ test-v100:
 	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine $(ARGS)
 
 # Every benchmark once, into runs/bench. docs/performance.md has the commands for steadier figures.
-.PHONY: bench
 bench: install
 	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,compiled
 	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock --task mrpc
@@ -51,6 +50,9 @@ bench: install
 	$(BIN)/python -m paribus.bench scaling
 	$(BIN)/python -m paribus.bench data --rounds 1
 	$(BIN)/python -m paribus.bench count
+
+test-sanitized: install
+	tests/sanitize.sh $(VENV)
 
 test-install:
 	PYTHON=$(PYTHON) tests/install.sh requirements/$(STACK).txt
