@@ -1,4 +1,4 @@
-"""Checksums, and writes that a crash cannot leave half done."""
+"""Checksums, writes that a crash cannot leave half done, and the user's cache."""
 
 import hashlib
 import json
@@ -40,3 +40,11 @@ def file_digest(path: Path) -> str:
 
 def json_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def cache_folder() -> Path | None:
+    """None for a user with no home, as in a container that runs under a bare user id."""
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paribus"
+    except RuntimeError:
+        return None

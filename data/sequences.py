@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +12,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from paribus.data.errors import DataError
-from paribus.data.files import atomic_write, json_digest
+from paribus.data.files import atomic_write, cache_folder, json_digest
 from paribus.data.order import subset_rows
 from paribus.data.shards import Shard
 
@@ -94,8 +93,9 @@ def sequence_offsets(shards: Iterable[Shard], room: int) -> Iterator[Offsets]:
 def cached_offsets(folder: Path, name: str, fingerprint: str, build: Callable[[], Iterable[Offsets]]) -> Offsets:
     """Map the index from `folder` or the user's cache. If neither has a sound one, build it in the first that can."""
     name = f"{name}-{fingerprint[:16]}.v{INDEX_VERSION}.seq"
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paribus" / "sequences"
-    paths = [folder / name, user_cache / name]
+    paths = [folder / name]
+    if cache := cache_folder():
+        paths.append(cache / "sequences" / name)
     for path in paths:
         if (offsets := _read(path, fingerprint)) is not None:
             return offsets

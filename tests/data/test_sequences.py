@@ -1,3 +1,4 @@
+import pwd
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from paribus.data.errors import DataError
+from paribus.data.files import cache_folder
 from paribus.data.sequences import cached_offsets, pack_sentences
 
 OFFSETS = [0, 5, 2**33]
@@ -77,3 +79,11 @@ def test_the_user_cache_serves_a_corpus_that_cannot_be_written(tmp_path, index, 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "index"))
     with pytest.raises(DataError, match="XDG_CACHE_HOME"):
         index()
+
+
+def test_a_user_with_no_home_needs_no_cache(index, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert cache_folder() is None
+    assert index() == OFFSETS
