@@ -18,7 +18,7 @@ from paribus.engine.model.compute import Compute
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.weights import hash_weights, initialize
-from paribus.engine.plan import Plan, check_same_run
+from paribus.engine.plan import Plan, check_same_ranks, check_same_run, shared_by_ranks
 from paribus.engine.train import hardware, startup
 from paribus.engine.train.checkpoint import Checkpoint
 from paribus.engine.train.journal import Journal, RunJournal
@@ -62,8 +62,9 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
     plan, ops, findings = _examine(plan, device)
 
     with join(device) as world, closing(run):
-        plan = _fit(plan, findings, world)
-        checkpoint = world.on_first(partial(_claim, run, plan.settings))
+        check_same_ranks(world.gather(shared_by_ranks(plan, material.fingerprint, material.tokenizer.fingerprint)))
+        plan = with_micro_batch(_with_one_attention(plan, findings, world), world)
+        checkpoint = world.on_first(partial(_claim, run, plan.settings, material.fingerprint))
         settings, position = plan.settings, checkpoint.manifest.position if checkpoint else Position()
         if checkpoint and position.step == settings.train.steps:
             world.on_first(partial(run.end, "finished"))
@@ -140,20 +141,13 @@ def _launch(settings: Settings, world: World, step: int) -> Launch:
     return Launch(step=step, ranks=world.size, device=device, runtime=settings.runtime, versions=versions)
 
 
-def _fit(plan: Plan, findings: startup.Findings, world: World) -> Plan:
-    choices = world.gather((plan.settings.train.precision, plan.settings.runtime.optimizer))
-    if len(set(choices)) > 1:
-        raise UserError(f"The ranks differ: {sorted(set(choices))}. Set train.precision and runtime.optimizer.")
-    return with_micro_batch(_with_one_attention(plan, findings, world), world)
-
-
 def with_micro_batch(plan: Plan, world: World) -> Plan:
     footprint = Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
     fitting = footprint.fit()  # even when a size is given, since it refuses a model that no size would fit
     return plan.updated({"runtime.micro_batch_size": plan.settings.runtime.micro_batch_size or fitting})
 
 
-def _claim(run: Run, settings: Settings) -> Checkpoint | None:
+def _claim(run: Run, settings: Settings, data_fingerprint: str) -> Checkpoint | None:
     run.claim()
     if previous := run.settings():  # read again, now that no other process can write it
         check_same_run(settings, previous, run.path)
@@ -161,6 +155,8 @@ def _claim(run: Run, settings: Settings) -> Checkpoint | None:
     checkpoint = run.checkpoints.final(settings.train.steps) or run.checkpoints.newest(say)
     if checkpoint:
         check_same_run(settings, checkpoint.manifest.run.settings, run.path)
+        if checkpoint.manifest.run.corpus_fingerprint != data_fingerprint:
+            raise UserError(f"{checkpoint.path} was trained on other data. Move it away, or use another --out.")
     elif has_saved(run.path):
         raise UserError(
             f"The checkpoints of {run.path} are gone, and starting over would erase its log. Use another --out."

@@ -1,5 +1,6 @@
 """Turn settings into a run that can start: resolve what is left open, and refuse what cannot work."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.hardware import best_precision
 from paribus.engine.train.record import RateSearch, Tuning
+
+_ALIKE = ("runtime.optimizer", "runtime.allreduce_16bit", "runtime.validate_every", "runtime.validation_sequences")
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,19 @@ def check_same_run(settings: Settings, previous: Settings, out: Path) -> None:
     if changes:
         lines = [f"{out} was begun with other settings:", *changes, "Restore them, or use another --out."]
         raise UserError("\n".join(lines))
+
+
+def shared_by_ranks(plan: Plan, data_fingerprint: str, tokenizer_fingerprint: str) -> dict[str, Any]:
+    """All that decides the result or a collective. Paths may differ, since each node may have its own copies."""
+    values = flatten(plan.settings)
+    settings = {key: value for key, value in values.items() if not key.startswith("runtime.") or key in _ALIKE}
+    sources = plan.tuning and [digest[:12] for digest in plan.tuning.source_hashes]
+    return settings | {"init": sources, "data": data_fingerprint[:12], "tokenizer": tokenizer_fingerprint[:12]}
+
+
+def check_same_ranks(ranks: Sequence[dict[str, Any]]) -> None:
+    for rank, own in enumerate(ranks):
+        changes = [f"  {key}: {first} and {own[key]}" for key, first in ranks[0].items() if own[key] != first]
+        if changes:
+            advice = "Give every node the same data and settings, with no `auto` where their cards differ."
+            raise UserError("\n".join([f"Ranks 0 and {rank} differ:", *changes, advice]))

@@ -17,7 +17,7 @@ from paribus.engine.config import SHAPE_KEYS, Settings, flatten, updated
 from paribus.engine.errors import UserError
 
 BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "recipes").glob("*.yaml"))}
-MAX_RECIPE_BYTES, MAX_EXPANDED = 1 << 16, 1 << 18
+MAX_RECIPE_BYTES, MAX_EXPANDED, MAX_DEPTH = 1 << 16, 1 << 18, 32
 
 _KEYS = list(flatten(Settings()))
 _SECTIONS = {key.partition(".")[0] for key in _KEYS if "." in key}
@@ -25,6 +25,7 @@ _COMMAND_LINE = "the command line"
 _LISTS = {
     "optim.betas": "should be two numbers from 0 to below 1, as in [0.9,0.999]",
     "runtime.milestones": "should be steps, as in [100000,200000]",
+    "runtime.tiles": "should be three names, as in [64x64w4s1,64x32w4s1,64x32w4s1]",
     "runtime.profile": "should be a first and a last step, as in [100,104]",
 }
 
@@ -85,18 +86,20 @@ def compose(path: Path, name: str) -> yaml.Node | None:
         if root and _expanded_size(root, {}) > MAX_EXPANDED:
             raise UserError(f"The aliases of {name} expand to more than {MAX_EXPANDED:,} characters. Use fewer.")
     except RecursionError as error:
-        raise UserError(f"{name} is nested too deeply. Settings have two levels.") from error
+        raise UserError(f"{name} is nested too deeply: the limit is {MAX_DEPTH} levels.") from error
     except (OSError, UnicodeError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read {name} as YAML: {error}") from error
     return root
 
 
-def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
+def _expanded_size(node: yaml.Node, known: dict[int, int], depth: int = 0) -> int:
     """An alias is a shared node, which is measured once and counted each time."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
     if id(node) not in known:
         children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
-        is_scalar = isinstance(node, yaml.ScalarNode)
-        known[id(node)] = 1 + (len(node.value) if is_scalar else sum(_expanded_size(each, known) for each in children))
+        sizes = (_expanded_size(each, known, depth + 1) for each in children)
+        known[id(node)] = 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else sum(sizes))
     return known[id(node)]
 
 

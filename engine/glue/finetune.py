@@ -39,7 +39,7 @@ def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: S
     if previous:
         if previous.tuning is None:
             raise UserError(f"{run.path} holds a pre-training run. Use another --out.")
-        start.check_same(previous.tuning, run.path)
+        start.check_same(previous.tuning, previous.shape, previous.tokenizer_fingerprint, run.path)
         head = previous.tuning.head
         if (head, previous.corpus_fingerprint) != (task_head(task, previous.settings), splits.fingerprint):
             raise UserError(f"{run.path} holds a run on other examples (of {head.task}). Use another --out.")

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -20,6 +21,7 @@ from paribus.engine.glue.axes import Axes, Trial
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.checkpoint import Checkpoints
 from paribus.engine.train.record import Launch, Origin, read_versioned
+from paribus.engine.train.run import STOP
 
 RECORD, TASK, _LOCK = "grid.json", "task.json", ".lock"
 
@@ -82,7 +84,7 @@ class Grid:
         names = {file.name for file in self.path.iterdir()} if self.path.exists() else set()
         if RECORD in names:
             return read_versioned(self.path / RECORD, GridRecord)
-        if names - {_LOCK, RECORD + PARTIAL}:
+        if names - {_LOCK, STOP, RECORD + PARTIAL}:
             raise UserError(f"{self.path} holds files and no {RECORD}, so it is not a grid.")
         return None
 
@@ -98,7 +100,7 @@ class Grid:
 
     def checkpoints(self, task: str, name: str) -> Checkpoints:
         """Of an unfinished run."""
-        return Checkpoints(self.path / task / f"{name}.unfinished")
+        return Checkpoints(self.path / task / f"{name}.unfinished", "move that folder away to repeat its run")
 
     def write_record(self, record: GridRecord) -> None:
         write_text(self.path / RECORD, record.model_dump_json(indent=2) + "\n")
@@ -118,15 +120,20 @@ class Grid:
         path = self._file(task, name)
         try:
             file: Any = safe_open(path, "numpy")
-            facts = Facts.model_validate_json((file.metadata() or {}).get("facts", ""))
-            return Result(facts, {split: file.get_tensor(split) for split in facts.fingerprints if with_predictions})
-        except (OSError, SafetensorError, ValidationError) as error:
+            metadata = file.metadata() or {}
+            facts = Facts.model_validate_json(metadata.get("facts", ""))
+            arrays = {split: file.get_tensor(split) for split in facts.fingerprints if with_predictions}
+            if any(metadata.get(key, own) != own for key, own in _checksums(metadata["facts"], arrays).items()):
+                raise ValueError("a checksum does not match")
+            return Result(facts, arrays)
+        except (OSError, SafetensorError, ValueError) as error:
             raise UserError(f"{path} is damaged. Remove it, and run the command that made it again.") from error
 
     def write_result(self, task: str, name: str, result: Result) -> None:
         with atomic_write(self._file(task, name)) as file:
             arrays = {split: np.ascontiguousarray(values) for split, values in result.predictions.items()}
-            file.write(save(arrays, {"facts": result.facts.model_dump_json()}))
+            facts = result.facts.model_dump_json()
+            file.write(save(arrays, {"facts": facts, **_checksums(facts, arrays)}))
 
     def keep_only(self, task: str, names: Collection[str]) -> None:
         """For an ensemble, whose results can all be made again."""
@@ -136,3 +143,8 @@ class Grid:
 
     def _file(self, task: str, name: str) -> Path:
         return self.path / task / f"{name}.safetensors"
+
+
+def _checksums(facts: str, arrays: dict[str, NDArray[np.float32]]) -> dict[str, str]:
+    contents = {"facts": facts.encode(), **{split: values.tobytes() for split, values in arrays.items()}}
+    return {f"{name}.sha256": sha256(content).hexdigest() for name, content in contents.items()}

@@ -21,8 +21,8 @@ from paribus.engine.glue.trial import Runner
 from paribus.engine.job import deadline_from_now, settle
 from paribus.engine.messages import say_aloud
 from paribus.engine.plan import Plan, resolve
-from paribus.engine.train.run import STATUS, Status
-from paribus.engine.train.stop import stop_requests
+from paribus.engine.train.run import STATUS, STOP, Status
+from paribus.engine.train.stop import Test, stop_requests, touched
 from paribus.engine.train.world import World, pick_device
 from paribus.kernels.backend import Backend
 
@@ -32,14 +32,20 @@ _POLL_S = 1.0
 def search(
     names: Sequence[str], tasks: Sequence[Task], data: Path, grid: Grid, settings: Settings, axes: Axes
 ) -> Status:
-    deadline = deadline_from_now(settings)
+    deadline, is_asked = deadline_from_now(settings), touched(grid.path / STOP)
     grid.record()  # like the tasks' files, quicker to fail than a download
     work = [Splits.read(task, data).capped(settings.train).with_tests(data) for task in tasks]
-    return search_from(Start(names, settings, tasks), work, grid, axes, deadline)
+    return search_from(Start(names, settings, tasks), work, grid, axes, deadline, is_asked)
 
 
 def search_from(
-    start: Start, work: Sequence[Splits], grid: Grid, axes: Axes, deadline: float | None = None, wait: bool = True
+    start: Start,
+    work: Sequence[Splits],
+    grid: Grid,
+    axes: Axes,
+    deadline: float | None = None,
+    is_asked: Test = lambda: False,
+    wait: bool = True,
 ) -> Status:
     """Without `wait`, it returns `running` once all the unfinished runs are in other hands."""
     world = World(pick_device(start.settings.runtime.device))
@@ -47,7 +53,7 @@ def search_from(
     status: Status = "failed"
     try:
         _set_status(grid, "running")
-        with stop_requests(deadline) as should_stop:
+        with stop_requests(deadline, is_asked) as should_stop:
             status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop), wait)
     finally:
         if status != "running":
@@ -83,7 +89,7 @@ def _settle(grid: Grid, seen: GridRecord | None, start: Start, axes: Axes, world
         raise UserError(f"{grid.path} holds an ensemble. Use another --out.")
     earlier = seen.searches[0] if seen else None
     if earlier:
-        start.check_same(earlier.origin, grid.path)
+        start.check_same(earlier.origin, earlier.shape, earlier.tokenizer_fingerprint, grid.path)
         if not set(earlier.axes.trials()) <= set(axes.trials()):
             raise UserError(f"{grid.path} searches {earlier.axes}. A grid may grow, but not shrink. Use another --out.")
     settings = resolve(start.settings, start.shape, world.device, earlier.settings if earlier else None, grid.path)

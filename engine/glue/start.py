@@ -10,6 +10,7 @@ from paribus.engine.config import SHAPE_KEYS, Settings, TrainSettings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.pretrained import Pretrained
+from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights, joined
 from paribus.engine.plan import Plan, check_length
 from paribus.engine.recipe import Override, as_entry, load_settings
@@ -40,8 +41,8 @@ class Start:
             if len(task.text_columns) > first.shape.segments:
                 raise UserError(f"{task.name} has pairs of texts, and {first.name} has only one segment embedding.")
 
-        kept = [
-            {name: weight for name, weight in source.weights.items() if name.startswith(("encoder.", "pooler."))}
+        kept = [  # copies, or they would hold open a file that its run may want to prune
+            {name: x.clone() for name, x in source.weights.items() if name.startswith(("encoder.", "pooler."))}
             for source in sources
         ]
         combine = (settings.model.combine or "mixture") if others else None
@@ -60,9 +61,17 @@ class Start:
         tuning = Tuning(head=task_head(task, settings), **dict(self.origin))
         return Plan(settings, self.shape, dict(self._weights), tuning)
 
-    def check_same(self, earlier: Origin, folder: Path) -> None:
+    def check_same(self, earlier: Origin, shape: Shape, tokenizer_fingerprint: str, folder: Path) -> None:
         if (earlier.source_hashes, earlier.objectives) != (self.origin.source_hashes, self.origin.objectives):
-            raise UserError(f"{folder} began from other weights ({', '.join(earlier.sources)}). Use another --out.")
+            steps = (f" at step {history.position.step:,}" if history else "" for history in earlier.histories)
+            sources = ", ".join(name + next(steps, "") for name in earlier.sources)
+            raise UserError(f"{folder} began from other weights ({sources}). Give those, or use another --out.")
+        for name, then, now in [
+            ("tokenizer", tokenizer_fingerprint[:12], self.tokenizer.fingerprint[:12]),
+            ("shape", shape, self.shape),
+        ]:
+            if then != now:
+                raise UserError(f"{folder} began with the {name} {then}, and the model has {now}. Use another --out.")
 
 
 def steps_for(train: TrainSettings, examples: int) -> int:

@@ -15,8 +15,8 @@ from paribus.engine.study.plan import Study, plan_study
 from paribus.engine.study.report.leaderboard import read_leaderboard
 from paribus.engine.study.report.write import write_report
 from paribus.engine.study.schedule import run_units, select_units
-from paribus.engine.train.run import Status
-from paribus.engine.train.stop import stop_requests
+from paribus.engine.train.run import STOP, Status
+from paribus.engine.train.stop import stop_requests, touched
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
 
 def run_study(design: Design, out: Path, options: Options) -> Status:
     folder, deadline = Folder(out), deadline_from_now(design.base)
-    is_asked = folder.watch_stop_file()
+    is_asked = touched(out / STOP)
     test_scores = read_leaderboard(options.leaderboard, design.rows) if options.leaderboard else {}
     study = open_study(design, folder, options)
     patterns = [pattern for pattern in options.only if pattern != REPORT]

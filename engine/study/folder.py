@@ -1,6 +1,5 @@
 """A study's folder. Any number of processes may share it."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -63,15 +62,3 @@ class Folder:
     def set_status(self, status: Status) -> None:
         with self.lock():
             write_text(self.path / STATUS, f"{status}\n")
-
-    def watch_stop_file(self) -> Callable[[], bool]:
-        """A test for whether STOP has been touched since now. Nobody removes it, since others may have yet to look."""
-
-        def stamp() -> int | None:
-            try:
-                return (self.path / STOP).stat().st_mtime_ns
-            except FileNotFoundError:
-                return None
-
-        before = stamp()
-        return lambda: stamp() not in (before, None)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from paribus.data.files import write_text
 from paribus.engine.config import Settings, updated
-from paribus.engine.errors import Diverged
+from paribus.engine.errors import Diverged, UserError
 from paribus.engine.glue.axes import Axes
 from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.search import pending_trials, search_from
@@ -21,7 +21,7 @@ from paribus.engine.pretrain import pretrain
 from paribus.engine.study.folder import Choices
 from paribus.engine.train.metrics import read_column
 from paribus.engine.train.record import RateSearch, read_versioned
-from paribus.engine.train.run import STATUS, Status
+from paribus.engine.train.run import STATUS, Run, Status
 
 _OUTCOME = "trial.json"
 
@@ -99,6 +99,10 @@ class Finetuning:
 
     def run(self, choices: Choices, wait: bool) -> Status:
         start = Start([str(model.path) for model in self.needs], _chosen(self.settings, choices), [self.splits.task])
+        for model, history in zip(self.needs, start.origin.histories, strict=True):
+            if history and history.position.step < history.run.settings.train.steps:
+                Run(model.path).end("failed")
+                raise UserError(f"The last checkpoint of {model.path} is lost. Run the study again to train it anew.")
         return search_from(start, [self.splits], Grid(self.path), self.axes, wait=wait)
 
 

@@ -18,6 +18,7 @@ from paribus.data.files import file_digest, json_digest
 from paribus.data.tokenizer import Tokenizer
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.folders import PARTIAL, atomic_folder, remove_folder
+from paribus.engine.messages import say_aloud
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.weights import member_of
 from paribus.engine.train.loss_scale import LossScale
@@ -87,8 +88,8 @@ class Checkpoint:
 class Checkpoints:
     """The checkpoints of one run. Only the holder of the run's lock may save."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, way_out: str = "start a run in another folder") -> None:
+        self._folder, self._way_out = folder, way_out
         self._is_milestone: dict[Path, bool] = {}  # of those that are known to be sound
 
     def exists(self) -> bool:
@@ -109,7 +110,7 @@ class Checkpoints:
             except UserError as error:
                 say(f"Skipping the checkpoint {path.name}: {error}")
         if self.paths():
-            raise UserError(f"No checkpoint in {self._folder} is sound. Restore one, or start a run in another folder.")
+            raise UserError(f"No checkpoint in {self._folder} is sound. Restore one, or {self._way_out}.")
         return None
 
     def final(self, steps: int) -> Checkpoint | None:
@@ -135,19 +136,19 @@ class Checkpoints:
         earlier = [other for other in paths[paths.index(path) :] if self._is_sound(other)][runtime.keep_checkpoints :]
         for other in earlier:
             if other not in chosen and not self._is_milestone[other]:  # once one, always one
-                remove_folder(other)
+                _remove(other)
 
     def discard(self) -> None:
         """Delete the sound ones, and the folder if that empties it."""
         for path in filter(self._is_sound, self.paths()):
-            remove_folder(path)
+            _remove(path)
         self._remove_leftovers()
         with suppress(OSError):
             self._folder.rmdir()
 
     def _remove_leftovers(self) -> None:
         for leftover in self._folder.glob(PARTIAL):
-            shutil.rmtree(leftover)
+            shutil.rmtree(leftover, ignore_errors=True)
 
     def _path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
@@ -165,6 +166,14 @@ class Checkpoints:
     def _set_aside(self, path: Path) -> None:
         copies = len(list(self._folder.glob(f"{path.name}.damaged*")))
         path.rename(path.with_name(f"{path.name}.damaged{copies or ''}"))
+
+
+def _remove(path: Path) -> None:
+    """On NFS it fails while another process reads the checkpoint, which is no reason to end a run."""
+    try:
+        remove_folder(path)
+    except OSError as error:
+        say_aloud(f"Cannot delete {path} yet: {error.strerror}.")
 
 
 def _write(folder: Path, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:

@@ -57,6 +57,8 @@ def train(
                 save_is_due |= _falls_on(position.step, runtime.checkpoint_every)
                 is_milestone = position.step in runtime.milestones
                 if is_last or is_milestone or outcome.stop or (save_is_due and not outcome.skipped):
+                    if not all(weight.isfinite().all() for weight in trainer.module.parameters()):
+                        raise Diverged(f"The weights are not finite: {DIVERGED}")
                     journal.checkpoint(position)
                     save_is_due = False
                 if outcome.stop:

@@ -53,7 +53,10 @@ class Run:
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
-            raise UserError(f"Another process is training {self.path}. Stop it first, or use another --out.") from None
+            raise UserError(
+                f"Another process is training {self.path}. Stop it first, or use another --out. "
+                f"If none is, the file system lacks `flock`: delete {self.path / _LOCK}."
+            ) from None
 
     def close(self) -> None:
         self._lock.release()

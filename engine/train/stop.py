@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from types import FrameType
 
 from paribus.engine.messages import under_torchrun
@@ -30,6 +31,19 @@ def stop_requests(deadline: float | None, is_asked: Test = lambda: False) -> Ite
             yield is_requested
         finally:
             _enclosing.reset(token)
+
+
+def touched(path: Path) -> Test:
+    """Whether the file has been touched since now. It serves any number of jobs, since none has to remove it."""
+
+    def stamp() -> int | None:
+        try:
+            return path.stat().st_mtime_ns
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    before = stamp()
+    return lambda: stamp() not in (before, None)
 
 
 @contextmanager

@@ -1,14 +1,12 @@
 """Choose the tiles of the fused attention by timing them on the card. It imports Triton."""
 
 import math
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from filelock import FileLock
 
-from paribus.data.files import json_digest, write_text
+from paribus.data.files import cache_folder, json_digest, write_text
 from paribus.engine.config import Tiles
 from paribus.engine.messages import say
 from paribus.engine.train.hardware import device_name, library_versions, seconds
@@ -52,7 +50,9 @@ def _time_tiles(ops: Backend, trial: Trial, seq_len: int) -> Tiles:
 
 def _remembered(key: str, measure: Callable[[], Tiles]) -> Tiles:
     """Timings are noisy and tiles change rounding, so all runs of a user on one kind of card share the first choice."""
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paribus" / "tiles" / key[:32]
+    if (cache := cache_folder()) is None:
+        return measure()
+    path = cache / "tiles" / key[:32]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):

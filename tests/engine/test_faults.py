@@ -7,6 +7,7 @@ import torch
 
 from paribus.engine.glue.grid import Grid
 from paribus.engine.train.run import Run
+from tests.support.corpus import make_corpus
 from tests.support.faults import KILLED, fork, forked, forked_ranks, kill_until_done
 from tests.support.runs import assert_same_curves, column, lines, pretrain_arguments, wait_for, weights
 
@@ -100,6 +101,32 @@ def test_a_damaged_checkpoint_is_named_and_the_run_does_not_start_over(damage, c
     assert output.count("model.safetensors is damaged") == len(saved_steps(run)) == 3
 
 
+def test_it_falls_back_from_a_damaged_checkpoint_and_says_so(corpus, finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    (run / "checkpoints" / "step-00000006" / "model.safetensors").write_bytes(b"")
+    output = forked(*pretrain_arguments(corpus, run)).output
+    assert "Skipping the checkpoint step-00000006" in output
+    assert "Resuming from step 4" in output
+    assert (run / "checkpoints" / "step-00000006.damaged").is_dir()
+    assert [line["step"] for line in lines(run, "checkpoint_s")][-1] == 6
+
+
+def test_a_slow_loader_shows_as_waiting(corpus, tmp_path):
+    forked(*pretrain_arguments(corpus, tmp_path, train__steps=1), fault="slow-loader:3")
+    assert column(tmp_path, "data_wait_s")[0] > 0.1
+
+
+def test_other_data_or_settings_are_refused_on_resume_and_between_ranks(corpus, finished_run, tmp_path):
+    other, run = make_corpus(tmp_path / "other", seed=1), shutil.copytree(finished_run, tmp_path / "run")
+    assert "Give the same corpus" in forked(*pretrain_arguments(other, run), status=2).output
+    assert "seed: 0 then, 5 now" in forked(*pretrain_arguments(corpus, run, seed=5), status=2).output
+    for ended in forked_ranks(
+        2, *pretrain_arguments(corpus, tmp_path / "new"), on_last=("--data", other.path, "seed=5")
+    ):
+        assert ended.status == 2
+        assert f"seed: 0 and 5\n  data: {corpus.fingerprint[:12]} and {other.fingerprint[:12]}" in ended.output
+
+
 def test_a_run_goes_on_from_a_moved_corpus(corpus, finished_run, tmp_path):
     first = shutil.copytree(corpus.path, tmp_path / "first")
     arguments = pretrain_arguments(corpus, tmp_path / "run")
@@ -115,9 +142,32 @@ def test_killed_fine_tuning_ends_with_the_same_bits(sources, glue, tmp_path):
         return "finetune", *models, "--out", tmp_path / name, *options
 
     forked(*arguments("whole"))
+    forked(*arguments("broken"), fault="sigterm:1", status=75)
+    assert "File too large" in forked(*arguments("broken"), fault="disk-full-for-checkpoints:1", status=1).output
     assert kill_until_done(*arguments("broken"), stride=3) > 5
     assert_same_bits(tmp_path / "broken", tmp_path / "whole")
     assert (tmp_path / "broken" / "dev.tsv").read_text() == (tmp_path / "whole" / "dev.tsv").read_text()
+
+
+def test_three_killed_ranks_fine_tune_to_the_same_bits_in_fp16(sources, glue, tmp_path):
+    def train(name, fault=""):
+        options = *TUNING, "train.precision=fp16", "runtime.checkpoint_every=3", "--task", "rte", "--data", glue
+        ends = forked_ranks(3, "finetune", sources / "mlm", "--out", tmp_path / name, *options, fault=fault)
+        return [ended.status for ended in ends]
+
+    assert (train("whole"), train("broken", "kill:5"), train("broken")) == ([0] * 3, [KILLED] * 3, [0] * 3)
+    assert_same_bits(tmp_path / "broken", tmp_path / "whole")
+
+
+def test_a_stop_file_ends_a_grid(sources, glue, tmp_path):
+    grid = fork(
+        "glue", sources / "mlm", "--out", tmp_path, *TUNING, "train.epochs=1e5", "--tasks", "rte", "--data", glue
+    )
+    try:
+        wait_for(lambda: list(tmp_path.glob("rte/.*.lock")))
+    finally:
+        (tmp_path / "STOP").touch()
+    assert (grid().status, (tmp_path / "status").read_text()) == (75, "stopped\n")
 
 
 def test_a_killed_grid_goes_on_inside_its_run(sources, glue, tmp_path):
@@ -128,6 +178,7 @@ def test_a_killed_grid_goes_on_inside_its_run(sources, glue, tmp_path):
     forked(*arguments("whole"))
     forked(*arguments("broken"), fault="kill:5", status=KILLED)
     forked(*arguments("broken"), fault="sigterm:1", status=75)
+    assert "File too large" in forked(*arguments("broken"), fault="disk-full:1", status=1).output
     assert kill_until_done(*arguments("broken"), stride=3) > 2
     for name in ("lr0.01-batch16-seed1", "lr0.01-batch16-seed2"):
         broken, whole = (Grid(tmp_path / grid).result("stsb", name) for grid in ("broken", "whole"))

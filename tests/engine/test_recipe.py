@@ -73,6 +73,7 @@ def test_steps_and_epochs_replace_each_other(load):
         ("a: [", [], "as YAML"),
         ("", [], "is empty"),
         ("[" * 5000, [], "nested too deeply"),
+        ("[" * 34 + "]" * 34, [], "the limit is 32 levels"),
         ("a: &a [*a]", [], "nested too deeply"),
         ("a: &a0 x\n" + "".join(f"k{n}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), [], "expand to more"),
         ("#" * 70_000, [], "larger than"),

@@ -12,6 +12,7 @@ from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.sources import open_model
 from paribus.engine.train import checkpoint, loss_scale
 from paribus.engine.train.run import Run
+from paribus.engine.train.step import Trainer
 from tests.support.corpus import make_corpus
 from tests.support.runs import column, lines, run_here, weights
 
@@ -174,3 +175,35 @@ def test_a_stop_file_is_honoured_once(corpus, tmp_path):
     assert run_here(corpus, tmp_path) == "stopped"
     assert (tmp_path / "status").read_text() == "stopped\n"
     assert run_here(corpus, tmp_path) == "finished"
+
+
+def test_a_checkpoint_of_another_corpus_is_refused(run, corpus, tmp_path):
+    run_here(make_corpus(tmp_path / "other", seed=1), tmp_path / "foreign")
+    shutil.copytree(step(tmp_path / "foreign", 6), step(run, 6), dirs_exist_ok=True)
+    with pytest.raises(UserError, match="step-00000006 was trained on other data"):
+        run_here(corpus, run)
+
+
+def test_a_checkpoint_that_cannot_be_pruned_ends_no_run(corpus, tmp_path, monkeypatch, capsys):
+    def busy(*_, **__):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    monkeypatch.setattr("os.unlink", busy)
+    monkeypatch.setattr(Path, "unlink", lambda *_, **__: None)
+    assert run_here(corpus, tmp_path, runtime__checkpoint_every=2, runtime__keep_checkpoints=1) == "finished"
+    assert capsys.readouterr().err.count("Cannot delete") == 2
+
+
+def test_weights_that_are_not_finite_replace_no_checkpoint(corpus, tmp_path, monkeypatch):
+    take = Trainer.step
+
+    def spoil(trainer, *arguments):
+        outcome = take(trainer, *arguments)
+        if trainer.optimizer.updates == 2:
+            next(trainer.module.parameters()).data.fill_(torch.nan)
+        return outcome
+
+    monkeypatch.setattr(Trainer, "step", spoil)
+    with pytest.raises(TrainingError, match="weights are not finite"):
+        run_here(corpus, tmp_path, runtime__checkpoint_every=1, runtime__keep_checkpoints=1)
+    assert Run(tmp_path).checkpoints.paths() == [step(tmp_path, 1)]

@@ -21,6 +21,7 @@ import torch.distributed as dist
 
 import paribus.engine.glue.finetune
 import paribus.engine.study.command  # noqa: F401
+from paribus.data.batches import TrainingBatches
 from paribus.data.writer import CorpusWriter
 from paribus.engine.cli import main
 from paribus.engine.glue.trial import Runner
@@ -76,6 +77,11 @@ def _kill_at_write(number):
     sys.addaudithook(hook)
 
 
+def _slow_loader(tenths):
+    build = TrainingBatches.__getitem__
+    TrainingBatches.__getitem__ = lambda *arguments: time.sleep(tenths / 10) or build(*arguments)
+
+
 def _outlast_collectives(seconds):
     """Collectives give up after `seconds`. Preparing and grid runs, which one rank does alone, take longer."""
 
@@ -93,6 +99,7 @@ FAULTS = {
     "overflow": partial(_at_step, fault=lambda grad: grad * 1e30),
     "endless-overflow": partial(_at_step, fault=_for_ever(1e30)),
     "nan": partial(_at_step, fault=_for_ever(torch.nan)),
+    "slow-loader": _slow_loader,
     "disk-full-for-checkpoints": partial(_at_step, fault=_no_room(50_000)),
     "disk-full": partial(_at_step, fault=_no_room(0)),
     "kill-at-write": _kill_at_write,
@@ -152,11 +159,14 @@ def forked(*arguments, fault="", status=0):
     return ended
 
 
-def forked_ranks(ranks, *arguments, fault=""):
-    """With the variables that torchrun would set. Returns each rank's end."""
+def forked_ranks(ranks, *arguments, fault="", on_last=()):
+    """With the variables that torchrun would set, and more arguments `on_last`. Returns each rank's end."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
     shared |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
-    waits = [fork(*arguments, fault=fault, RANK=str(rank), LOCAL_RANK=str(rank), **shared) for rank in range(ranks)]
+    waits = [
+        fork(*arguments, *(on_last * (rank == ranks - 1)), fault=fault, RANK=str(rank), LOCAL_RANK=str(rank), **shared)
+        for rank in range(ranks)
+    ]
     return [wait() for wait in waits]
 
 

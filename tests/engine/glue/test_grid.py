@@ -23,6 +23,7 @@ from paribus.engine.glue.submit import submit
 from paribus.engine.glue.summary import summarize
 from paribus.engine.glue.tasks import EIGHT
 from tests.support import runs
+from tests.support.faults import forked
 from tests.support.tasks import write_glue, write_own_task
 
 FIXED = ["train.seq_len=32", "train.epochs=2", "train.precision=fp32", "runtime.device=cpu"]
@@ -227,3 +228,32 @@ def test_the_zip_has_the_leaderboards_names_counts_and_ranges(run_grid, official
     with pytest.raises(UserError, match="not a zip that paribus wrote"):
         submit(grid, grid.path / "grid.json")
     assert out.read_bytes() == written
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda content: content[:-4] + bytes(4), lambda content: content.replace(b'steps\\":', b'stepz\\":', 1)]
+)
+def test_an_altered_result_is_named(run_grid, tmp_path, damage):
+    run_grid(tmp_path, *SINGLE)
+    (path,) = tmp_path.glob("stsb/*.safetensors")
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(UserError, match=f"{path.name} is damaged"):
+        results(tmp_path)
+
+
+def test_neither_a_grid_nor_a_run_goes_on_with_another_tokenizer(run_grid, sources, glue, tmp_path):
+    model = tmp_path / "model"
+    forked("export", sources / "mlm", "--out", model)
+    commands = [
+        lambda: run_grid(tmp_path / "grid", *SINGLE, "runtime.time_limit=1e-9", names=[model]),
+        lambda: finetune([str(model)], find_task("rte"), glue, tmp_path / "run", finetune_settings(FIXED)),
+    ]
+    assert [command() for command in commands] == ["stopped", "finished"]
+    definition = json.loads((model / "tokenizer.json").read_text())
+    words = definition["model"]["vocab"]
+    *_, first, second = words
+    words[first], words[second] = words[second], words[first]
+    (model / "tokenizer.json").write_text(json.dumps(definition))
+    for command in commands:
+        with pytest.raises(UserError, match="began with the tokenizer"):
+            command()

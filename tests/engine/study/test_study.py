@@ -162,3 +162,17 @@ def test_the_demo_needs_nothing_and_says_that_its_tasks_are_generated(tmp_path):
     assert ended.output.count("All else is equal") == 2
     assert "A program generated these tasks" in (tmp_path / "report" / "report.html").read_text()
     assert len(sheet(tmp_path, "scores")) == 6 * 4
+
+
+def test_a_model_whose_last_checkpoint_is_lost_is_trained_again(studies, tmp_path):
+    file = write_study(tmp_path, systems={"L2R": SYSTEMS["L2R"]}, tasks=["rte"], finetune=ONE_RUN)
+    out = tmp_path / "out"
+    assert studies.run(file, out, "runtime.time_limit=1e-9") == "stopped"
+    studies.run(file, out, only=["pretrain-*"])
+    (weights,) = out.glob("units/pretrain-*/checkpoints/step-00000006/model.safetensors")
+    weights.write_bytes(b"")
+    with pytest.raises(UserError, match="Run the study again"):
+        studies.run(file, out)
+    assert studies.run(file, out) == "finished"
+    (grid,) = out.glob("units/glue-*")
+    assert Grid(grid).record().searches[0].origin.histories[0].position.step == 6
