@@ -20,6 +20,7 @@ class Corpus:
     path: Path
     manifest: Manifest
     tokenizer: Tokenizer
+    _opened: dict[str, Shard]  # by name; stamped before `verify` reads them, so that no later change goes unseen
 
     @classmethod
     def open(cls, path: Path) -> Corpus:
@@ -34,10 +35,7 @@ class Corpus:
             raise damaged(path / MANIFEST, "its fingerprint does not match its shards")
         _check(path / DEFINITION, manifest.tokenizer.definition_sha256)
         _check(path / CONFIG, manifest.tokenizer.config_sha256)
-        corpus = cls(path, manifest, Tokenizer.load(path))
-        for entry in manifest.shards:
-            corpus._shard(entry)
-        return corpus
+        return cls(path, manifest, Tokenizer.load(path), {entry.name: _open(path, entry) for entry in manifest.shards})
 
     @property
     def fingerprint(self) -> str:
@@ -66,24 +64,25 @@ class Corpus:
         if not 3 <= seq_len <= MAX_SEQ_LEN:
             raise DataError(f"The sequence length is {seq_len}. It must be from 3 to {MAX_SEQ_LEN:,}.")
         fingerprint = json_digest([self.fingerprint, split, seq_len, INDEX_VERSION])
-        offsets = cached_offsets(
+        index = cached_offsets(
             self.path / "sequences",
             f"{split}-{seq_len}",
             fingerprint,
             lambda: sequence_offsets(self._with_verified_index(split), room=seq_len - 2),
         )
-        return Sequences([self._shard(entry) for entry in self.shards(split)], offsets, fingerprint)
-
-    def _shard(self, entry: ShardEntry) -> Shard:
-        shard = Shard.open(self.path / entry.name)
-        if (shard.documents, shard.tokens) != (entry.documents, entry.tokens):
-            raise damaged(self.path / f"{entry.name}.idx", "its counts differ from the manifest's")
-        return shard
+        return Sequences([self._opened[entry.name] for entry in self.shards(split)], index, fingerprint)
 
     def _with_verified_index(self, split: Split) -> Iterator[Shard]:
         for entry in self.shards(split):
             _check(self.path / f"{entry.name}.idx", entry.idx_sha256)
-            yield self._shard(entry)
+            yield self._opened[entry.name]
+
+
+def _open(folder: Path, entry: ShardEntry) -> Shard:
+    shard = Shard.open(folder / entry.name)
+    if (shard.documents, shard.tokens) != (entry.documents, entry.tokens):
+        raise damaged(folder / f"{entry.name}.idx", "its counts differ from the manifest's")
+    return shard
 
 
 def _check(path: Path, sha256: str) -> None:

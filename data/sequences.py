@@ -5,6 +5,7 @@ import hashlib
 import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from paribus.data.errors import DataError
 from paribus.data.files import atomic_write, cache_folder, json_digest
 from paribus.data.order import subset_rows
 from paribus.data.shards import Shard
+from paribus.data.stamps import Stamp
 
 INDEX_VERSION = 1
 
@@ -24,13 +26,20 @@ _HEADER = struct.Struct("<8sQ32s")  # magic, version, SHA-256 of the fingerprint
 Offsets = NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class Index:
+    offsets: Offsets  # mapped
+    stamp: Stamp
+
+
 class Sequences:
     """Sequence i is tokens `offsets[i]:offsets[i + 1]` of the shards laid end to end, without [CLS] and [SEP]."""
 
-    def __init__(self, shards: Sequence[Shard], offsets: Offsets, fingerprint: str) -> None:
+    def __init__(self, shards: Sequence[Shard], index: Index, fingerprint: str) -> None:
         self.fingerprint = fingerprint
-        self._offsets, self._count = offsets, len(offsets) - 1
+        self._index, self._count = index, len(index.offsets) - 1
         self._tokens = [shard.map_tokens() for shard in shards]
+        self._stamps = [shard.stamp for shard in shards]
         self._shard_starts = np.cumsum([0, *(shard.tokens for shard in shards)])
 
     def __len__(self) -> int:
@@ -48,14 +57,22 @@ class Sequences:
         return self.take(np.array([range(len(self))[index]]))[0]
 
     def take(self, indices: NDArray[np.int64]) -> list[NDArray[np.integer]]:
-        """Read-only views of these sequences."""
-        if len(self) < (total := len(self._offsets) - 1):
+        """Copies of these sequences. Each file is checked before it is read, and after, for a change meanwhile."""
+        if len(self) < (total := len(self._index.offsets) - 1):
             indices = subset_rows(indices, total)
-        starts, ends = self._offsets[indices], self._offsets[indices + 1]
+        self._index.stamp.check(is_cache=True)
+        starts, ends = self._index.offsets[indices], self._index.offsets[indices + 1]
+        self._index.stamp.check(is_cache=True)
         shards = np.searchsorted(self._shard_starts, starts, side="right") - 1
         base = self._shard_starts[shards]
         spans = zip(shards.tolist(), (starts - base).tolist(), (ends - base).tolist(), strict=True)
-        return [self._tokens[shard][start:end] for shard, start, end in spans]
+        stamps = [self._stamps[shard] for shard in set(shards.tolist())]
+        for stamp in stamps:
+            stamp.check()
+        texts = [self._tokens[shard][start:end].copy() for shard, start, end in spans]
+        for stamp in stamps:
+            stamp.check()
+        return texts
 
 
 def pack_sentences(sentences: Offsets, documents: Offsets, room: int) -> Offsets:
@@ -90,25 +107,25 @@ def sequence_offsets(shards: Iterable[Shard], room: int) -> Iterator[Offsets]:
         base += shard.tokens
 
 
-def cached_offsets(folder: Path, name: str, fingerprint: str, build: Callable[[], Iterable[Offsets]]) -> Offsets:
+def cached_offsets(folder: Path, name: str, fingerprint: str, build: Callable[[], Iterable[Offsets]]) -> Index:
     """Map the index from `folder` or the user's cache. If neither has a sound one, build it in the first that can."""
     name = f"{name}-{fingerprint[:16]}.v{INDEX_VERSION}.seq"
     paths = [folder / name]
     if cache := cache_folder():
         paths.append(cache / "sequences" / name)
     for path in paths:
-        if (offsets := _read(path, fingerprint)) is not None:
-            return offsets
+        if index := _read(path, fingerprint):
+            return index
     failures = []
     for path in paths:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
-                if (offsets := _read(path, fingerprint)) is None:  # or another rank built it while this one waited
+                if (index := _read(path, fingerprint)) is None:  # or another rank built it while this one waited
                     _write(path, fingerprint, build())
-                    offsets = _read(path, fingerprint)
-            if offsets is not None:
-                return offsets
+                    index = _read(path, fingerprint)
+            if index:
+                return index
         except (OSError, NotImplementedError) as error:  # the latter: a file system without locks
             failures.append(f"{path.parent} ({error})")
     raise DataError(f"Cannot write the sequence index in {' or '.join(failures)}. Set XDG_CACHE_HOME to a free folder.")
@@ -126,9 +143,10 @@ def _write(path: Path, fingerprint: str, parts: Iterable[Offsets]) -> None:
         file.write(_HEADER.pack(_MAGIC, INDEX_VERSION, digest.digest()))
 
 
-def _read(path: Path, fingerprint: str) -> Offsets | None:
+def _read(path: Path, fingerprint: str) -> Index | None:
     """None if the file is missing, damaged or made for other sequences."""
     try:
+        stamp = Stamp.of(path)
         content = np.asarray(np.memmap(path, np.uint8, "r"))
     except (OSError, ValueError):
         return None
@@ -136,4 +154,4 @@ def _read(path: Path, fingerprint: str) -> Offsets | None:
     digest.update(content[_HEADER.size :].data)
     if content[: _HEADER.size].tobytes() != _HEADER.pack(_MAGIC, INDEX_VERSION, digest.digest()):
         return None
-    return content[_HEADER.size :].view("<i8")
+    return Index(content[_HEADER.size :].view("<i8"), stamp)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from paribus.data.errors import DataError
 from paribus.data.files import atomic_write
+from paribus.data.stamps import Stamp
 
 MAGIC = b"MMIDIDX\0\0"
 VERSION = 1
@@ -64,6 +65,7 @@ class Shard:
     sentences: int
     documents: int
     tokens: int
+    stamp: Stamp  # of the tokens' file
 
     @classmethod
     def open(cls, prefix: Path) -> "Shard":
@@ -80,17 +82,18 @@ class Shard:
                 (last_length,) = struct.unpack("<i", file.read(4))
                 file.seek(HEADER.size + 12 * sentences - 8)
                 (last_pointer,) = struct.unpack("<q", file.read(8))
-            size = bin_.stat().st_size
+            stamp = Stamp.of(bin_)
         except struct.error as error:
             raise damaged(idx, "it is cut short") from error
         except OSError as error:
             raise damaged(Path(error.filename or idx), str(error.strerror).lower()) from error
         dtype = DTYPES[code]
-        if size != (expected := last_pointer + last_length * dtype.itemsize):
-            raise damaged(bin_, f"it has {size:,} bytes where its index says {expected:,}")
-        return cls(prefix, dtype, sentences, boundaries - 1, size // dtype.itemsize)
+        if stamp.size != (expected := last_pointer + last_length * dtype.itemsize):
+            raise damaged(bin_, f"it has {stamp.size:,} bytes where its index says {expected:,}")
+        return cls(prefix, dtype, sentences, boundaries - 1, stamp.size // dtype.itemsize, stamp)
 
     def map_tokens(self) -> NDArray[np.integer]:
+        self.stamp.check()
         # A plain array: slicing an np.memmap takes ten times as long.
         return np.asarray(np.memmap(self.prefix.with_suffix(".bin"), self.dtype, "r", shape=(self.tokens,)))
 

@@ -44,7 +44,10 @@ def index(tmp_path, builds):
         builds.append(time.sleep(0.02))
         return [np.array(OFFSETS)]
 
-    return lambda fingerprint="f" * 64: cached_offsets(tmp_path / "index", "train-8", fingerprint, build).tolist()
+    def index(fingerprint="f" * 64):
+        return cached_offsets(tmp_path / "index", "train-8", fingerprint, build).offsets.tolist()
+
+    return index
 
 
 def test_ranks_that_start_together_build_the_index_once(index, builds):
