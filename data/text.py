@@ -19,6 +19,7 @@ MAX_LINE = 1 << 28  # characters
 READ_AS_WINDOWS_1252 = "lines read as Windows-1252"
 
 _HEAD = 1 << 16
+_TAR, _TAR_AT = (b"ustar\0", b"ustar  \0"), 257  # POSIX's mark and GNU's
 _BOMS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -44,11 +45,10 @@ def read_lines(path: Path, notes: Counter[str], encoding: str | None = None) -> 
     Without it, bytes that are not UTF-8 are read as Windows-1252, which includes Latin-1's letters.
     """
     with decompressed(path) as stream:
-        codec = _encoding(path, stream.read(_HEAD), encoding)
+        codec = _encoding(path, stream, encoding)
     with decompressed(path) as stream:
-        text = io.TextIOWrapper(stream, codec, "surrogateescape" if codec == "utf-8" and not encoding else "strict")
-        while line := _next_line(path, text):
-            line = line.removesuffix("\n")
+        errors = "surrogateescape" if codec == "utf-8" and not encoding else "strict"
+        for line in _lines(path, io.TextIOWrapper(stream, codec, errors, newline="")):
             if len(line) > MAX_LINE:
                 raise DataError(f"{path} has a line of more than {MAX_LINE:,} characters. Break it into lines.")
             if not line.isascii():
@@ -59,9 +59,15 @@ def read_lines(path: Path, notes: Counter[str], encoding: str | None = None) -> 
             yield line
 
 
-def _next_line(path: Path, text: io.TextIOWrapper) -> str:
+def _lines(path: Path, text: io.TextIOWrapper) -> Iterator[str]:
+    """CR CR LF is one line end: Windows makes it of a CR LF that is written in text mode."""
+    after_cr = False
     try:
-        return text.readline(MAX_LINE + 1)
+        while line := text.readline(MAX_LINE + 2):
+            is_same_end, after_cr = after_cr and line == "\r\n", line[-1] == "\r"
+            line = line.rstrip("\r\n")
+            if not is_same_end:
+                yield line
     except UnicodeError as error:
         raise DataError(
             f"{path} is not all {text.encoding}: {error}. Check its encoding, and that it was copied whole."
@@ -102,7 +108,10 @@ def decompressed(path: Path) -> Iterator[Any]:
         raise DataError(f"Cannot read {path}: {error}. Check that it is readable and was copied whole.") from error
 
 
-def _encoding(path: Path, head: bytes, given: str | None) -> str:
+def _encoding(path: Path, stream: Any, given: str | None) -> str:
+    head = stream.read(_HEAD)
+    if head.startswith(_TAR, _TAR_AT):
+        raise DataError(f"{path} is a tar archive. Unpack it with `tar xf`, and give its files in its place.")
     for bom, encoding in _BOMS.items():
         if head.startswith(bom):
             return encoding
@@ -114,12 +123,26 @@ def _encoding(path: Path, head: bytes, given: str | None) -> str:
         if min(even, odd) > max(even, odd) // 20:
             raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
         return "utf-16-be" if even > odd else "utf-16-le"
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(head, final=len(head) < _HEAD)
+    text = _as_utf_8(head)
     if len(re.findall("[\x00-\x08\x0e-\x19]", text)) > len(text) // 50 + 1:
         raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
     if given:  # text in another encoding is all but never valid UTF-8
+        text = _as_utf_8(_past_ascii(head, stream))
         return given if text.isascii() or _ESCAPED.search(text) else "utf-8"
     # Western languages have an accent here and there. Long runs of high bytes are Cyrillic, Greek, Chinese...
     if sum(map(len, re.findall("[\udc80-\udcff]{4,}", text))) > len(text) // 20:
         raise EncodingError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Convert it: `iconv -f ENCODING -t UTF-8`.")
     return "utf-8"
+
+
+def _as_utf_8(block: bytes) -> str:
+    """A full block may stop inside a character."""
+    return codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(block, final=len(block) < _HEAD)
+
+
+def _past_ascii(block: bytes, stream: Any) -> bytes:
+    """A block from the first byte that can tell encodings apart, however late it comes."""
+    while block and block.isascii():
+        block = stream.read(_HEAD)
+    block = block.lstrip(bytes(range(128)))
+    return block + bytes(stream.read(_HEAD - len(block)))

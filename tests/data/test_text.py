@@ -1,6 +1,8 @@
 import bz2
 import gzip
+import io
 import lzma
+import tarfile
 from collections import Counter
 
 import pyarrow
@@ -20,7 +22,7 @@ def read(folder, content, notes=None, encoding=None):
     return list(text.read_lines(folder / "file", Counter() if notes is None else notes, encoding))
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings_and_line_ends(tmp_path, encoding, newline):
     assert read(tmp_path, newline.join(LINES).encode(encoding)) == LINES
@@ -60,6 +62,24 @@ def test_a_given_encoding_yields_to_plain_evidence(tmp_path, saved_as):
     assert read(tmp_path, "Это текст".encode(saved_as), encoding="cp1251") == ["Это текст"]
 
 
+@pytest.mark.parametrize("saved_as", ["cp1251", "utf-8"])
+@pytest.mark.parametrize("ascii_bytes", [(1 << 16) - 2, 200_000])
+def test_the_evidence_may_come_late(tmp_path, saved_as, ascii_bytes):
+    assert read(tmp_path, b"x" * ascii_bytes + b"\n" + "Это текст".encode(saved_as), encoding="cp1251")[1:] == [
+        "Это текст"
+    ]
+
+
+@pytest.mark.parametrize("dialect", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_archive_is_refused(tmp_path, dialect):
+    (tmp_path / "a.txt").write_text("A line of a book.\n" * 5000)
+    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w:gz", format=dialect) as archive:
+        archive.add(tmp_path / "a.txt")
+    with pytest.raises(DataError, match=r"tar archive\. Unpack it"):
+        read(tmp_path, stream.getvalue())
+    assert read(tmp_path, b"m" * 257 + b"ustard") == ["m" * 257 + "ustard"]
+
+
 def test_a_given_encoding_is_held_to(tmp_path):
     with pytest.raises(DataError, match="is not all utf-8"):
         read(tmp_path, b"caf\xe9 noir", encoding="utf-8")
@@ -67,6 +87,7 @@ def test_a_given_encoding_is_held_to(tmp_path):
 
 def test_the_line_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE", 10)
-    assert read(tmp_path, b"0123456789\nx") == ["0123456789", "x"]
+    for end in (b"\n", b"\r\n", b"\r\r\n"):
+        assert read(tmp_path, b"0123456789" + end + b"x") == ["0123456789", "x"]
     with pytest.raises(DataError, match="more than 10 characters"):
         read(tmp_path, b"0123456789x")
