@@ -2,12 +2,14 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from paribus.data.errors import DataError
 from paribus.data.text import MAX_LINE
 
 DELIMITERS = "\t,;|"
+NO_DELIMITER = "\ud800"  # of a table with one column: no decoded text holds half a surrogate pair
 
 _WRAPPED = re.compile(r'(?<![^\t])"([^"]*(?:""[^"]*)*)"(?![^\t])')
 
@@ -69,6 +71,25 @@ def tsv_is_quoted(lines: Iterable[str], header: bool) -> bool:
         needed = needed or (header and number == 0) or bool(re.search('["\t\n]', wrapped))
         wrapped_comma, bare_comma = wrapped_comma or "," in wrapped, bare_comma or "," in bare
     return needed or (wrapped_comma and not bare_comma)  # Excel wraps every cell that holds a comma
+
+
+def wrapped_cells(lines: Iterable[str]) -> int:
+    """How many cells of a single column a program wrapped in quotes. 0 if any quote is text, or none was needed."""
+    *rows, unclosed = _balanced(lines)  # the lines may stop inside the last cell
+    cells = [_WRAPPED.fullmatch(row) for row in rows if '"' in row]
+    if not all(cells) or unclosed[:1] not in ("", '"'):
+        return 0
+    wrapped, bare = "".join(cell[1] for cell in cells if cell), "".join(row for row in rows if '"' not in row)
+    needed = any(mark in wrapped and mark not in bare for mark in DELIMITERS + '"\n')
+    return len(cells) if needed or not bare.strip() else 0
+
+
+def fits_quoting(lines: Iterable[str], delimiter: str) -> bool:
+    try:
+        deque(quoted_rows(lines, delimiter), maxlen=0)
+    except QuoteError:
+        return False
+    return True
 
 
 def _balanced(lines: Iterable[str]) -> Iterator[str]:

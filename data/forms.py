@@ -18,6 +18,7 @@ MAX_PASSAGE = 1 << 13  # characters; the sentence splitter takes quadratic time 
 
 DOC_START = re.compile(r"\s*<doc(\s[^\n]*)?>\s*$")
 WIKITEXT_TITLE = re.compile(r"\s*= [^=\s].* =\s*$")
+WIKITEXT_HEADING = re.compile(r"\s*= .* =\s*$")  # of an article or a section
 GUTENBERG_START = re.compile(r"\s*\*{3} ?START OF (THE|THIS) PROJECT GUTENBERG", re.IGNORECASE)
 
 _GUTENBERG_END = re.compile(r"\s*\*{3} ?END OF (THE|THIS) PROJECT GUTENBERG", re.IGNORECASE)

@@ -22,6 +22,8 @@ _STOP = re.compile("[.!?…。！？।؟]")  # noqa: RUF001
 _AS_JSON_LINES = "Write it as JSON Lines, one object with a `text` field a line."
 _REFUSED = {  # by the first line
     r"<\?xml|<mediawiki|<!doctype html|<html": "is XML or HTML. Extract its text first, as wikiextractor does.",
+    r"\{\\rtf\d": "is RTF. Save it as plain text.",
+    r"%PDF-\d": "is a PDF. Extract its text first, as pdftotext does.",
     r"version https://git-lfs": "is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
     r'\{$|\[$|\[\s*\{\s*"|\[{9}': f"is one JSON value. {_AS_JSON_LINES}",
     r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested over {records.MAX_DEPTH} levels deep. {_AS_JSON_LINES}",
@@ -98,7 +100,7 @@ def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Sourc
     for pattern, reason in _REFUSED.items():
         if not reading.form and re.match(pattern, lines[0].strip()[:200], re.IGNORECASE):
             raise DataError(f"{path} {reason} To read it as prose, give its --form.")
-    layout = None if forms.DOC_START.match(lines[0]) else tabular.find_layout(lines, reading.text_field)
+    layout = None if forms.DOC_START.match(lines[0]) else tabular.find_layout(path, lines, reading.text_field)
     if layout and layout.column is not None:
         rows = tabular.Column(path, layout, reading.encoding).rows
         return _records(path, rows, "table", len(layout.names), reading, language)
@@ -111,7 +113,7 @@ def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Sourc
 
 def _json_fields(path: Path, lines: Sequence[str], reading: Reading) -> int:
     """How many fields the records have in all, or 0 if these are not JSON Lines."""
-    parsed = [records.parse_record(line) for line in islice(filter(str.strip, lines), 100)]
+    parsed = [records.parse_line(line) for line in islice(filter(str.strip, lines), 100)]
     found = [record for record in parsed if record is not None]
     fields = {field: None for record in found for field in record}
     has_text = any(records.record_text(record, reading.text_field) is not None for record in found)
@@ -131,7 +133,7 @@ def _records(path: Path, rows: Rows, container: str, fields: int, reading: Readi
         form = forms.FORMS[reading.form]
         return Text(path, rows, form, container, each_row=not one_line_each and form is not forms.document_rows)
     if fields == 1 and one_line_each:
-        if texts and forms.WIKITEXT_TITLE.match(texts[0]):
+        if texts and _is_wikitext(texts):
             return Text(path, rows, forms.wikitext, container)
         if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
             return Text(path, rows, forms.sentence_rows, container)
@@ -156,13 +158,21 @@ def _text_form(lines: list[str], language: str) -> forms.Form:
         return forms.wikiextractor
     if any(map(forms.GUTENBERG_START.match, lines)):
         return forms.gutenberg
-    if forms.WIKITEXT_TITLE.match(lines[0]):
+    if _is_wikitext(lines):
         return forms.wikitext
     if _hard_wrapped(lines):
         return forms.book
     if any(not before.strip() and line.strip() for before, line in pairwise(lines)):
         return forms.sentence_lines
     return forms.sentence_rows if _single_sentences(lines, language) > 0.5 else forms.document_rows
+
+
+def _is_wikitext(lines: list[str]) -> bool:
+    """A shard may start in mid-article. Other wikis mark headings alike, but put no space before a full stop."""
+    if forms.WIKITEXT_TITLE.match(lines[0]):
+        return True
+    ends = [end for line in lines if (end := line.rstrip()[-2:]).endswith(".")]
+    return 2 * ends.count(" .") > len(ends) and any(map(forms.WIKITEXT_HEADING.match, lines))
 
 
 def _hard_wrapped(lines: list[str]) -> bool:

@@ -45,6 +45,11 @@ def parse_record(line: str) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
+def parse_line(line: str) -> dict[str, Any] | None:
+    """A line of JSON Lines, or of an array with a record a line, whose brackets may share the first and last."""
+    return parse_record(line.strip().removeprefix(",").removeprefix("[").removesuffix("]"))
+
+
 def whole_characters(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
@@ -79,7 +84,7 @@ def record_text(record: dict[str, Any], wanted: str | None) -> str | None:
 
 def json_rows(path: Path, wanted: str | None, encoding: str | None, notes: Counter[str]) -> Iterator[str]:
     for line in filter(str.strip, read_lines(path, notes, encoding)):
-        if (record := parse_record(line)) is None:
+        if (record := parse_line(line)) is None:
             notes["skipped lines that are not JSON objects"] += 1
         elif (text := record_text(record, wanted)) is None:
             notes[f"skipped records with no string in `{wanted or TEXT}`"] += 1

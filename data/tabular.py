@@ -7,13 +7,25 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
-from paribus.data.delimited import DELIMITERS, QuoteError, is_filled, plain_rows, quoted_rows, split_line, tsv_is_quoted
+from paribus.data.delimited import (
+    DELIMITERS,
+    NO_DELIMITER,
+    QuoteError,
+    fits_quoting,
+    is_filled,
+    plain_rows,
+    quoted_rows,
+    split_line,
+    tsv_is_quoted,
+    wrapped_cells,
+)
 from paribus.data.errors import DataError
 from paribus.data.records import TEXT, find_field
 from paribus.data.text import read_lines
 
 _TITLE_LINES = 10
 _NAME = re.compile(r"[^.!?。।,;\t]{0,40}|\S{,39}\w")
+_WORD = re.compile(r"\s*\w{1,40}\s*")
 _NUMBER = re.compile(r"\s*-?\d[\d.,]*\s*")
 
 
@@ -24,6 +36,7 @@ class Layout:
     names: list[str]  # the first row's cells
     column: int | None  # of the text, if it can be read
     has_header: bool = True
+    shows_quoting: bool = False  # in its first rows, if it has one column
 
     def refusal(self, path: Path, field: str | None) -> DataError:
         if name := find_field(self.names, field):
@@ -38,7 +51,7 @@ class Layout:
         )
 
 
-def find_layout(lines: Sequence[str], field: str | None) -> Layout | None:
+def find_layout(path: Path, lines: Sequence[str], field: str | None) -> Layout | None:
     """None for prose. `field` is the text column's name, or its number from 1 in a table with no header."""
     starts = list(islice((at for at, line in enumerate(lines) if is_filled(line)), _TITLE_LINES))
     if not (field and field.isdecimal()):
@@ -46,12 +59,15 @@ def find_layout(lines: Sequence[str], field: str | None) -> Layout | None:
             for delimiter in DELIMITERS:
                 if layout := _headed(lines[start:], delimiter, field, start == starts[0]):
                     return layout
+        for start in starts:
+            if layout := _headed_column(path, lines[start:], field, start == starts[0]):
+                return layout
     for delimiter in DELIMITERS:
         if sum(delimiter in line for line in lines) > 1 and (found := _regular(lines, delimiter)):
             start, names = found
             column = int(field) - 1 if field and field.isdecimal() and 0 < int(field) <= len(names) else None
             return Layout(lines[start], delimiter, names, column, has_header=False)
-    return None
+    return _other_column(path, lines[starts[0] :], field) if starts else None
 
 
 class Column:
@@ -61,7 +77,10 @@ class Column:
         self._path, self._layout, self._encoding = path, layout, encoding
         title = list(takewhile(lambda line: line != layout.first_line, read_lines(path, Counter(), encoding)))
         self._start, self._title_lines = len(title), sum(map(is_filled, title))
-        self._quoted = layout.delimiter != "\t" or tsv_is_quoted(self._lines(Counter()), layout.has_header)
+        if layout.delimiter == NO_DELIMITER:
+            self._quoted = layout.shows_quoting or fits_quoting(self._lines(Counter()), NO_DELIMITER)
+        else:
+            self._quoted = layout.delimiter != "\t" or tsv_is_quoted(self._lines(Counter()), layout.has_header)
 
     def rows(self, notes: Counter[str]) -> Iterator[str]:
         layout = self._layout
@@ -86,19 +105,41 @@ class Column:
 
 
 def _headed(lines: Sequence[str], delimiter: str, field: str | None, at_top: bool) -> Layout | None:
-    """A table whose header is the first line, and names the text column."""
+    """A table of several columns whose header is the first line, and names the text column."""
     names = split_line(lines[0], delimiter)
-    if not (name := find_field(names, field)) or not all(_NAME.fullmatch(cell) for cell in names):
+    if len(names) < 2 or not (name := find_field(names, field)) or not all(map(_NAME.fullmatch, names)):
         return None
-    if len(names) == 1 and not (at_top and delimiter == "," and (field or name == TEXT)):
-        return None
-    plainly_a_header = at_top and len(names) > 1 and f"{delimiter} " not in lines[0]
+    plainly_a_header = at_top and f"{delimiter} " not in lines[0]
     for rows in _readings(lines[1:], delimiter):
         # The lines may stop inside the last row's quotes.
         fitting = sum(_fits(cells, names) or (cells is rows[-1][1] and "\n" in cells[-1]) for _, cells in rows)
         if fitting > len(rows) / 2 or (plainly_a_header and not rows):
             return Layout(lines[0], delimiter, names, names.index(name))
     return Layout(lines[0], delimiter, names, None) if plainly_a_header else None
+
+
+def _headed_column(path: Path, lines: Sequence[str], field: str | None, at_top: bool) -> Layout | None:
+    """One column under the text's name. Prose can have the heading "Text" too, so that takes other evidence."""
+    names = split_line(lines[0], NO_DELIMITER)
+    if not (name := find_field(names, field)):
+        return None
+    quoted = wrapped_cells(lines[1:]) > 0
+    if name == field or (at_top and (field or name == TEXT)) or quoted or _named_as_table(path):
+        return Layout(lines[0], NO_DELIMITER, names, 0, shows_quoting=quoted)
+    return None
+
+
+def _other_column(path: Path, lines: Sequence[str], field: str | None) -> Layout | None:
+    """One column under another name, or under none."""
+    wrapped, headed = wrapped_cells(lines[1:]), bool(_WORD.fullmatch(lines[0].strip('"')))
+    if (headed or wrapped) if _named_as_table(path) else (headed and wrapped > 2):
+        names, column = split_line(lines[0], NO_DELIMITER), 0 if field == "1" else None
+        return Layout(lines[0], NO_DELIMITER, names, column, has_header=False, shows_quoting=wrapped > 0)
+    return None
+
+
+def _named_as_table(path: Path) -> bool:
+    return any(suffix.lower() in (".csv", ".tsv") for suffix in path.suffixes[-2:])
 
 
 def _regular(lines: Sequence[str], delimiter: str) -> tuple[int, list[str]] | None:

@@ -55,6 +55,8 @@ SAME_DOCUMENTS = {
     ),
     "json lines": json_lines(DOCUMENTS),
     "an array with a record a line": "[\n" + json_lines(DOCUMENTS).replace("\n", ",\n") + "]",
+    "brackets on the records' lines": "[" + json_lines(DOCUMENTS).strip().replace("\n", ",\n") + "]",
+    "commas first": "[ " + json_lines(DOCUMENTS).strip().replace("\n", "\n, ") + "\n]",
     "other case": "\n\n".join(json.dumps({"Text": " ".join(d)}) for d in DOCUMENTS),
     "csv": "id,text\n" + "\n".join(f"1,{' '.join(d)}" for d in DOCUMENTS),
     "parquet": {"text": [None, *map(" ".join, DOCUMENTS)]},
@@ -131,6 +133,18 @@ def test_wikitext_is_cut_at_titles_only(file, content):
     assert read(file(content)) == ARTICLES
 
 
+@pytest.mark.parametrize("as_parquet", [False, True])
+@pytest.mark.parametrize(("end", "articles"), [(None, 2), (WIKITEXT.index(" A \n"), 1)], ids=["title", "section only"])
+def test_wikitext_may_start_in_mid_article(file, as_parquet, end, articles):
+    text = WIKITEXT[WIKITEXT.index(" It is") : end]
+    documents = read(file({"text": text.splitlines(keepends=True)} if as_parquet else text))
+    assert (len(documents), documents[0][:3]) == (articles, ARTICLES[0][1:4])
+
+
+def test_a_heading_in_other_text_does_not_make_it_wikitext(file):
+    assert read(file("One.\n\n= Two =\n\nThree.")) == [["One."], ["= Two ="], ["Three."]]
+
+
 @pytest.mark.parametrize("licence", [False, True])
 def test_a_book_is_one_document_unwrapped(file, licence):
     text = "\n\n".join(textwrap.fill(" ".join(paragraph), 70) for paragraph in DOCUMENTS)
@@ -156,6 +170,8 @@ def test_bad_records_are_counted(file):
         ('{"text": "Cut sho', "JSON that is broken"),
         pytest.param('{"text": "a", "b": ' + "[" * 100_000, "nested over 500", id="deep"),
         ("<mediawiki>", "XML"),
+        ("{\\rtf1\\ansi\n\\f0 Hello there.\\\n}", "is RTF"),
+        ("%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n", "is a PDF"),
         ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )

@@ -22,8 +22,8 @@ def saved(rows, **dialect):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    def source(content, field=None):
-        path = tmp_path_factory.mktemp("table") / "file"
+    def source(content, field=None, name="file"):
+        path = tmp_path_factory.mktemp("table") / name
         path.write_text(content, encoding="utf-8", newline="")
         return detect(path, reading=Reading(text_field=field))
 
@@ -39,6 +39,11 @@ TABLES = {
     "tsv": (TSV, None),
     "tsv with quoting": (saved(ROWS, delimiter="\t"), None),
     "one column": (saved([["text"], *zip(TEXTS)]), None),
+    "one column in capitals": (saved([["TEXT"], *zip(TEXTS)]), None),
+    "one column under a title": (saved([["My corpus"], ["text"], *zip(TEXTS)]), None),
+    "one column with semicolons": (saved([["Text"], *zip(TEXTS)], delimiter=";"), None),
+    "one column of another name": (saved([["My corpus"], ["content"], *zip(TEXTS)]), "content"),
+    "one column with no header": (saved(zip(TEXTS)), "1", "file.csv"),
     "another name": (TSV.replace("Text", "#1 String"), "#1 string"),
     "no header": (TSV.partition("\n")[2], "2"),
 }
@@ -57,6 +62,19 @@ def test_the_text_column_is_read(source, name):
 def test_any_text_survives_a_csv_writer(source, texts, delimiter, header):
     rows = [[text if name == "text" else "1" for name in header] for text in texts]
     assert list(source(saved([header, *rows], delimiter=delimiter)).rows(Counter())) == texts
+
+
+@pytest.mark.parametrize(("header", "name"), [("text", "file"), ("Text", "file.CSV"), ("Title\ntext", "file.tsv")])
+@pytest.mark.parametrize("last", ["No.", '"No," he said.'])
+def test_one_column_takes_whole_lines(source, header, name, last):
+    texts = ["Yes.", "Well, yes.", "So; so,", "Maybe.", last]
+    assert list(source("\n".join([header, *texts]), name=name).rows(Counter())) == texts
+
+
+@pytest.mark.parametrize(("texts", "name"), [(TEXTS * 2, "file"), (["Yes.", "No."], "file.csv")])
+def test_one_column_of_another_name_is_refused(source, texts, name):
+    with pytest.raises(DataError, match="no column `text`: it starts with 'content'"):
+        source(saved([["content"], *zip(texts)]), name=name)
 
 
 def test_a_first_cell_may_outlast_the_lines_that_are_looked_at(source, monkeypatch):
@@ -84,6 +102,7 @@ def test_what_is_not_a_row_is_counted(source):
         ("sentence, label\nGood film., 1\n", "--text-field"),
         ("id,text\n1,Well, yes.\n2,No, no.\n", "most rows do not have its 2 cells"),
         ('id,text\n1,Yes.\n2,No.\n3,"Open.\n', "line 4: a quote opens"),
+        ('text\n"Well, yes."\n"Open.\n', "line 3: a quote opens"),
     ],
 )
 def test_a_table_is_never_read_as_prose(source, content, message):
@@ -97,6 +116,9 @@ def test_a_table_is_never_read_as_prose(source, content, message):
         "Hello, world\nGoodbye, world\n",
         "Sound, text, and image\nThey are three media.\n",
         "Text\nIt is a heading.\n",
+        'Text\n"Well, yes."\nHe left, and she said "no".\n',
+        'Prologue\n"Well, yes."\n"No, no."\n"Yes, yes."\nHe left, alone.\n',
+        "Some words\ntext\nimage\n",
         "On May 2, 2018, he came.\nOn June 10, 2019, he left.\n",
         "\tAn indented paragraph.\n\tAnd another.\n",
         "床前明月光,疑是地上霜。\n举头望明月,低头思故乡。\n",
