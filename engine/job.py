@@ -182,6 +182,7 @@ def record_of(
         tuning=plan.tuning,
         rate_search=plan.rate_search,
         corpus_fingerprint=data_fingerprint,
+        text_fingerprint=plan.text_fingerprint,
         tokenizer_fingerprint=tokenizer.fingerprint,
         initial_weights_hash=hash_weights(trainer.module.state_dict()),
         data_order_hash=batches.order_hash(),

@@ -24,6 +24,7 @@ class Plan:
     given_weights: dict[str, Tensor] = field(default_factory=dict)  # the others start fresh
     tuning: Tuning | None = None  # None in pre-training
     rate_search: RateSearch | None = None
+    text_fingerprint: str | None = None
 
     def updated(self, values: dict[str, Any]) -> "Plan":
         return replace(self, settings=updated(self.settings, values))

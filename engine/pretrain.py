@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from paribus.data.batches import TrainingBatches, validation_step
 from paribus.data.corpus import Corpus
+from paribus.data.files import json_digest
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.job import deadline_from_now, run_job
@@ -38,7 +39,8 @@ def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch 
             settings = updated(settings, {"init": str(folder)})  # one spelling, whichever directory resumes the run
     settings = resolve(with_steps(settings, corpus), shape, device, run.settings(), out)
     corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
-    return run_job(Plan(settings, shape, given, None, rate_search), Text(corpus, settings), run, device, deadline)
+    text = json_digest(corpus.manifest.recipe.model_dump(include={"inputs", "language", "validation", "overrides"}))
+    return run_job(Plan(settings, shape, given, None, rate_search, text), Text(corpus, settings), run, device, deadline)
 
 
 def with_steps(settings: Settings, corpus: Corpus) -> Settings:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from paribus.engine.glue.grid import Facts, Grid, GridRecord, Result, TaskRecord
 from paribus.engine.glue.scores import score
 from paribus.engine.glue.selection import BEST, seed_name, select
 from paribus.engine.messages import say
+from paribus.engine.train.record import Launch
 
 
 def ensemble(members: Sequence[Grid], out: Grid) -> None:
@@ -64,12 +66,24 @@ def _combine(members: Sequence[Grid], records: Sequence[GridRecord], task: TaskR
     for seed in selections[0].by_seed:
         if all(seed in selection.by_seed for selection in selections):
             groups[seed_name(seed)] = [selection.by_seed[seed] for selection in selections]
-    return {
+    results = {
         name: _mean(
             [member.result(task.name, run) for member, run in zip(members, runs, strict=True)], task, name == BEST
         )
         for name, runs in groups.items()
     }
+    facts = results[BEST].facts.model_copy(update={"earlier_launches": _launches(members, records, task.name)})
+    return results | {BEST: replace(results[BEST], facts=facts)}
+
+
+def _launches(members: Sequence[Grid], records: Sequence[GridRecord], task: str) -> list[Launch]:
+    """The distinct ones, so that `compare` knows where and with what code the members ran."""
+    found = (
+        member.facts(task, trial.name)
+        for member, record in zip(members, records, strict=True)
+        for trial in record.searches[0].axes.trials()
+    )
+    return list({launch.model_dump_json(): launch for facts in found if facts for launch in facts.launches}.values())
 
 
 def _mean(results: Sequence[Result], task: TaskRecord, with_tests: bool) -> Result:

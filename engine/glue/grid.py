@@ -1,6 +1,6 @@
 """A grid's folder. A run is finished when its one file exists, so any number of processes can share the folder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -63,7 +63,11 @@ class Facts(BaseModel, frozen=True):
     flops: int = 0
     seconds: float = 0  # of the last launch
     launch: Launch | None = None
-    earlier_launches: list[Launch] = []  # of a run that was resumed
+    earlier_launches: list[Launch] = []  # of a run that was resumed; in an ensemble, all of its members'
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [*self.earlier_launches, *filter(None, [self.launch])]
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,13 @@ class Grid:
             arrays = {split: np.ascontiguousarray(values) for split, values in result.predictions.items()}
             facts = result.facts.model_dump_json()
             file.write(save(arrays, {"facts": facts, **_checksums(facts, arrays)}))
+
+    def adopt(self, other: "Grid", task: str, names: Iterable[str]) -> None:
+        """Copy the finished runs of a grid that differs in its axes alone."""
+        for name in names:
+            if other.facts(task, name) and not self.facts(task, name):
+                with self.lock(task, name):
+                    self.write_result(task, name, other.result(task, name))
 
     def keep_only(self, task: str, names: Collection[str]) -> None:
         """For an ensemble, whose results can all be made again."""

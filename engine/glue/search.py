@@ -46,10 +46,14 @@ def search_from(
     deadline: float | None = None,
     is_asked: Test = lambda: False,
     wait: bool = True,
+    sibling: Grid | None = None,
 ) -> Status:
     """Without `wait`, it returns `running` once all the unfinished runs are in other hands."""
     world = World(pick_device(start.settings.runtime.device))
     settings, ops = _enrol(grid, start, axes, work, world)
+    if sibling:
+        for data in work:
+            grid.adopt(sibling, data.task.name, (trial.name for trial in axes.trials()))
     status: Status = "failed"
     try:
         _set_status(grid, "running")

@@ -22,6 +22,7 @@ _EFFECTS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys([*_EPOCH, "task"], _BATCHES),
     **dict.fromkeys(SHAPE_KEYS, ("initial_weights", "flops")),
     **dict.fromkeys(["train.share", "train.max_rows"], ("task", *_BATCHES)),
+    "corpus": ("text", *_BATCHES),
     "objective": ("flops",),
     "seed": ("initial_weights", *_BATCHES),
     "init": ("initial_weights", "flops", *SHAPE_KEYS),
@@ -60,7 +61,9 @@ class Audit:
     def conclusion(self) -> str:
         if self.confounds:
             return f"Not all else is equal. Undeclared differences: {', '.join(self.confounds)}."
-        return f"All else is equal, in {len(self.equal)} factors."
+        declared = [each.factor.partition(".")[2] for each in self.differences if each.verdict == "declared"]
+        apart = f", apart from {', '.join(dict.fromkeys(declared))}" if declared else ""
+        return f"All else is equal, in {len(self.equal)} factors{apart}."
 
     def describe(self) -> str:
         lines, width = [], max(map(len, self.runs))
@@ -121,6 +124,8 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
 
     if key.partition(".")[0] in _ROUNDING or (key == "init" and shared("initial_weights")):
         return "rounding", ""
+    if key == "text" and shared("corpus"):
+        return "follows", "the form of its files"
     if name == "pretrain.optim.lr" and shared("tuning_trials") not in (None, NONE):
         return "follows", "equal tuning"
     if key == "initial_weights" and stage != "pretrain":
@@ -132,6 +137,8 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
     causes = [cause for cause in own if key in _EFFECTS.get(cause, ())]
     if key == "train.steps" and shared("train.epochs") not in (None, NONE):
         causes += [cause for cause in own if cause in _EPOCH]
+    if key == "corpus" and "tokenizer" in own and shared("text"):
+        causes.append("tokenizer")
     if key == "model.intermediate" and "model.hidden" in own and _widening(first) == _widening(second):
         causes.append("model.hidden")
     if name == "finetune.flops":

@@ -8,7 +8,7 @@ from paribus.engine.errors import Diverged
 from paribus.engine.job import deadline_from_now
 from paribus.engine.messages import is_first_process, say
 from paribus.engine.study.design import Design
-from paribus.engine.study.folder import Folder
+from paribus.engine.study.folder import Folder, StudyStatus
 from paribus.engine.study.inputs import corpus_inputs, open_corpus, read_tasks, with_demo_data
 from paribus.engine.study.listing import REPORT, listing
 from paribus.engine.study.plan import Study, plan_study
@@ -71,9 +71,10 @@ def run_study(design: Design, out: Path, options: Options) -> Status:
         return (status := "finished")
     finally:
         if units:
-            _set_status(folder, status)
+            is_partial = status == "finished" and not all(unit.is_done() for unit in study.units if unit not in units)
+            _set_status(folder, "partial" if is_partial else status)
 
 
-def _set_status(folder: Folder, status: Status) -> None:
+def _set_status(folder: Folder, status: StudyStatus) -> None:
     if is_first_process():
         folder.set_status(status)

@@ -131,6 +131,9 @@ class _Builder:
             return tuple(part for member in system.members for part in self.parts(member, changes))
         members = [member.changes | changes for member in system.members] or [changes]
         own = members[0] | members[-1]
+        for key, entry in members[0].finetune.items():
+            if entry.value != own.finetune.get(key, entry).value:
+                raise UserError(f"{entry.origin}: two `joint` models differ in finetune.{key}. Set it for the pair.")
         entries = self._shared | (self.file.changes | self.level | self.command | own).finetune
         settings, axes = grid_settings(list(entries.values()))
         if settings.model.combine and len(members) == 1:

@@ -11,7 +11,7 @@ from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import KEYS as AXES
 from paribus.engine.glue.grid import RECORD as GRID
 from paribus.engine.glue.grid import Grid, Search
-from paribus.engine.glue.selection import select
+from paribus.engine.glue.selection import BEST, select
 from paribus.engine.messages import say
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.checkpoint import MANIFEST, Checkpoint
@@ -61,6 +61,7 @@ def of_history(history: History) -> Factors:
         return _with_origins(own, [(run.tuning, run.shape)])
     own |= {
         "corpus": run.corpus_fingerprint[:_SHORT],
+        "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
         "initial_weights": run.initial_weights_hash[:_SHORT],
         "tuning_trials": f"{_text(search.rates)} for {search.steps:,} steps" if search else NONE,
     }
@@ -78,8 +79,8 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
         for name, task in grid.tasks().items():
             tasks.add(f"{name} {task.fingerprint[:_SHORT]}")
             unfinished += select(grid, record, name).unfinished
-            found = (grid.facts(name, trial.name) for trial in record.searches[0].axes.trials())
-            launches += [at for facts in found if facts for at in (*facts.earlier_launches, facts.launch) if at]
+            runs = [BEST] if record.is_ensemble else [trial.name for trial in record.searches[0].axes.trials()]
+            launches += [launch for run in runs if (facts := grid.facts(name, run)) for launch in facts.launches]
     own = _merged([_search(search) for record in records for search in record.searches])
     own |= _launches(launches) if launches else dict.fromkeys(_launches([]))
     own |= {"task": ", ".join(sorted(tasks)), "progress": f"{unfinished:,} runs to go" if unfinished else "finished"}

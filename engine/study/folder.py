@@ -14,6 +14,8 @@ from paribus.engine.train.run import STATUS, STOP, Status
 
 RECORD, _LOCK = "study.json", ".lock"
 
+StudyStatus = Status | Literal["partial"]
+
 
 class Choices(BaseModel, frozen=True):
     """Made once, so that no unit differs from another by the machine that it happened to get."""
@@ -59,6 +61,6 @@ class Folder:
         """Of the folder's own files, or of one piece of work. It dies with its process."""
         return FileLock(self.units / f".{name}{_LOCK}" if name else self.path / _LOCK)
 
-    def set_status(self, status: Status) -> None:
+    def set_status(self, status: StudyStatus) -> None:
         with self.lock():
             write_text(self.path / STATUS, f"{status}\n")

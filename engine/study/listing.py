@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from paribus.engine.messages import say
 from paribus.engine.study.estimate import Cost, Estimator
 from paribus.engine.study.plan import Study
 from paribus.engine.study.units import Finetuning, Unit
@@ -14,13 +15,15 @@ REPORT = "report"
 def listing(study: Study, units: Sequence[Unit]) -> str:
     world = World(pick_device(study.design.base.runtime.device))
     estimator, left = Estimator(study, world), Cost(0, 0, 0, 0)
+    say("Timing a few steps of each kind of model.")
     rows: list[tuple[str, ...]] = [("unit", "state", "tokens", "FLOPs", "disk", "time", "")]
     for unit in units:
         cost, is_done = estimator.cost(unit), unit.is_done()
         left = left if is_done else left + cost
         state = "done" if is_done else "begun" if unit.path.exists() else "to do"
         what = study.label(unit) if not isinstance(unit, Finetuning) else _grid_label(study, unit)
-        rows.append((unit.path.name, state, *_figures(cost), what))
+        needs = f", after {' '.join(needed.path.name for needed in unit.needs)}" if unit.needs else ""
+        rows.append((unit.path.name, state, *_figures(cost), what + needs))
     rows += [(REPORT, *[""] * 5, "ensembles, zips and the report"), ("not yet done", "", *_figures(left), "")]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(format, row, map("{}{}".format, "<<>>>><", widths))).rstrip() for row in rows]

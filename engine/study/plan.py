@@ -12,6 +12,7 @@ from paribus.data.glue.tasks import Task
 from paribus.engine.config import Settings, flatten, updated
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import KEYS as AXES
+from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.splits import Splits
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights
@@ -94,6 +95,8 @@ class _Planner:
             raise UserError(f"The ensemble {row} has the same member twice. Give one of them `seed: +1`.")
         if len({grid.splits.fingerprint for grid in grids}) > 1:
             raise UserError(f"The members of {row} are fine-tuned on different rows. Give them the same.")
+        if not set.intersection(*(set(grid.axes.seeds) for grid in grids)):
+            raise UserError(f"The members of {row} have no fine-tuning seed in common, so they cannot be paired.")
         return grids
 
     def _grid(self, row: Row, part: Part, splits: Splits) -> Finetuning:
@@ -109,8 +112,11 @@ class _Planner:
         settings = _identity(part.settings, part.own, ("train.share", "train.max_rows", *AXES)) | axes
         data = splits.fingerprint, task.metric, task.labels, task.score_range
         words = "glue", *(model.settings.objective for model in models), task.name
-        path = unit_path(self._folder, words, [[model.path.name for model in models], settings, data])
-        return self._add(Finetuning(path, models, part.settings, part.axes, splits))
+        identity = [[model.path.name for model in models], settings, data]
+        path, sibling = unit_path(self._folder, words, identity), None
+        if (stored := Grid(path).record()) and not set(stored.searches[0].axes.trials()) <= set(part.axes.trials()):
+            path, sibling = unit_path(self._folder, words, [*identity, part.axes.trials()]), path  # it cannot shrink
+        return self._add(Finetuning(path, models, part.settings, part.axes, splits, sibling))
 
     def _pretraining(self, model: Model) -> Pretraining:
         trials: list[RateTrial] = []

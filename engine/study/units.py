@@ -41,7 +41,13 @@ class Pretraining:
     needs: tuple["RateTrial", ...] = ()
 
     def is_done(self) -> bool:
-        return (self.path / STATUS).is_file() and (self.path / STATUS).read_text() == "finished\n"
+        return self._status() == "finished"
+
+    def has_failed(self) -> bool:
+        return self._status() == "failed"
+
+    def _status(self) -> str | None:
+        return (self.path / STATUS).read_text().strip() if (self.path / STATUS).is_file() else None
 
     def run(self, choices: Choices) -> Status:
         settings = _chosen(self.settings, choices)
@@ -86,6 +92,7 @@ class Finetuning:
     settings: Settings
     axes: Axes
     splits: Splits
+    sibling: Path | None = None  # the same grid on other axes, whose runs it takes over
 
     def has_all_runs(self) -> bool:
         grid = Grid(self.path)
@@ -103,7 +110,8 @@ class Finetuning:
             if history and history.position.step < history.run.settings.train.steps:
                 Run(model.path).end("failed")
                 raise UserError(f"The last checkpoint of {model.path} is lost. Run the study again to train it anew.")
-        return search_from(start, [self.splits], Grid(self.path), self.axes, wait=wait)
+        sibling = Grid(self.sibling) if self.sibling else None
+        return search_from(start, [self.splits], Grid(self.path), self.axes, wait=wait, sibling=sibling)
 
 
 Unit = Pretraining | Finetuning

@@ -5,7 +5,7 @@ import torch
 from paribus.engine.errors import Diverged
 
 INITIAL, LARGEST, GROWTH_INTERVAL = 2.0**16, 2.0**24, 2000
-DIVERGED = "the run has diverged. Start one with a lower optim.lr, in another --out."
+DIVERGED = "the run has diverged. Start a new one with a lower optim.lr."
 
 
 @dataclass

@@ -81,6 +81,7 @@ class Record(BaseModel, frozen=True):
     tuning: Tuning | None = None
     rate_search: RateSearch | None = None
     corpus_fingerprint: str  # in fine-tuning, of the train and dev examples
+    text_fingerprint: str | None = None  # of what the corpus was prepared from, whatever its tokenizer
     tokenizer_fingerprint: str
     initial_weights_hash: str
     data_order_hash: str

@@ -11,7 +11,12 @@ from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.summary import summarize
 from paribus.engine.pretrain import pretrain
 from paribus.engine.recipe import load_settings
+from paribus.engine.study.command import Options, run_study
+from paribus.engine.study.design import design_of
+from paribus.engine.study.file import read_study
+from paribus.engine.train.step import Trainer
 from tests.support.runs import ROOT, column
+from tests.support.studies import sheet
 
 STORED = Path(__file__).parent / "version-1"
 
@@ -34,3 +39,13 @@ def test_a_grid_gives_its_scores_and_predictions(tmp_path):
     scores = summarize(grid)
     assert scores.model_dump(mode="json") == json.loads((STORED / "grid" / "scores.json").read_text())
     assert grid.result("pets", scores.tasks["pets"].best_run).predictions["dev"].sum(1) == pytest.approx([1, 1])
+
+
+def test_a_finished_study_finds_its_units_and_trains_nothing(tmp_path, monkeypatch):
+    corpus = shutil.copytree(ROOT / "tests" / "data" / "corpus-v1", tmp_path / "corpus")
+    home = shutil.copytree(STORED / "study", tmp_path / "study")
+    monkeypatch.setattr(Trainer, "step", lambda *_: pytest.fail("a unit has another name now"))
+    design = design_of(read_study(str(home / "study.yaml")), [])
+    assert run_study(design, home / "out", Options(data=[corpus])) == "finished"
+    assert sheet(home / "out", "scores")[0]["dev_mean"] == "50.0"
+    assert sheet(home / "out", "compute")[0]["pretraining_tokens"] == "24"

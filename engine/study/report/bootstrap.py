@@ -1,11 +1,17 @@
-"""A paired bootstrap over dev examples and fine-tuning seeds. Every system is scored on the same resamples."""
+"""Intervals for differences: a paired bootstrap over dev examples, widened by the spread between fine-tuning seeds.
 
+Seeds are not resampled. With three of them, such a 95% interval excludes a true difference of 0 one time in five.
+"""
+
+import math
+import statistics
 import zlib
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from scipy.stats import t as student
 
 from paribus.data.glue.tasks import Metric
 
@@ -29,13 +35,18 @@ def resampled_means(
         for runs, found in zip(systems, scores, strict=True):
             for seed, predictions in enumerate(runs):
                 found[start : start + block, seed] = weighted_scores(metric, predictions, labels, counts)
-    picks = (np.random.default_rng([key, 1]).integers(found.shape[1], size=found.shape) for found in scores)
-    return [np.take_along_axis(found, pick, 1).mean(1) for found, pick in zip(scores, picks, strict=True)]
+    return [found.mean(1) for found in scores]
 
 
-def interval(differences: Floats) -> tuple[float, float]:
-    low, high = np.percentile(differences, [2.5, 97.5])
-    return float(low), float(high)
+def margin(differences: Floats, seeds: Sequence[Sequence[float]]) -> float:
+    """Half the 95% interval of a difference of means, from its resamples and the scores that each mean is over.
+
+    The variances add, and Satterthwaite's formula gives the degrees of freedom of their sum.
+    """
+    terms = [(statistics.variance(scores) / len(scores), len(scores) - 1) for scores in seeds if len(scores) > 1]
+    total = float(differences.var()) + sum(variance for variance, _ in terms)
+    doubt = sum(variance**2 / freedom for variance, freedom in terms)
+    return float(student.ppf(0.975, total**2 / doubt if doubt else math.inf)) * math.sqrt(total)
 
 
 def weighted_scores(metric: Metric, predictions: Predictions, labels: Floats, counts: Predictions) -> Floats:

@@ -31,15 +31,17 @@ def read_leaderboard(path: Path, rows: Sequence[Row]) -> TestScores:
         where = table.where(place)
         if (row := _row_named(name, rows, where)) in scores:
             raise UserError(f"{where}: {row} already has a row. Keep one.")
-        given = [(task, cell) for task, cell in zip(_COLUMNS, cells, strict=True) if cell not in ("", "-")]
+        given = [(task, cell) for task, cell in zip(_COLUMNS, cells, strict=True) if cell.strip("-\N{EN DASH}")]
         scores[row] = {task: _score(task, cell, where) for task, cell in given}
-    if all(abs(value) <= 1 for found in scores.values() for value in found.values()):
-        raise UserError(f"{path} has no score above 1. Give them from 0 to 100, as the leaderboard shows them.")
+        if scores[row] and all(abs(value) <= 1 for value in scores[row].values()):
+            raise UserError(f"{where} has no score above 1. Give them from 0 to 100, as the leaderboard shows them.")
+    if not any(scores.values()):
+        raise UserError(f"{path} has no scores. Give a row for each system below the header.")
     return scores
 
 
 def _row_named(name: str, rows: Sequence[Row], where: str) -> str:
-    files = zip_names(rows)
+    files, name = zip_names(rows), name.removeprefix("submissions/")
     exact = [row for row, file in zip(rows, files, strict=True) if name in (str(row), file, file.removesuffix(".zip"))]
     found = exact or [row for row in rows if fold(name) in (fold(row.system), fold(str(row)))]
     if len(found) != 1:

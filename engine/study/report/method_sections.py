@@ -75,7 +75,11 @@ def audit_section(audits: Mapping[str, Audit]) -> Iterator[Block]:
 def submissions_section(submissions: Mapping[str, str]) -> Iterator[Block]:
     if submissions:
         yield Heading("Submissions")
-        yield Table("The zips for GLUE's leaderboard.", ["System", "File"], [list(row) for row in submissions.items()])
+        rows = [
+            ["; ".join(system for system, own in submissions.items() if own == file), file]
+            for file in dict.fromkeys(submissions.values())
+        ]
+        yield Table("The zips for GLUE's leaderboard.", ["System", "File"], rows)
 
 
 def _bare(factor: str) -> str:

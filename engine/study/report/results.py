@@ -15,7 +15,7 @@ from paribus.engine.glue.summary import summarize
 from paribus.engine.glue.tasks import EIGHT
 from paribus.engine.study.design import Row
 from paribus.engine.study.plan import Study, System, unit_path
-from paribus.engine.study.report.bootstrap import Floats, interval, resampled_means
+from paribus.engine.study.report.bootstrap import Floats, margin, resampled_means
 from paribus.engine.study.units import Finetuning
 
 AVERAGE = "/average"  # a key that no task can have
@@ -26,6 +26,7 @@ class Score:
     by_seed: list[float]
     best: float  # selected on dev
     resamples: Floats
+    addends: list[list[float]]  # by seed, for each mean that adds up to this one
 
     @property
     def mean(self) -> float:
@@ -77,9 +78,14 @@ class Results:
         pairs += [(firsts[each.row.system], each) for each in self.outcomes if firsts[each.row.system] is not each]
         for first, second in pairs:
             shared = [(task, own, second.scores[task]) for task, own in first.scores.items() if task in second.scores]
-            gaps = {task: Gap(a.mean - b.mean, *interval(a.resamples - b.resamples)) for task, a, b in shared}
-            if gaps:
-                yield first, second, gaps
+            if shared:
+                yield first, second, {task: _gap(own, other) for task, own, other in shared}
+
+
+def _gap(first: Score, second: Score) -> Gap:
+    difference = first.mean - second.mean
+    half = margin(first.resamples - second.resamples, [*first.addends, *second.addends])
+    return Gap(difference, difference - half, difference + half)
 
 
 def collect(study: Study) -> Results:
@@ -131,7 +137,7 @@ def _add_scores(task: Task, outcomes: Sequence[Outcome]) -> None:
     )
     for (outcome, _, summary), own, resampled in zip(scored, runs, resamples, strict=True):
         by_seed = [run.facts.score or 0.0 for run in own]
-        outcome.scores[task.name] = Score(by_seed, summary.best or 0.0, resampled)
+        outcome.scores[task.name] = Score(by_seed, summary.best or 0.0, resampled, [by_seed])
 
 
 def _average(scores: Sequence[Score]) -> Score:
@@ -139,4 +145,5 @@ def _average(scores: Sequence[Score]) -> Score:
     is_even = len({len(score.by_seed) for score in scores}) == 1
     columns = zip(*(score.by_seed if is_even else [score.mean] for score in scores), strict=True)
     best, resamples = statistics.mean(score.best for score in scores), np.mean([s.resamples for s in scores], 0)
-    return Score([statistics.mean(column) for column in columns], best, resamples)
+    addends = [[value / len(scores) for value in score.by_seed] for score in scores]
+    return Score([statistics.mean(column) for column in columns], best, resamples, addends)

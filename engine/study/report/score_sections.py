@@ -42,7 +42,10 @@ def dev_section(results: Results) -> Iterator[Block]:
             for each in outcomes
         ]
         at = f", at {condition}" if condition else ""
-        caption = f"The single best run of each grid{at}. It is selected on dev, so its score is optimistic."
+        caption = (
+            f"The best run of each grid{at}. It is selected on dev, so its score is optimistic. "
+            "An ensemble joins its members' best runs."
+        )
         yield Table(caption, ["System", *titles.values()], rows, range(1, len(titles) + 1))
 
 
@@ -83,10 +86,12 @@ def differences_section(results: Results) -> Iterator[Block]:
     if rows:
         yield Heading("Differences")
         yield Paragraph(
-            f"The intervals hold 95% of {RESAMPLES:,} paired bootstrap resamples of the dev examples and the "
-            "fine-tuning seeds. They leave out the luck of pre-training and the choice of settings on dev, and are not "
-            "corrected for the number of comparisons."
+            f"The 95% intervals come from {RESAMPLES:,} paired bootstrap resamples of the dev examples, widened by "
+            "Student's t for the spread between fine-tuning seeds. They leave out the luck of pre-training and the "
+            "choice of settings on dev, and are not corrected for the number of comparisons."
         )
+        if any(score.deviation is None for outcome in results.outcomes for score in outcome.scores.values()):
+            yield Paragraph("Some scores rest on one fine-tuning seed, so their intervals are too narrow.", "warning")
         header = ["First", "Second", titles[AVERAGE], "Interval", "Tasks whose interval excludes 0"]
         yield Table(
             "The first system's mean less the second's. Bold: the interval excludes 0.", header, rows, range(2, 4)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
@@ -38,6 +39,8 @@ def scores_sheet(results: Results, test_scores: TestScores) -> Sheet:
     yield "table", "system", "task", "dev_mean", "dev_deviation", "seeds", "best_selected_on_dev", "test"
     for outcome in results.outcomes:
         test = test_scores.get(str(outcome.row), {})
+        if test.keys() == {task.name for task in results.averaged}:
+            test = test | {AVERAGE: statistics.mean(test.values())}
         for key in column_titles(results):
             score = outcome.scores.get(key)
             figures = (score.mean, score.deviation, len(score.by_seed), score.best) if score else (None,) * 4

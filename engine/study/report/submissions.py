@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from paribus.data.files import json_digest
 from paribus.engine.glue.submit import Refused, write_submission
 from paribus.engine.glue.tasks import EIGHT
 from paribus.engine.study.design import Row
@@ -10,12 +11,14 @@ from paribus.engine.study.report.results import Results
 
 
 def zip_names(rows: Sequence[Row]) -> list[str]:
-    names: list[str] = []
-    for row in rows:
-        stem = "-".join(re.findall(r"\w+", str(row).lower()))[:50] or "system"
-        candidates = (f"{stem}{f'-{number}' * (number > 1)}.zip" for number in range(1, len(rows) + 2))
-        names.append(next(name for name in candidates if name not in names))
-    return names
+    """Test scores are matched by these names, so they must not depend on the order of the rows."""
+    stems = ["-".join(re.findall(r"\w+", str(row).lower())) for row in rows]
+    return [
+        f"{stem}.zip"
+        if 0 < len(stem) <= 60 and stems.count(stem) == 1
+        else f"{stem[:50]}_{json_digest(str(row))[:8]}.zip"
+        for row, stem in zip(rows, stems, strict=True)
+    ]
 
 
 def write_submissions(results: Results) -> dict[str, str]:

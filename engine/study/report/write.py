@@ -1,5 +1,6 @@
 """Assemble the report, and write it in every format. It holds no date, path or timing, so it repeats exactly."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from paribus.engine.study.plan import Study
 from paribus.engine.study.report import method_sections, score_sections, sheets
 from paribus.engine.study.report.compute import compute_of, histories
 from paribus.engine.study.report.document import Block, Document, Figure, Paragraph, one_line
-from paribus.engine.study.report.fairness import audits
+from paribus.engine.study.report.fairness import audits, entangled
 from paribus.engine.study.report.html import to_html
 from paribus.engine.study.report.latex import to_latex
 from paribus.engine.study.report.leaderboard import TestScores
@@ -66,6 +67,12 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
     done, cells = sum(len(outcome.grids) for outcome in results.outcomes), len(study.systems) * len(study.tasks)
     if done < cells:
         yield Paragraph(f"Partial results: {done} of the tables' {cells} cells are finished.", "warning")
+    if failed := [study.label(model) for model in study.models if model.has_failed()]:
+        yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
+    if pairs := list(entangled(study.design)):
+        first, second, things = max(pairs, key=lambda pair: len(pair[2]))
+        text = f"Some systems differ in more than one thing: {first} and {second} in {', '.join(things)}."
+        yield Paragraph(f"{text} A gap between such systems has no single cause.", "warning")
     for stage, audit in audited.items():
         if audit.confounds:
             yield Paragraph(f"{stage}: {audit.conclusion}", "warning")
@@ -99,3 +106,6 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
         with atomic_write(folder / name) as file:
             file.write(content)
+    for path in folder.iterdir():
+        if path.name not in files and re.fullmatch(r"(scores-\d+|losses)\.(svg|pdf)", path.name):
+            path.unlink()

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from paribus.data.glue.tasks import GLUE
+from paribus.data.prepare import prepare
 from paribus.engine.glue.axes import grid_settings
 from paribus.engine.glue.finetune import finetune
 from paribus.engine.glue.grid import Grid
@@ -16,7 +17,7 @@ from paribus.engine.sources import open_members
 from paribus.engine.study.audit import audit
 from paribus.engine.study.factors import factors_at
 from paribus.engine.train.record import RateSearch
-from tests.support.corpus import make_corpus
+from tests.support.corpus import json_lines, make_corpus, make_documents
 from tests.support.faults import forked
 from tests.support.runs import overrides, run_here
 
@@ -101,3 +102,16 @@ def test_the_command(corpus, sources, finished_run, tmp_path):
     run_here(corpus, tmp_path / "split", runtime__micro_batch_size=2)
     checkpoint = shutil.copytree(finished_run / "checkpoints" / "step-00000006", tmp_path / "checkpoint")
     assert "changes rounding only" in forked("compare", checkpoint, tmp_path / "split").output
+
+
+def test_a_tokenizer_may_vary_on_the_same_text_only(tmp_path):
+    for name, seed, size in [("a", 0, 60), ("b", 0, 70), ("c", 1, 70)]:
+        (text := tmp_path / f"{name}.jsonl").write_text(json_lines(make_documents(seed=seed)))
+        run_here(prepare([text], tmp_path / f"corpus-{name}", train_vocab=size), tmp_path / name, train__steps=1)
+    assert "confound" not in verdicts([tmp_path / "a", tmp_path / "b"], "tokenizer").values()
+    assert verdicts([tmp_path / "a", tmp_path / "c"], "tokenizer")["corpus"] == "confound"
+
+
+def test_an_ensemble_answers_for_the_code_of_its_members(finished_study):
+    member, both = (factors_at(next(finished_study.glob(f"units/{name}-rte-*"))) for name in ("glue-l2r", "ensemble"))
+    assert both["finetune.code"] == member["finetune.code"] is not None

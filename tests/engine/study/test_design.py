@@ -100,6 +100,7 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
         ("systems: {A: {joint: [{}, {}]}, B: {joint: [A, {}]}}", "itself made of models"),
         ("systems: {A: {skip: {seed: 1}}}", "no seed of 1 to skip"),
         ("systems: {A: {finetune.model.combine: mixture}}", "for a `joint` system"),
+        ("systems: {A: {joint: [{finetune.seed: 1}, {finetune.seed: 2}]}}", "differ in finetune.seed"),
         ("tune: {rates: [1e-3], steps: 5}", "line 2: tune.rates"),
         ("tasks: []", "tasks is empty"),
         ("systems: [A]", "expected `key: value` lines for systems"),
@@ -144,6 +145,7 @@ def test_lengths_and_seeds_share_their_rate_trials(studies, tmp_path):
     [
         ({"ensemble": [{}, {"seed": 0}]}, "the same member twice"),
         ({"ensemble": [{}, {"finetune.train.max_rows": 9}]}, "different rows"),
+        ({"ensemble": [{}, {"finetune.seed": 9}]}, "no fine-tuning seed in common"),
         ({"joint": [{}, {"model.layers": 1}]}, "differ in shape"),
         ({"finetune.train.seq_len": 128}, "finetune.train.seq_len is 128"),
     ],

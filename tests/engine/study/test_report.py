@@ -12,13 +12,15 @@ from markdown_it import MarkdownIt
 from paribus.data.errors import DataError
 from paribus.engine.errors import UserError
 from paribus.engine.glue.scores import score
-from paribus.engine.study.design import design_of
+from paribus.engine.study.design import Row, design_of
 from paribus.engine.study.file import read_study
 from paribus.engine.study.report import published
-from paribus.engine.study.report.bootstrap import interval, resampled_means, weighted_scores
+from paribus.engine.study.report.bootstrap import margin, resampled_means, weighted_scores
 from paribus.engine.study.report.document import Document, Paragraph, Table
+from paribus.engine.study.report.fairness import entangled
 from paribus.engine.study.report.latex import to_latex
 from paribus.engine.study.report.leaderboard import read_leaderboard
+from paribus.engine.study.report.submissions import zip_names
 from tests.support.studies import SYSTEMS, sheet, write_study
 
 HOSTILE = r"=<script>a</script> | *b* _c_ [d](e) `f` $g^2$ \input{h} 5% & #1 ~ 語"
@@ -163,6 +165,27 @@ def test_the_bootstrap_is_paired_and_counts_the_luck_of_seeds():
 
     systems = [right_on(550)], [right_on(500)], [right_on(400), right_on(550), right_on(700)]
     better, worse, uneven = resampled_means("task", "accuracy", np.zeros(1000), systems)
-    margin = 196 * np.sqrt(0.05 * 0.95 / 1000)  # they differ on 5% of the examples; unpaired, it would be 4.4
-    assert interval(better - worse) == pytest.approx((5 - margin, 5 + margin), abs=0.2)
-    assert interval(uneven - worse)[0] < 0
+    expected = 196 * np.sqrt(0.05 * 0.95 / 1000)  # they differ on 5% of the examples; unpaired, it would be 4.4
+    assert margin(better - worse, [[55], [50]]) == pytest.approx(expected, abs=0.2)
+    assert margin(uneven - worse, [[40, 55, 70], [50]]) > 5
+
+
+def test_intervals_cover_when_seeds_are_all_that_differs():
+    trials = np.random.default_rng(0).normal(size=(1000, 2, 3))
+    false = [abs(first.mean() - second.mean()) > margin(np.zeros(1), [first, second]) for first, second in trials]
+    assert 0.02 < np.mean(false) < 0.06
+
+
+def test_zips_keep_their_names_when_rows_move():
+    rows = [Row(f"{'size=large, ' * 6}train.steps={steps}", name, ()) for steps in (10, 20) for name in ("A+B", "A B")]
+    assert zip_names(rows) == zip_names(rows[::-1])[::-1]
+    assert len(set(zip_names(rows))) == 4
+
+
+def test_systems_that_differ_in_several_things_are_named(tmp_path):
+    systems = SYSTEMS | {"Helped": {"objective": "l2r", "train.steps": 60, "finetune.optim.lr": 1e-3}}
+    found = entangled(design_of(read_study(str(write_study(tmp_path, systems=systems))), []))
+    pairs = {(first.system, second.system): things for first, second, things in found}
+    assert pairs["R2L", "Helped"] == ["objective", "train.steps", "finetune.optim.lr"]
+    assert {second for _, second in pairs} == {"Helped"}
+    assert [list(entangled(design_of(read_study(name), []))) for name in ("paper", "mini", "demo")] == [[]] * 3

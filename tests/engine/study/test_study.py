@@ -68,6 +68,15 @@ def test_adding_a_system_or_a_seed_reuses_what_is_done(studies, study_file, out,
     assert [(row["system"], row["seeds"]) for row in sheet(out, "scores")[::2]] == [("L2R", "3"), ("Two", "3")]
 
 
+def test_a_grid_that_loses_values_keeps_the_runs_that_it_still_has(studies, out, steps, tmp_path):
+    file = write_study(tmp_path, systems={"L2R": SYSTEMS["L2R"]}, tasks="rte")
+    for seeds, new_steps in [("1,2", 0), ("1,3", 8), ("1,3", 0), ("1,2", 0)]:
+        steps.clear()
+        assert studies.run(file, out, f"finetune.seed={seeds}") == "finished"
+        assert len(steps) == new_steps
+        assert sheet(out, "scores")[0]["seeds"] == "2"
+
+
 def test_a_unit_a_job_and_a_report_of_what_is_there(studies, study_file, steps, tmp_path):
     with pytest.raises(UserError, match=r"needs pretrain-l2r-\w+, which is unfinished"):
         studies.run(study_file, tmp_path, only=["glue-l2r-rte-*"])
@@ -76,6 +85,7 @@ def test_a_unit_a_job_and_a_report_of_what_is_there(studies, study_file, steps, 
     (name,) = (unit.path.name for unit in studies.plan(study_file, tmp_path).units if "pretrain-l2r" in unit.path.name)
     studies.run(study_file, tmp_path, only=[name])
     assert (len(steps), (tmp_path / "report").exists()) == (6, False)
+    assert (tmp_path / "status").read_text() == "partial\n"
     studies.run(study_file, tmp_path, only=["glue-l2r-rte-*", "report"])
     assert [(row["system"], row["task"]) for row in sheet(tmp_path, "scores") if row["dev_mean"]] == [("L2R", "rte")]
     assert "Partial results: 1 of the tables' 10 cells" in (tmp_path / "report" / "report.md").read_text()
@@ -125,6 +135,7 @@ def test_a_diverged_model_fails_the_study_but_not_the_other_systems(studies, tmp
         studies.run(file, tmp_path / "out")
     assert {row["system"] for row in sheet(tmp_path / "out", "scores") if row["dev_mean"]} == {"Good"}
     assert (tmp_path / "out" / "status").read_text() == "failed\n"
+    assert "diverged or failed for: mlm, optim.lr=1e+30" in (tmp_path / "out" / "report" / "report.md").read_text()
 
 
 def test_each_system_gets_its_zip(studies, tmp_path, monkeypatch):
