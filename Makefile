@@ -21,7 +21,7 @@ ifeq ($(STACK)$(CAN_VOLTA),v100)
 $(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: pass PYTHON=python3.12)
 endif
 
-.PHONY: install demo bench test test-gpu test-v100 test-sanitized test-install lint
+.PHONY: install demo bench test test-gpu test-v100 test-scores test-sanitized test-install lint
 
 install: $(VENV)/built
 
@@ -50,6 +50,9 @@ bench: install
 	$(BIN)/python -m paribus.bench scaling
 	$(BIN)/python -m paribus.bench data --rounds 1
 	$(BIN)/python -m paribus.bench count
+
+test-scores: install
+	$(PYTEST) tests/reference_scores.py
 
 test-sanitized: install
 	tests/sanitize.sh $(VENV)
