@@ -1,5 +1,6 @@
 """The processes of a run: one alone, or the ranks that torchrun started."""
 
+import atexit
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from paribus.engine.messages import under_torchrun
 T = TypeVar("T")
 
 _joins = itertools.count()
+_last_group: list[dist.ProcessGroup | None] = []
+atexit.register(_last_group.clear)
 
 
 def ranks() -> int:
@@ -122,4 +125,7 @@ def _part(device: torch.device) -> None:
     # The first rank may still be writing. A collective on tensors would do, but gloo's thread can abort the process
     # if it frees them while Python shuts down.
     dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
+    # The group must outlive DDP. Freed by DDP, it would join gloo's threads while holding the GIL, which they may
+    # still need to free the last step's tensors. Freed from Python, it lets go of the GIL first.
+    _last_group[:] = [dist.group.WORLD]
     dist.destroy_process_group()
