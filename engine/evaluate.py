@@ -28,7 +28,7 @@ class Evaluation:
 def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> Evaluation:
     corpus, device = Corpus.open(data), pick_device("auto")
     if not corpus.shards("validation"):
-        raise UserError(f"{data} has no validation split. Prepare a corpus with --validation above 0.")
+        raise UserError(f"{data} has no validation split. It takes whole documents: raise --validation.")
     source = open_model(name)
     source.require_head()
     source.require_vocabulary(corpus.tokenizer, data)

@@ -14,8 +14,9 @@ pip install --quiet --requirement "$stack" build
 
 main_job() {
     mkdir "$1" && pushd "$1" > /dev/null
-    python -c 'from pydoc_data.topics import topics; print(*topics.values(), sep="\n")' > text.txt
-    paribus prepare text.txt --out corpus --train-vocab 1000 --validation 0.05
+    python -c 'from pydoc_data.topics import topics; import json
+for text in topics.values(): print(json.dumps({"text": text}))' > text.jsonl
+    paribus prepare text.jsonl --out corpus --train-vocab 1000 --validation 0.2
     paribus pretrain bert-tiny --data corpus --out run objective=r2l train.steps=10
     paribus export run --out exported
     paribus evaluate exported --data corpus

@@ -3,6 +3,7 @@
 import atexit
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ T = TypeVar("T")
 
 _joins = itertools.count()
 _last_group: list[dist.ProcessGroup | None] = []
-atexit.register(_last_group.clear)
 
 
 def ranks() -> int:
@@ -125,7 +125,14 @@ def _part(device: torch.device) -> None:
     # The first rank may still be writing. A collective on tensors would do, but gloo's thread can abort the process
     # if it frees them while Python shuts down.
     dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)
-    # The group must outlive DDP. Freed by DDP, it would join gloo's threads while holding the GIL, which they may
-    # still need to free the last step's tensors. Freed from Python, it lets go of the GIL first.
+    # Freeing a group joins gloo's threads with the GIL held, and they need it to free the last collective's tensors.
+    # So a group lives on until they are long idle: to the end of the next one, or of the process.
     _last_group[:] = [dist.group.WORLD]
     dist.destroy_process_group()
+
+
+@atexit.register
+def _free_last_group() -> None:
+    if _last_group:
+        time.sleep(0.2)
+        _last_group.clear()
