@@ -127,6 +127,7 @@ class Settings(Section):
 
 
 SHAPE_KEYS = tuple(f"model.{name}" for name in ("layers", "hidden", "heads", "intermediate", "positions"))
+INHERITED_KEYS = ("objective", "init", *SHAPE_KEYS)  # in fine-tuning, the pre-trained model decides these
 
 S = TypeVar("S", bound=Section)
 
@@ -137,6 +138,11 @@ def flatten(section: Section, prefix: str = "") -> dict[str, Any]:
     for name, value in section:
         values |= flatten(value, f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: value}
     return values
+
+
+def defining(settings: Settings) -> dict[str, Any]:
+    """The values that say what a run computes. `runtime` says only where and how."""
+    return {key: value for key, value in flatten(settings).items() if not key.startswith("runtime.")}
 
 
 def updated(section: S, values: dict[str, Any]) -> S:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paribus.engine.config import SHAPE_KEYS, Settings, flatten, updated
+from paribus.engine.config import SHAPE_KEYS, Settings, defining, flatten, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.hardware import best_precision
@@ -64,11 +64,7 @@ def check_length(seq_len: int, shape: Shape, option: str) -> None:
 
 def check_same_run(settings: Settings, previous: Settings, out: Path) -> None:
     then = flatten(previous)
-    changes = [
-        f"  {key}: {then[key]} then, {value} now"
-        for key, value in flatten(settings).items()
-        if value != then[key] and not key.startswith("runtime.")
-    ]
+    changes = [f"  {key}: {then[key]} then, {now} now" for key, now in defining(settings).items() if now != then[key]]
     if changes:
         lines = [f"{out} was begun with other settings:", *changes, "Restore them, or use another --out."]
         raise UserError("\n".join(lines))
@@ -76,8 +72,7 @@ def check_same_run(settings: Settings, previous: Settings, out: Path) -> None:
 
 def shared_by_ranks(plan: Plan, data_fingerprint: str, tokenizer_fingerprint: str) -> dict[str, Any]:
     """All that decides the result or a collective. Paths may differ, since each node may have its own copies."""
-    values = flatten(plan.settings)
-    settings = {key: value for key, value in values.items() if not key.startswith("runtime.") or key in _ALIKE}
+    settings = defining(plan.settings) | {key: flatten(plan.settings)[key] for key in _ALIKE}
     sources = plan.tuning and [digest[:12] for digest in plan.tuning.source_hashes]
     return settings | {"init": sources, "data": data_fingerprint[:12], "tokenizer": tokenizer_fingerprint[:12]}
 

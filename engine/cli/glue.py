@@ -10,14 +10,14 @@ from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and
 from paribus.engine.glue.tasks import EIGHT, tasks_and_folder
 from paribus.engine.messages import is_first_process, say
 
+_EIGHT = ",".join(EIGHT)
+
 
 def glue(
     arguments: ModelsAndSettings,
     out: Annotated[Path, typer.Option(metavar="GRID", help="The folder to make, or the grid to go on with.")],
     data: GlueOption = None,
-    tasks: Annotated[str, typer.Option(metavar="A,B", help="GLUE tasks' names, or tasks' YAML files.")] = ",".join(
-        EIGHT
-    ),
+    tasks: Annotated[str, typer.Option(metavar="A,B", help="GLUE tasks' names, or tasks' YAML files.")] = _EIGHT,
 ) -> None:
     """Fine-tune over a grid on each task. Give optim.lr, train.batch_size and seed as lists for a smaller grid."""
     models, overrides = models_and_settings(arguments)

@@ -38,6 +38,9 @@ class Axes(BaseModel, frozen=True):
         """In grid order, which breaks ties."""
         return [Trial(*values) for values in product(self.rates, self.batch_sizes, self.seeds)]
 
+    def includes(self, other: "Axes") -> bool:
+        return set(other.trials()) <= set(self.trials())
+
 
 def grid_settings(overrides: Sequence[Override]) -> tuple[Settings, Axes]:
     """The three keys of a grid take lists, as in `seed=1,2`."""

@@ -94,7 +94,7 @@ def _settle(grid: Grid, seen: GridRecord | None, start: Start, axes: Axes, world
     earlier = seen.searches[0] if seen else None
     if earlier:
         start.check_same(earlier.origin, earlier.shape, earlier.tokenizer_fingerprint, grid.path)
-        if not set(earlier.axes.trials()) <= set(axes.trials()):
+        if not axes.includes(earlier.axes):
             raise UserError(f"{grid.path} searches {earlier.axes}. A grid may grow, but not shrink. Use another --out.")
     settings = resolve(start.settings, start.shape, world.device, earlier.settings if earlier else None, grid.path)
     plan, ops = settle(Plan(settings, start.shape), world)

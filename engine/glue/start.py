@@ -6,7 +6,7 @@ from pathlib import Path
 
 from paribus import configs
 from paribus.data.glue.tasks import Task
-from paribus.engine.config import SHAPE_KEYS, Settings, TrainSettings, updated
+from paribus.engine.config import INHERITED_KEYS, Settings, TrainSettings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.pretrained import Pretrained
@@ -20,7 +20,7 @@ from paribus.engine.train.record import Origin, Tuning
 
 def finetune_settings(overrides: Sequence[Override]) -> Settings:
     for entry in map(as_entry, overrides):
-        if entry.key in ("objective", "init", *SHAPE_KEYS):
+        if entry.key in INHERITED_KEYS:
             raise UserError(f"The model to fine-tune decides {entry.key}. Drop that setting from {entry.origin}.")
     settings = load_settings(str(Path(configs.__file__).with_name("finetune.yaml")), overrides)
     if settings.train.steps == 0:

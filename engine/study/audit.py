@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from itertools import combinations
 from typing import Literal, get_args
 
-from paribus.engine.config import SHAPE_KEYS
+from paribus.engine.config import INHERITED_KEYS, SHAPE_KEYS
 from paribus.engine.errors import UserError
 from paribus.engine.study.factors import NONE, UNKNOWN, Factors
 
@@ -143,7 +143,7 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         causes.append("model.hidden")
     if name == "finetune.flops":
         earlier = (cause.removeprefix("pretrain.") for cause in declared)
-        causes += [cause for cause in earlier if cause in ("objective", "init", *SHAPE_KEYS)]
+        causes += [cause for cause in earlier if cause in INHERITED_KEYS]
     return ("follows", "; ".join(causes)) if causes else ("confound", "")
 
 

@@ -34,10 +34,8 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
     file = design.file
     if file.name == "demo" and not Path(file.name).is_file():
         file = with_demo_data(file, folder)
-    inputs, tasks = (
-        corpus_inputs(file, options.data),
-        read_tasks(options.tasks or file.tasks, options.glue or file.glue),
-    )
+    inputs = corpus_inputs(file, options.data)
+    tasks = read_tasks(options.tasks or file.tasks, options.glue or file.glue)
     return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
 
 

@@ -6,7 +6,7 @@ A name is a stage, `pretrain` or `finetune`, and then a setting or a fact. None 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from paribus.engine.config import SHAPE_KEYS, Settings, flatten
+from paribus.engine.config import INHERITED_KEYS, SHAPE_KEYS, Settings, defining
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import KEYS as AXES
 from paribus.engine.glue.grid import RECORD as GRID
@@ -111,12 +111,8 @@ def _with_origins(own: Factors, origins: Sequence[tuple[Origin, Shape]]) -> Fact
 
 def _settings(settings: Settings, is_tuning: bool) -> Factors:
     """In fine-tuning, the model decides some of them, and epochs decide the steps."""
-    left_out = ("objective", "init", *SHAPE_KEYS) if is_tuning else ("model.combine",)
-    values: Factors = {
-        key: _text(value)
-        for key, value in flatten(settings).items()
-        if key not in left_out and not key.startswith("runtime.")
-    }
+    left_out = INHERITED_KEYS if is_tuning else ("model.combine",)
+    values: Factors = {key: _text(value) for key, value in defining(settings).items() if key not in left_out}
     return values | ({"train.steps": NONE} if is_tuning and settings.train.epochs else {})
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from paribus.data.corpus import Corpus
 from paribus.data.files import json_digest
 from paribus.data.glue.tasks import Task
-from paribus.engine.config import Settings, flatten, updated
+from paribus.engine.config import Settings, defining, flatten, updated
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import KEYS as AXES
 from paribus.engine.glue.grid import Grid
@@ -76,8 +76,7 @@ def unit_path(folder: Folder, words: Sequence[str], identity: object) -> Path:
 
 def _identity(settings: Settings, own: Collection[str], left_out: Collection[str] = ()) -> dict[str, Any]:
     """Defaults are left out, so that a setting which a later release adds renames nothing."""
-    values = {key: value for key, value in flatten(settings).items() if not key.startswith("runtime.")}
-    kept = {key: value for key, value in values.items() if value != _DEFAULTS[key] and key not in left_out}
+    kept = {key: value for key, value in defining(settings).items() if value != _DEFAULTS[key] and key not in left_out}
     return {key: value for key, value in kept.items() if key in own or key not in _CHOSEN_ONCE}
 
 
@@ -114,7 +113,7 @@ class _Planner:
         words = "glue", *(model.settings.objective for model in models), task.name
         identity = [[model.path.name for model in models], settings, data]
         path, sibling = unit_path(self._folder, words, identity), None
-        if (stored := Grid(path).record()) and not set(stored.searches[0].axes.trials()) <= set(part.axes.trials()):
+        if (stored := Grid(path).record()) and not part.axes.includes(stored.searches[0].axes):
             path, sibling = unit_path(self._folder, words, [*identity, part.axes.trials()]), path  # it cannot shrink
         return self._add(Finetuning(path, models, part.settings, part.axes, splits, sibling))
 
