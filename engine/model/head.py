@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.autograd import Function
 
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.inputs import Inputs
 from paribus.engine.model.layers import Affine, Dense, LayerNorm, parameter
 from paribus.engine.model.shape import Shape
 from paribus.kernels.backend import Backend, Norm, Saved
@@ -83,14 +82,9 @@ class Head(nn.Module):
         decoder = Affine(self.compute.cast(word, VOCABULARY_ALIGNMENT), self.bias.detach())
         return Weights(self.transform.read(self.compute), self.norm.read(), decoder)
 
-    def forward(self, hidden: Tensor, word: nn.Parameter, tied: Tensor, inputs: Inputs, scale: float) -> Tensor:
-        """`scale` times the loss summed over the targets. The gradient of `word` goes to its alias `tied`."""
-        if not len(inputs.targets):
-            # Under DDP every parameter must get a gradient, so score one row and weigh it zero.
-            rows, targets, scale = inputs.target_rows.new_zeros(1), inputs.targets.new_zeros(1), 0.0
-        else:
-            rows, targets = inputs.target_rows, inputs.targets
-        arguments = self.read(word), self.compute.ops, rows, targets, scale
+    def forward(self, hidden: Tensor, word: nn.Parameter, tied: Tensor, targets: Tensor, scale: float) -> Tensor:
+        """`scale` times the loss summed over the rows. The gradient of `word` goes to its alias `tied`."""
+        arguments = self.read(word), self.compute.ops, targets, scale
         loss: Tensor = _Function.apply(arguments, hidden, tied, *self.parameters())  # type: ignore[no-untyped-call]
         return loss
 
@@ -103,21 +97,18 @@ class Head(nn.Module):
 
 class _Function(Function):
     @staticmethod
-    def forward(
-        ctx: Any, arguments: tuple[Weights, Backend, Tensor, Tensor, float], hidden: Tensor, *_: Tensor
-    ) -> Tensor:
-        w, ops, rows, targets, scale = arguments
-        x, saved = transform(hidden.index_select(0, rows), w, ops)
+    def forward(ctx: Any, arguments: tuple[Weights, Backend, Tensor, float], hidden: Tensor, *_: Tensor) -> Tensor:
+        w, ops, targets, scale = arguments
+        x, saved = transform(hidden.detach(), w, ops)
         loss, grads = decode(x, targets, w.decoder, scale, ops, with_grads=hidden.requires_grad)
-        ctx.state = w, ops, rows, len(hidden), saved, grads
+        ctx.state = w, ops, saved, grads
         return loss
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        w, ops, rows, tokens, saved, decoder = ctx.state
+        w, ops, saved, decoder = ctx.state
         del ctx.state
         for grad in decoder:
             grad.mul_(upstream)
         grad, parameter_grads = transform_backward(decoder.x, w, saved, ops)
-        hidden_grad = grad.new_zeros((tokens, grad.shape[1])).index_copy_(0, rows, grad)
-        return None, hidden_grad, decoder.weight, decoder.bias, *parameter_grads
+        return None, grad, decoder.weight, decoder.bias, *parameter_grads

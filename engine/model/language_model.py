@@ -4,7 +4,7 @@ from paribus.data.objectives import Objective
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.head import Head
-from paribus.engine.model.inputs import Inputs
+from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 
@@ -21,8 +21,12 @@ class LanguageModel(nn.Module):
         Pass the loss scale and the share of each target here, and do not multiply the result: the gradient of the
         logits is rounded to the compute dtype inside this call.
         """
-        hidden, tied = self.encoder(inputs)
-        loss: Tensor = self.head(hidden, self.encoder.embedding.word, tied, inputs, scale)
+        rows, targets = inputs.target_rows, inputs.targets
+        if not len(targets):
+            # Under DDP every parameter must get a gradient, so score one row and weigh it zero.
+            rows, targets, scale = rows.new_zeros(1), targets.new_zeros(1), 0.0
+        hidden, tied = self.encoder(inputs, Rows(rows, inputs.packing))
+        loss: Tensor = self.head(hidden, self.encoder.embedding.word, tied, targets, scale)
         return loss
 
     def logits(self, inputs: Inputs) -> Tensor:

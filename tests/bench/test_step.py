@@ -57,14 +57,15 @@ def test_contenders_alternate_and_figures_are_medians(monkeypatch):
     a, b = comparison.compare([Entry(name, workload) for name in ("a", "too large", "b")], rounds=2, warmup=1, steps=3)
     assert order == ["a", "too large", "b", "b", "a"]
     assert (a.tokens_per_s, b.tokens_per_s, b.quartiles, b.peak_mib, b.fill) == (64, 32, (32, 32), 3, 1)
-    assert b.ceiling_share == pytest.approx(pretraining_flops(workload.shape, "mlm", workload.steps(1)[0]) / 4e9)
+    assert b.ceiling_share == pytest.approx(workload.flops(workload.steps(1))[0] / 4e9)
 
 
-@pytest.mark.parametrize(("objective", "mflop"), [("mlm", 588), ("r2l", 682)])
-def test_flops_of_bert_base(objective, mflop):
+@pytest.mark.parametrize(("objective", "mflop", "useful"), [("mlm", 588, 561), ("r2l", 682, 682)])
+def test_flops_of_bert_base(objective, mflop, useful):
     workload = Workload.parse("bert-base", [f"objective={objective}"], None)
     (step,) = workload.steps(1)
     assert pretraining_flops(workload.shape, objective, step) / step.tokens / 1e6 == pytest.approx(mflop, abs=1)
+    assert workload.flops([step])[0] / step.tokens / 1e6 == pytest.approx(useful, abs=1)
 
 
 @pytest.mark.parametrize(("objective", "mode"), [("mlm", "stock"), ("mlm", "tuned"), ("l2r", "stock")])

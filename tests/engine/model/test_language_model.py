@@ -65,6 +65,20 @@ def test_backends_agree_with_dropout_on(objective, backend, dtype, tolerance):
 
 
 @objectives
+def test_leaving_other_rows_out_of_the_last_block_changes_nothing_with_dropout_on(objective):
+    batch, model = random_batch(objective), make_model(objective, "cpu", noise=NOISE)
+    loss, grads = backward(make_model(objective, "cpu", noise=NOISE), batch)
+
+    inputs = to_device(batch, CPU)
+    hidden, tied = model.encoder(inputs)
+    word, scale = model.encoder.embedding.word, 1 / len(batch.targets)
+    expected = model.head(hidden[inputs.target_rows], word, tied, inputs.targets, scale)
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), rel=1e-6)
+    assert_same_gradients(grads, gradients(model), 1e-5)
+
+
+@objectives
 @pytest.mark.parametrize("backend", ["cpu", "reference", "triton"])
 def test_a_token_reaches_only_what_its_objective_allows(objective, backend):
     model = make_model(objective, backend).eval()
