@@ -29,30 +29,30 @@ class MatrixProduct {
     static constexpr int ROWS = 6, VECTORS = LANES / 4, PANEL = VECTORS * LANES;
     static constexpr int BAND = 96, GROUP = 768 / PANEL, RUN = 384;
     static constexpr int STRIDE = RUN + LANES;  // keeps a block's rows in different cache sets
+    static constexpr int TURNS = LANES == 8 ? 4 : 1;  // of the inner loop, unrolled; with AVX-512 that would spill
 
    public:
     MatrixProduct(Operand<T> a, Operand<T> b, const T* bias, Out* c, bool adds)
         : a(a), b(b), bias(bias), c(c), adds(adds), words(round_up(divide_up(a.terms, DEPTH), LANES)) {}
 
     void run(int threads) const {
-        const int64_t bands = divide_up(a.rows, BAND), panels = divide_up(b.rows, PANEL), runs = divide_up(words, RUN);
+        const int64_t bands = divide_up(a.rows, BAND), panels = divide_up(b.rows, PANEL), steps = words / LANES;
         const int64_t wanted = threads > 1 ? divide_up(8 * threads, bands) : 1;  // so that threads finish together
         const int64_t groups = std::min(panels, std::max(divide_up(panels, GROUP), wanted));
         Buffer packed(panels * PANEL * words);
 #pragma omp parallel num_threads(threads)
         {
 #pragma omp for
-            for (int64_t piece = 0; piece < runs * panels; ++piece) {
-                const int64_t word = piece / panels * RUN, panel = piece % panels;
-                pack_across({packed + place(word, panel), PANEL}, b, panel * PANEL, word);
+            for (int64_t piece = 0; piece < steps * panels; ++piece) {  // in the order in which b lies in memory
+                b.is_transposed ? pack_panel(packed, piece % panels, piece / panels * LANES)
+                                : pack_panel(packed, piece / steps, piece % steps * LANES);
             }
-            Buffer band(BAND * STRIDE), sums(runs > 1 ? GROUP * BAND * PANEL : 0);
+            Buffer band(BAND * STRIDE), sums(words > RUN ? GROUP * BAND * PANEL : 0);
 #pragma omp for schedule(dynamic) nowait
             for (int64_t task = 0; task < groups * bands; ++task) {
                 const int64_t group = task / bands, top = task % bands * BAND;
                 const int64_t first = panels * group / groups, end = panels * (group + 1) / groups;
-                a.is_transposed ? multiply<true>(top, first, end, band, packed, sums)
-                                : multiply<false>(top, first, end, band, packed, sums);
+                multiply(top, first, end, band, packed, sums);
             }
         }
     }
@@ -66,22 +66,19 @@ class MatrixProduct {
     }
 
     // One band of a with some panels of b.
-    template <bool ACROSS>
     void multiply(int64_t top, int64_t first, int64_t end, float* band, const float* packed, float* sums) const {
         const int height = std::min<int64_t>(BAND, a.rows - top);
         for (int64_t word = 0; word < words; word += RUN) {
             const int length = run_length(word);
             const bool is_last = word + length == words;
-            ACROSS ? pack_across({band, BAND}, a, top, word)
-                   : pack_along({band, STRIDE}, round_up(height, ROWS), top, word);
+            pack_band({band, STRIDE}, round_up(height, ROWS), top, word);
             const int64_t next_run = place(is_last ? 0 : word + RUN, first);
             for (int64_t panel = first; panel < end; ++panel) {
                 const float* right = packed + place(word, panel);
                 const float* next = packed + (panel + 1 < end ? place(word, panel + 1) : next_run);
                 for (int row = 0; row < height; row += ROWS) {
                     alignas(64) float block[ROWS * PANEL];
-                    const float* left = band + (ACROSS ? row : row * STRIDE);
-                    multiply_block<ACROSS>(block, left, right, length, next + row * length * PANEL / BAND);
+                    multiply_block(block, band + row * STRIDE, right, length, next + row * length * PANEL / BAND);
                     if (words > RUN) {
                         float* earlier = sums + ((panel - first) * BAND + row) * PANEL;
                         for (int i = 0; i < ROWS * PANEL; i += LANES) {
@@ -96,18 +93,20 @@ class MatrixProduct {
     }
 
     // Each block also fetches its share of the panel that comes next.
-    template <bool ACROSS>
     static INLINE void multiply_block(float* to, const float* left, const float* right, int length, const float* next) {
         Floats sums[ROWS * VECTORS] = {};
         int k = 0;
         do {
             __builtin_prefetch(next + k * (ROWS * PANEL / BAND), 0, 2);
+#pragma GCC unroll 4
+            for (int turn = 0; turn < TURNS; ++turn, ++k) {
 #pragma GCC unroll 24
-            for (int i = 0; i < ROWS * VECTORS; ++i) {
-                const float* word = ACROSS ? left + k * BAND + i / VECTORS : left + i / VECTORS * STRIDE + k;
-                sums[i] = W::multiply_add(sums[i], word, load(right + k * PANEL + i % VECTORS * LANES));
+                for (int i = 0; i < ROWS * VECTORS; ++i) {
+                    const float* word = left + i / VECTORS * STRIDE + k;
+                    sums[i] = W::multiply_add(sums[i], word, load(right + k * PANEL + i % VECTORS * LANES));
+                }
             }
-        } while (++k < length);
+        } while (k < length);
 #pragma GCC unroll 24
         for (int i = 0; i < ROWS * VECTORS; ++i) store(to + i * LANES, sums[i]);
     }
@@ -146,31 +145,40 @@ class MatrixProduct {
         return Floats(halves);
     }
 
-    // to[row][word], for a run of a.
-    void pack_along(Matrix to, int rows, int64_t top, int64_t word) const {
+    // LANES words of LANES rows: a vector to each word if BY_WORD, and otherwise to each row.
+    template <bool BY_WORD>
+    static INLINE void pack_square(Matrix to, Operand<T> x, int64_t row, int64_t word) {
+        Floats square[LANES];
+        for (int i = 0; i < LANES; ++i) {
+            square[i] = x.is_transposed ? word_across(x, row, word + i) : words_of(x, row + i, word);
+        }
+        if (x.is_transposed != BY_WORD) transpose(square);
+        for (int i = 0; i < LANES; ++i) store(to[i], square[i]);
+    }
+
+    // to[row][word], for a run of a. The terms of a transposed one lie pages apart, which no prefetcher follows.
+    void pack_band(Matrix to, int rows, int64_t top, int64_t word) const {
         const Operand<T> x = a;
-        for (int row = 0, length = run_length(word); row < rows; ++row) {
+        const int length = run_length(word);
+        if (x.is_transposed) {
+            for (int k = 0; k < length; k += LANES) {
+                for (int row = 0; row < rows; row += LANES) {
+                    const T* later = x.data + (word + k + 2 * LANES) * DEPTH * x.rows + top + row;
+                    for (int i = 0; i < LANES * DEPTH; ++i) __builtin_prefetch(later + i * x.rows);
+                    pack_square<false>(to.from(row, k), x, top + row, word + k);
+                }
+            }
+            return;
+        }
+        for (int row = 0; row < rows; ++row) {
             for (int k = 0; k < length; k += LANES) store(to[row] + k, words_of(x, top + row, word + k));
         }
     }
 
-    // to[word][row], for a run of as many rows as `to` is wide.
-    void pack_across(Matrix to, Operand<T> x, int64_t top, int64_t word) const {
-        const int length = run_length(word);
-        if (x.is_transposed) {
-            for (int k = 0; k < length; ++k) {
-                for (int i = 0; i < to.stride; i += LANES) store(to[k] + i, word_across(x, top + i, word + k));
-            }
-            return;
-        }
-        for (int row = 0; row < to.stride; row += LANES) {
-            for (int k = 0; k < length; k += LANES) {
-                Floats square[LANES];
-                for (int i = 0; i < LANES; ++i) square[i] = words_of(x, top + row + i, word + k);
-                transpose(square);
-                for (int i = 0; i < LANES; ++i) store(to[k + i] + row, square[i]);
-            }
-        }
+    // LANES words of a panel of b.
+    void pack_panel(float* packed, int64_t panel, int64_t word) const {
+        const Matrix to{packed + place(word - word % RUN, panel) + word % RUN * PANEL, PANEL};
+        for (int row = 0; row < PANEL; row += LANES) pack_square<true>(to.from(0, row), b, panel * PANEL + row, word);
     }
 
     const Operand<T> a, b;
