@@ -35,10 +35,12 @@ struct WordsFor<bf16> {
 };
 #endif
 
-// Sixteen sums hide the latency of a multiply-add; x86 before AVX-512 has registers for eight.
+// Sixteen sums hide the latency of a multiply-add; AVX2 has registers for twelve, and older x86 for eight.
 constexpr int BLOCK_ROWS = 4;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int BLOCK_VECTORS = 4;
+#elif defined(__AVX2__)
+constexpr int BLOCK_VECTORS = 3;
 #else
 constexpr int BLOCK_VECTORS = 2;
 #endif
