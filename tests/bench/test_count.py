@@ -10,7 +10,7 @@ from paribus.kernels import triton as ops
 
 # BERT-Base at 32 × 512, as docs/performance.md gives them.
 LAUNCHES = {"mlm": 445, "l2r": 466, "r2l": 466}
-GIGABYTES = {"mlm": 24.5, "l2r": 28.2, "r2l": 28.2}
+GIGABYTES = {"mlm": 23.8, "l2r": 28.3, "r2l": 28.3}
 SMALL = ["model.layers=1", "train.batch_size=2"]
 
 
