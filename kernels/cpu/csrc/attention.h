@@ -1,7 +1,7 @@
 // Variable-length attention, one sequence and head to a task, in tiles that stay in the first-level cache.
 //
 // Scores are held transposed, a key to a row and queries along the lanes. Every softmax statistic is then a vector
-// over queries, and nothing is reduced across lanes. Tiles that the mask hides whole are never computed.
+// over queries, and nothing is reduced across lanes. Tiles that the mask hides are never computed.
 #pragma once
 
 #include <atomic>
@@ -34,7 +34,7 @@ struct Attention {
 template <class T>
 class Head {
     using W = WordsFor<T>;
-    static constexpr int TILE = 64, DEPTH = W::DEPTH;
+    static constexpr int TILE = 64, STRIP = 32, DEPTH = W::DEPTH;
 
    public:
     // Floats of scratch memory: five matrices as long as the sequence, and at most 12 of a tile's size.
@@ -70,11 +70,11 @@ class Head {
             Floats top[TILE / LANES], total[TILE / LANES] = {};
             std::fill(top, top + TILE / LANES, splat(-INF));
 
-            each_key_tile(query, [&](int key, int keys) {
-                score(scores, k, q, key, keys, query, queries);
-                for (int i = 0; i < queries; i += LANES) {
-                    const Floats shift = max(top[i / LANES], largest(scores.from(0, i), keys) * to_log2);
-                    const Floats decay = exp2(top[i / LANES] - shift);
+            each_key_tile(query, [&](int key, int keys, int first, int count) {
+                score(scores, k, q.from(0, first), key, keys, query + first, count);
+                for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
+                    const Floats shift = max(top[at / LANES], largest(scores.from(0, i), keys) * to_log2);
+                    const Floats decay = exp2(top[at / LANES] - shift);
                     const Stream dropout = stream;
                     const Lookahead::Column wanted = ahead.next();
                     Floats sum{};
@@ -83,15 +83,15 @@ class Head {
                         for (int d = 0; d < DEPTH; ++d) {
                             wanted.fetch(j + d);
                             sum += p[d] = exp2(load(scores[j + d] + i) * to_log2 - shift);
-                            p[d] *= dropout.along_column(query + i, key + j + d);
+                            p[d] *= dropout.along_column(query + at, key + j + d);
                         }
                         store(kept[j / DEPTH] + i, W::zip(p));
                     }
-                    top[i / LANES] = shift;
-                    total[i / LANES] = total[i / LANES] * decay + sum;
-                    rescale(context.from(0, i), decay);
+                    top[at / LANES] = shift;
+                    total[at / LANES] = total[at / LANES] * decay + sum;
+                    rescale(context.from(0, at), decay);
                 }
-                multiply<W, ADD_TRANSPOSED>(context, v.from(key / DEPTH), kept, size, queries, keys);
+                multiply<W, ADD_TRANSPOSED>(context.from(0, first), v.from(key / DEPTH), kept, size, count, keys);
             });
 
             for (int i = 0; i < queries; i += LANES) rescale(context.from(0, i), 1.0f / total[i / LANES]);
@@ -133,11 +133,11 @@ class Head {
                 means[i] = dot(grad, slice<const T>(a.context, 0, 1), query + i);
             }
 
-            each_key_tile(query, [&](int key, int keys) {
-                score(scores, k, q, key, keys, query, queries);
-                multiply<W, SET>(p_grad, v.from(key), o_grad, keys, queries, size);
-                for (int i = 0; i < queries; i += LANES) {
-                    const Floats shift = load(shifts + i), mean = load(means + i);
+            each_key_tile(query, [&](int key, int keys, int first, int count) {
+                score(scores, k, q.from(0, first), key, keys, query + first, count);
+                multiply<W, SET>(p_grad, v.from(key), o_grad.from(0, first), keys, count, size);
+                for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
+                    const Floats shift = load(shifts + at), mean = load(means + at);
                     const Stream dropout = stream;
                     const Lookahead::Column wanted = ahead.next();
                     for (int j = 0; j < keys; j += DEPTH) {
@@ -145,7 +145,7 @@ class Head {
                         for (int d = 0; d < DEPTH; ++d) {
                             wanted.fetch(j + d);
                             const Floats p = exp2(load(scores[j + d] + i) * to_log2 - shift);
-                            const Floats factors = dropout.along_column(query + i, key + j + d);
+                            const Floats factors = dropout.along_column(query + at, key + j + d);
                             g[d] = p * (load(p_grad[j + d] + i) * factors - mean);
                             W::put(kept[j + d], i, p * factors);
                             W::put(s_grad[j + d], i, g[d]);
@@ -153,9 +153,10 @@ class Head {
                         if (DEPTH > 1) store(s_grad_keys[j / DEPTH] + i, W::zip(g));
                     }
                 }
-                multiply<W, ADD>(v_grad.from(key), kept, o_grad_tokens, keys, size, queries);
-                multiply<W, ADD>(k_grad.from(key), s_grad, q_tokens, keys, size, queries);
-                multiply<W, ADD_TRANSPOSED>(q_grad, k_tokens.from(key / DEPTH), s_grad_keys, size, queries, keys);
+                multiply<W, ADD>(v_grad.from(key), kept, o_grad_tokens.from(first / DEPTH), keys, size, count);
+                multiply<W, ADD>(k_grad.from(key), s_grad, q_tokens.from(first / DEPTH), keys, size, count);
+                multiply<W, ADD_TRANSPOSED>(q_grad.from(0, first), k_tokens.from(key / DEPTH), s_grad_keys, size,
+                                            count, keys);
             });
 
             transpose(spare, q_grad, size, queries);
@@ -206,12 +207,20 @@ class Head {
         return to;
     }
 
+    // Runs body(key, keys, first, count) on each tile of keys that a tile of queries sees, with `count` of the queries
+    // from their `first`: all of them, or on a mask's diagonal a strip at a time, with only the keys that it sees.
     // The first tile holds a visible key for every query, so a running maximum is finite from the start.
     template <class Body>
     INLINE void each_key_tile(int query, Body body) const {
-        const int end = a.mask == CAUSAL ? std::min(length, query + TILE) : length;
+        const int end = a.mask == CAUSAL ? std::min(length, query + TILE) : length, queries = query_count(query);
         for (int key = a.mask == REVERSE ? query : 0; key < end; key += TILE) {
-            body(key, std::min(TILE, padded_length - key));
+            const int keys = std::min(TILE, padded_length - key);
+            const int strip = a.mask != BIDIRECTIONAL && key == query ? STRIP : TILE;
+            for (int first = 0; first < queries; first += strip) {
+                const int from = a.mask == REVERSE ? first : 0;
+                const int to = a.mask == CAUSAL ? std::min(keys, first + strip) : keys;
+                body(key + from, to - from, first, std::min(strip, queries - first));
+            }
         }
     }
 
@@ -219,11 +228,12 @@ class Head {
     void score(Matrix scores, Matrix k, Matrix q, int key, int keys, int query, int queries) const {
         multiply<W, SET>(scores, k.from(key), q, keys, queries, size);
         for (int j = length - key; j < keys; ++j) std::fill(scores[j], scores[j] + queries, -INF);
-        if (a.mask == BIDIRECTIONAL || key != query) return;
-        for (int j = 0; j < keys; ++j) {
+        if (a.mask == BIDIRECTIONAL || query < key || query >= key + keys) return;
+        const Matrix square = scores.from(query - key);  // of the queries with their own keys
+        for (int j = 0; j < std::min(queries, key + keys - query); ++j) {
             for (int i = 0; i < queries; i += LANES) {
                 const Ints hidden = a.mask == CAUSAL ? lanes() + i < j : lanes() + i > j;
-                store(scores[j] + i, hidden ? splat(-INF) : load(scores[j] + i));
+                store(square[j] + i, hidden ? splat(-INF) : load(square[j] + i));
             }
         }
     }
