@@ -12,7 +12,7 @@ from paribus.kernels.select import load_backend
 BEYOND_CACHES = 1 << 27  # bytes
 
 
-def matmul_ceiling(workload: Workload) -> float:
+def matmul_ceiling(workload: Workload, samples: int = 30) -> float:
     """FLOP/s of the feed-forward layer's product on a full micro-batch, by the faster of torch's way and ours."""
     shape, device, dtype, settings = workload.shape, workload.device, workload.dtype, workload.settings
     rows = workload.micro_batch_size * settings.train.seq_len
@@ -21,7 +21,7 @@ def matmul_ceiling(workload: Workload) -> float:
     repeats = _repeats(device)
 
     def rate(product: Callable[[], object]) -> float:
-        times = [seconds(lambda: [product() is None for _ in range(repeats)], device) for _ in range(35)]
+        times = [seconds(lambda: [product() is None for _ in range(repeats)], device) for _ in range(5 + samples)]
         return 2 * rows * shape.hidden * shape.intermediate * repeats / statistics.median(times[5:])
 
     return max(rate(lambda: torch.mm(x, weight.T, out=out)), rate(lambda: ops.linear(x, weight)))

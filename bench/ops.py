@@ -17,7 +17,6 @@ def ops(
     as_json: JsonOption = False,
 ) -> None:
     """Time each kernel, forward and backward, beside torch and the roofline."""
-    from paribus.bench.ceiling import matmul_ceiling, memory_ceiling
     from paribus.bench.contenders import our_ops
     from paribus.bench.operators.cases import Cases
     from paribus.bench.operators.timing import mask_shares, measure
@@ -27,9 +26,7 @@ def ops(
 
     workload, stem = Workload.parse(recipe, overrides or []), new_stem(out, "ops")
     with explain_out_of_memory(workload.micro_batch_size):
-        cases = list(Cases(workload, our_ops(workload)))
-        flops, bandwidth = matmul_ceiling(workload), memory_ceiling(workload.device)
-        rows = measure(cases, workload.device, rounds, flops, bandwidth)
+        rows, flops, bandwidth = measure(list(Cases(workload, our_ops(workload))), workload, rounds)
 
     table = new_table(["op", "direction"], ["ms", "torch ms", "paribus is", "roofline ms", "of roofline"])
     for row in rows:

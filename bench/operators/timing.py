@@ -11,8 +11,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from paribus.bench.ceiling import BEYOND_CACHES
+from paribus.bench.ceiling import BEYOND_CACHES, matmul_ceiling, memory_ceiling
 from paribus.bench.operators.cases import Backward, Case
+from paribus.bench.workload import Workload
 
 T = TypeVar("T")
 
@@ -49,9 +50,12 @@ def in_torch(case: Case, *inputs: Tensor) -> tuple[Tensor, Backward]:
     return out, partial(torch.autograd.grad, out, inputs)
 
 
-def measure(cases: Sequence[Case], device: torch.device, repeats: int, flops: float, bandwidth: float) -> list[Row]:
-    stopwatch, times = _Stopwatch(device), defaultdict[tuple[str, str, bool], list[float]](list)
+def measure(cases: Sequence[Case], workload: Workload, repeats: int) -> tuple[list[Row], float, float]:
+    """Also the ceilings in FLOP/s and bytes a second. They take their turn in each round, since machines drift."""
+    stopwatch, times = _Stopwatch(workload.device), defaultdict[tuple[str, str, bool], list[float]](list)
+    ceilings = []
     for _ in range(1 + repeats):
+        ceilings.append((matmul_ceiling(workload, samples=5), memory_ceiling(workload.device)))
         for is_ours in (True, False):
             for case in cases:
                 side = case.ours if is_ours else partial(in_torch, case)
@@ -60,13 +64,14 @@ def measure(cases: Sequence[Case], device: torch.device, repeats: int, flops: fl
                 for direction, seconds in {"forward": there, "backward": back, "both": there + back}.items():
                     times[case.name, direction, is_ours].append(seconds)
 
+    flops, bandwidth = map(statistics.median, zip(*ceilings[1:], strict=True))
     rows = []
     for case in cases:
         needs = {"forward": case.forward, "backward": case.backward} if case.backward else {"both": case.forward}
         for direction, need in needs.items():
             ours, theirs = (statistics.median(times[case.name, direction, is_ours][1:]) for is_ours in (True, False))
             rows.append(Row(case.name, direction, ours, theirs, max(need.bytes / bandwidth, need.flops / flops)))
-    return rows
+    return rows, flops, bandwidth
 
 
 def mask_shares(rows: Sequence[Row]) -> dict[str, float]:
