@@ -187,3 +187,18 @@ def test_a_killed_grid_goes_on_inside_its_run(sources, glue, tmp_path):
     facts = Grid(tmp_path / "broken").facts("stsb", "lr0.01-batch16-seed1")
     assert [launch.step for launch in [*facts.earlier_launches, facts.launch]][:3] == [0, 3, 5]
     assert not list((tmp_path / "broken").rglob("*.unfinished"))
+
+
+def test_three_killed_ranks_finish_a_grid_with_the_same_bits_in_fp16(sources, glue, tmp_path):
+    def tune(name, fault=""):
+        options = *TUNING, "train.precision=fp16", "runtime.checkpoint_every=3", "optim.lr=1e-2", "seed=1,2,3"
+        options += "--tasks", "stsb", "--data", glue
+        ends = forked_ranks(3, "glue", sources / "mlm", "--out", tmp_path / name, *options, fault=fault)
+        return [ended.status for ended in ends]
+
+    assert (tune("whole"), tune("broken", "kill:5"), tune("broken")) == ([0] * 3, [KILLED] * 3, [0] * 3)
+    names = [f"lr0.01-batch16-seed{seed}" for seed in (1, 2, 3)]
+    assert any(Grid(tmp_path / "broken").facts("stsb", name).launch.step for name in names)  # went on inside a run
+    for name in names:
+        broken, whole = (Grid(tmp_path / grid).result("stsb", name) for grid in ("broken", "whole"))
+        assert broken.predictions["dev"].tobytes() == whole.predictions["dev"].tobytes()

@@ -17,7 +17,7 @@ from paribus.engine.train.step import Trainer
 from paribus.engine.train.world import World, pick_device
 from tests.support import runs
 from tests.support.corpus import json_lines, make_documents, write_vocab
-from tests.support.faults import KILLED, fork, forked
+from tests.support.faults import KILLED, fork, forked, forked_ranks
 from tests.support.studies import FINETUNE, SYSTEMS, report_files, sheet, write_study
 
 ONE_RUN = FINETUNE | {"seed": 1}
@@ -45,6 +45,21 @@ def test_killed_again_and_again_it_gives_the_same_report(studies, study_file, fi
     forked(*arguments)
     assert (tmp_path / "status").read_text() == "finished\n"
     assert report_files(tmp_path) == report_files(finished_study)
+
+
+def test_three_killed_ranks_give_the_same_report_in_fp16(studies, tmp_path):
+    file = write_study(tmp_path, systems={"L2R": SYSTEMS["L2R"]}, tasks="stsb", finetune=FINETUNE | {"seed": [1, 2, 3]})
+
+    def run(name, fault=""):
+        options = *studies.arguments, "train.precision=fp16", "finetune.train.precision=fp16"
+        return {
+            ended.status for ended in forked_ranks(3, "study", file, "--out", tmp_path / name, *options, fault=fault)
+        }
+
+    # The first kill falls in pre-training, and the second in fine-tuning.
+    assert (run("broken", "kill:4"), run("broken", "kill:9")) == ({KILLED}, {KILLED})
+    assert (run("broken"), run("whole")) == ({0}, {0})
+    assert report_files(tmp_path / "broken") == report_files(tmp_path / "whole")
 
 
 def test_jobs_share_a_study(studies, study_file, finished_study, tmp_path):
