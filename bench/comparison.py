@@ -2,13 +2,32 @@
 
 import statistics
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from paribus.bench.worker import Entry, Timings, time_entry
+from paribus.bench.worker import Entry, Turn, take_turns
 from paribus.engine.errors import TrainingError
 from paribus.engine.messages import say
 
 HEADERS = "tokens/s", "quartiles", "peak MiB", "of ceiling"
+
+Heat = dict[int, list[Turn]]  # of entries that ran side by side, by their index
+
+
+@dataclass(frozen=True)
+class Method:
+    rounds: int
+    warmup: int
+    steps: int
+    apart: bool  # whether each process ends before the next starts, or else takes turns with others, a step at a time
+
+    @property
+    def turns(self) -> list[int]:
+        return [self.warmup + self.steps] if self.apart else [self.warmup, *[1] * self.steps]
+
+    def seconds(self, turns: list[Turn]) -> list[float]:
+        """Of the steps that count."""
+        return [time for turn in turns for time in turn.seconds][self.warmup :]
 
 
 @dataclass(frozen=True)
@@ -22,8 +41,9 @@ class Result:
     quartiles: tuple[float, float]
     peak_mib: int  # of one rank
     ceiling_share: float  # useful FLOP/s over the matrix-product ceiling
-    ceiling_flops: float  # of all ranks
+    ceiling_flops: float  # of all its devices
     fill: float  # real tokens over slots
+    leads: list[float]  # each baseline's rate over this one's: the median over their steps, pair by pair
 
     def cells(self) -> list[str]:
         """Under `HEADERS`."""
@@ -31,45 +51,74 @@ class Result:
         return [f"{self.tokens_per_s:,.0f}", spread, f"{self.peak_mib:,}", f"{self.ceiling_share:.0%}"]
 
 
-def compare(entries: Sequence[Entry], rounds: int, warmup: int, steps: int) -> list[Result]:
-    """All are held against one ceiling. An entry that cannot run is left out, unless it is the first."""
-    timings: dict[int, list[Timings]] = {index: [] for index in range(len(entries))}
-    for turn in range(rounds):
-        for index in list(timings)[:: -1 if turn % 2 else 1]:
-            try:
-                timings[index].append(timing := time_entry(entries[index], warmup, steps))
-            except TrainingError as error:
-                if index == 0:
-                    raise
-                say(f"{_name(entries[index])} is left out. {error}")
-                del timings[index]
-                continue
-            say(f"Round {turn + 1}, {_name(entries[index])}: {statistics.median(timing.seconds):.3f} s a step")
-
-    ceiling = statistics.median(timing.matmul_flops for turns in timings.values() for timing in turns)
-    return [_result(entries[index], turns, ceiling, warmup) for index, turns in timings.items()]
+def compare(baselines: Sequence[Entry], others: Sequence[Entry], method: Method) -> list[Result]:
+    """All are held against the ceiling that the first measures. One of the `others` that cannot run is left out."""
+    comparison = _Comparison(baselines, others, method)
+    for number in range(method.rounds):
+        comparison.run_round(number)
+    return comparison.results()
 
 
-def _name(entry: Entry) -> str:
-    settings, ranks = entry.workload.settings, f" on {entry.ranks} ranks" * (entry.ranks > 1)
-    return f"{entry.contender} {settings.objective} {settings.train.batch_size} × {settings.train.seq_len}{ranks}"
+class _Comparison:
+    def __init__(self, baselines: Sequence[Entry], others: Sequence[Entry], method: Method) -> None:
+        self._entries, self._method = dict(enumerate([*baselines, *others])), method
+        self._baselines = range(len(baselines))
+        self._heats: list[Heat] = []
 
+    def run_round(self, number: int) -> None:
+        """Processes that take turns all hold their memory, so the baselines meet one of the others at a time."""
+        pairings = [[*self._baselines, index] for index in self._entries if index not in self._baselines]
+        for members in pairings if pairings and not self._method.apart else [list(self._entries)]:
+            self._heats.append(self._run_heat(members[:: -1 if number % 2 else 1], number))
 
-def _result(entry: Entry, turns: list[Timings], ceiling: float, warmup: int) -> Result:
-    workload, train = entry.workload, entry.workload.settings.train
-    timed = workload.steps(warmup + len(turns[0].seconds))[warmup:]
+    def results(self) -> list[Result]:
+        first = [turn for heat in self._heats for turn in heat[0]]
+        ceiling = statistics.median(turn.matmul_flops for turn in first if turn.matmul_flops)
+        return [self._result(index, ceiling) for index in self._entries]
 
-    def rates(amounts: list[int]) -> list[float]:
-        return [amount / time for turn in turns for amount, time in zip(amounts, turn.seconds, strict=True)]
+    def _run_heat(self, members: list[int], number: int) -> Heat:
+        heat: Heat = {index: [] for index in members}
+        turns = self._method.turns
+        with ExitStack() as stack:
+            running = {i: stack.enter_context(closing(take_turns(self._entries[i], turns, i == 0))) for i in members}
+            for turn in range(len(turns)):
+                for index in list(heat)[:: -1 if turn % 2 else 1]:
+                    entry, is_last = self._entries[index], turn == len(turns) - 1
+                    try:
+                        heat[index] += list(running[index]) if is_last else [next(running[index])]
+                    except TrainingError as error:
+                        if index in self._baselines:
+                            raise
+                        say(f"{entry} is left out. {error}")
+                        del heat[index], self._entries[index]
+                        continue
+                    if is_last:
+                        seconds = statistics.median(self._method.seconds(heat[index]))
+                        say(f"Round {number + 1}, {entry}: {seconds:.3f} s a step")
+        return heat
 
-    tokens = [step.tokens for step in timed]
-    low, rate, high = statistics.quantiles(rates(tokens), method="inclusive")
-    return Result(
-        *(workload.settings.objective, entry.contender, entry.ranks, train.batch_size, train.seq_len),
-        tokens_per_s=rate,
-        quartiles=(low, high),
-        peak_mib=max(turn.peak_bytes for turn in turns) >> 20,
-        ceiling_share=statistics.median(rates(workload.flops(timed))) / (ceiling * entry.ranks),
-        ceiling_flops=ceiling * entry.ranks,
-        fill=statistics.mean(tokens) / (train.batch_size * train.seq_len),
-    )
+    def _result(self, index: int, ceiling: float) -> Result:
+        entry, method = self._entries[index], self._method
+        workload, train = entry.workload, entry.workload.settings.train
+        heats = [heat for heat in self._heats if index in heat]
+        ceiling *= entry.ranks if workload.device.type == "cuda" else 1  # on a CPU, ranks share the cores
+
+        def rates(whose: int, of_flops: bool = False) -> list[float]:
+            theirs = self._entries[whose].workload
+            timed = theirs.steps(method.warmup + method.steps)[method.warmup :]
+            amounts = theirs.flops(timed) if of_flops else [step.tokens for step in timed]
+            return [x / time for heat in heats for x, time in zip(amounts, method.seconds(heat[whose]), strict=True)]
+
+        own, tokens = rates(index), [step.tokens for step in workload.steps(method.warmup + method.steps)]
+        low, rate, high = statistics.quantiles(own, method="inclusive")
+        rivals = [] if index in self._baselines else self._baselines
+        return Result(
+            *(workload.settings.objective, entry.contender, entry.ranks, train.batch_size, train.seq_len),
+            tokens_per_s=rate,
+            quartiles=(low, high),
+            peak_mib=max(heat[index][-1].peak_bytes for heat in heats) >> 20,
+            ceiling_share=statistics.median(rates(index, of_flops=True)) / ceiling,
+            ceiling_flops=ceiling,
+            fill=statistics.mean(tokens[method.warmup :]) / (train.batch_size * train.seq_len),
+            leads=[statistics.median(a / b for a, b in zip(rates(each), own, strict=True)) for each in rivals],
+        )

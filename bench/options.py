@@ -19,6 +19,9 @@ Out = Annotated[Path, typer.Option(metavar="FOLDER", help="Where the results go.
 Warmup = Annotated[int, typer.Option(min=0, help="Steps before the timed ones.")]
 Rounds = Annotated[int, typer.Option(min=1, help="Processes for each row of the table, taken in turn.")]
 Steps = Annotated[int, typer.Option(min=2, help="Timed steps in each process.")]
+Apart = Annotated[
+    bool, typer.Option("--apart", help="Keep one contender alive at a time, as on a GPU: less memory, more noise.")
+]
 
 RESULTS = Path("runs/bench")
 

@@ -46,7 +46,11 @@ def their_model(workload: Workload) -> Any:
     if workload.task:
         fields["num_labels"] = len(workload.task.labels) or 1
         return BertForSequenceClassification(BertConfig(**fields))
-    return (BertLMHeadModel if is_causal else BertForMaskedLM)(BertConfig(**fields))
+    if not is_causal:
+        return BertForMaskedLM(BertConfig(**fields))
+    model: Any = BertLMHeadModel(BertConfig(**fields))
+    model.loss_type = "ForCausalLM"  # which Transformers would fall back on, with a warning
+    return model
 
 
 def padded(batch: Batch, workload: Workload, device: torch.device) -> Padded:

@@ -1,28 +1,95 @@
-"""Measure in a process of its own, so that no heap, cache or thread pool is shared. This does not import torch."""
+"""Measure in processes of their own, so that no heap, cache or thread pool is shared. This does not import torch."""
 
 import multiprocessing
 import resource
+import signal
 import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from paribus.engine.errors import TrainingError
 
 T = TypeVar("T")
 
 
+class _Reply(NamedTuple):
+    item: Any = None
+    is_done: bool = False
+    error: Exception | None = None
+    trace: str = ""
+
+
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(function, *arguments).result()
-        except BrokenProcessPool as error:
-            raise TrainingError("The process that measures was killed, perhaps for lack of memory.") from error
+    (result,) = in_new_processes(_once, [(function, *arguments)])
+    return cast(T, result)
+
+
+def in_new_processes(generator: Callable[..., Iterator[T]], arguments: Sequence[Any]) -> Generator[T, None, None]:
+    """Run a generator in one process for each tuple of arguments, all in step, and yield the items of the first.
+
+    They start when the first item is asked for, and are idle between items. Closing this kills them. So does an error
+    in any one, which is raised here, since the others may be waiting for it.
+    """
+    context, pipes, processes = multiprocessing.get_context("spawn"), [], []
+    try:
+        for each in arguments:
+            ours, theirs = context.Pipe()
+            with theirs:
+                (process := context.Process(target=_serve, args=(theirs, generator, each))).start()
+            pipes.append(ours)
+            processes.append(process)
+        while not (reply := _advance(pipes)).is_done:
+            yield reply.item
+    except BaseException:
+        for process in processes:
+            process.kill()
+        raise
+    finally:
+        for pipe in pipes:
+            pipe.close()
+        for process in processes:
+            process.join()
 
 
 def peak_resident_bytes() -> int:
     if sys.platform == "linux":  # its `ru_maxrss` starts from the parent's
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _once(function: Callable[..., T], *arguments: Any) -> Iterator[T]:
+    yield function(*arguments)
+
+
+def _advance(pipes: list[Connection]) -> _Reply:
+    replies: dict[Connection, _Reply] = {}
+    try:
+        for pipe in pipes:
+            pipe.send(None)
+        while len(replies) < len(pipes):
+            pipe = cast(Connection, wait(set(pipes) - replies.keys())[0])
+            replies[pipe] = reply = pipe.recv()
+            if reply.error:
+                raise reply.error from RuntimeError(reply.trace)
+    except (EOFError, ConnectionError) as error:
+        raise TrainingError("The process that measures was killed, perhaps for lack of memory.") from error
+    return replies[pipes[0]]
+
+
+def _serve(pipe: Connection, generator: Callable[..., Iterator[object]], arguments: Sequence[Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers it
+    items = generator(*arguments)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pipe.recv()
+            try:
+                reply = _Reply(next(items))
+            except StopIteration:
+                reply = _Reply(is_done=True)
+            except Exception as error:
+                reply = _Reply(error=error, trace=traceback.format_exc())
+            pipe.send(reply)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from paribus.bench.options import RESULTS, Data, Out, Overrides, Recipe, Rounds, Steps, Warmup
+from paribus.bench.options import RESULTS, Apart, Data, Out, Overrides, Recipe, Rounds, Steps, Warmup
 from paribus.engine.cli.options import JsonOption
 
 
@@ -13,21 +13,23 @@ def scaling(
     rounds: Rounds = 1,
     warmup: Warmup = 2,
     steps: Steps = 4,
+    apart: Apart = False,
     out: Out = RESULTS,
     as_json: JsonOption = False,
 ) -> None:
     """Time training steps at other batches, lengths and numbers of ranks than the given ones."""
-    from paribus.bench.comparison import HEADERS, compare
+    from paribus.bench.comparison import HEADERS, Method, compare
     from paribus.bench.results import new_stem, new_table, publish
     from paribus.bench.sweep import most_ranks, variations
     from paribus.bench.workload import Workload
 
     workload, stem = Workload.parse(recipe, overrides or [], data), new_stem(out, "scaling")
-    results = compare(variations(workload, most_ranks(workload)), rounds, warmup, steps)
+    method = Method(rounds, warmup, steps, apart or workload.device.type == "cuda")
+    first, *others = variations(workload, most_ranks(workload, beside_one=not method.apart))
+    results = compare([first], others, method)
 
     table = new_table([], ["ranks", "batch", "length", *HEADERS, "of the first"])
     for result in results:
         sizes = map(str, (result.ranks, result.batch_size, result.seq_len))
-        table.add_row(*sizes, *result.cells(), f"{result.tokens_per_s / results[0].tokens_per_s:.2f}×")
-    method = {"rounds": rounds, "warmup": warmup, "steps": steps}
-    publish(stem, workload, table, {**method, "results": [asdict(result) for result in results]}, as_json)
+        table.add_row(*sizes, *result.cells(), "".join(f"{1 / lead:.2f}×" for lead in result.leads))
+    publish(stem, workload, table, {**asdict(method), "results": [asdict(result) for result in results]}, as_json)

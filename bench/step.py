@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from paribus.bench.options import RESULTS, Data, Out, Overrides, Recipe, Rounds, Steps, TaskName, Warmup, sets_objective
+from paribus.bench.options import (
+    RESULTS,
+    Apart,
+    Data,
+    Out,
+    Overrides,
+    Recipe,
+    Rounds,
+    Steps,
+    TaskName,
+    Warmup,
+    sets_objective,
+)
 from paribus.engine.cli.options import JsonOption
 from paribus.engine.errors import UserError
 
@@ -19,11 +31,12 @@ def step(
     rounds: Rounds = 2,
     warmup: Warmup = 3,
     steps: Steps = 5,
+    apart: Apart = False,
     out: Out = RESULTS,
     as_json: JsonOption = False,
 ) -> None:
     """Time whole steps beside Hugging Face Transformers: each objective, unless one or a task is set."""
-    from paribus.bench.comparison import HEADERS, compare
+    from paribus.bench.comparison import HEADERS, Method, compare
     from paribus.bench.contenders import OURS
     from paribus.bench.peer import MODES, require_transformers
     from paribus.bench.results import new_stem, new_table, publish
@@ -36,18 +49,18 @@ def step(
     if modes:
         require_transformers(", or pass --peers none")
     workload, stem = Workload.parse(recipe, overrides or [], data, task), new_stem(out, "step")
+    method = Method(rounds, warmup, steps, apart or workload.device.type == "cuda")
     is_chosen = task or sets_objective(overrides)
 
-    table, results = new_table(["objective", "contender"], [*HEADERS, "paribus is"]), []
+    results = []
     # The peer's work is the same for both directions, so it runs once beside the two.
     for objectives in [[workload.settings.objective]] if is_chosen else [["mlm"], ["l2r", "r2l"]]:
         ours = [Entry(OURS, workload.updated({"objective": objective})) for objective in objectives]
-        compared = compare([*ours, *(Entry(mode, ours[0].workload) for mode in modes)], rounds, warmup, steps)
-        rates = [result.tokens_per_s for result in compared if result.contender == OURS]
-        for result in compared:
-            leads = ", ".join(f"{rate / result.tokens_per_s:.2f}×" for rate in rates if result.contender != OURS)
-            table.add_row(result.objective, result.contender, *result.cells(), leads)
-        results += compared
+        results += compare(ours, [Entry(mode, ours[0].workload) for mode in modes], method)
+
+    table = new_table(["objective", "contender"], [*HEADERS, "paribus is"])
+    for result in results:
+        leads = ", ".join(f"{lead:.2f}×" for lead in result.leads)
+        table.add_row(result.objective, result.contender, *result.cells(), leads)
     table.caption = f"ceiling {results[0].ceiling_flops / 1e9:,.0f} GFLOP/s; sequences {results[0].fill:.0%} full"
-    method = {"rounds": rounds, "warmup": warmup, "steps": steps}
-    publish(stem, workload, table, {**method, "results": [asdict(result) for result in results]}, as_json)
+    publish(stem, workload, table, {**asdict(method), "results": [asdict(result) for result in results]}, as_json)

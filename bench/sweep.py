@@ -10,14 +10,15 @@ from paribus.engine.train.memory import USABLE_SHARE, Footprint
 from paribus.engine.train.world import World
 
 
-def most_ranks(workload: Workload) -> int:
-    """One to a card. On a CPU they share the threads and the memory."""
+def most_ranks(workload: Workload, beside_one: bool) -> int:
+    """One to a card. On a CPU they share the threads and the memory, perhaps `beside_one` more process."""
     device = workload.device
     if device.type == "cuda":
         return torch.cuda.device_count()
     footprint = Footprint(workload.shape, workload.settings, World(device, size=2))
     each = footprint.state() + footprint.activations(workload.micro_batch_size)
-    return min(torch.get_num_threads(), int(USABLE_SHARE["cpu"] * total_memory(device) / each))
+    fit = int(USABLE_SHARE["cpu"] * total_memory(device) / each) - beside_one
+    return max(min(torch.get_num_threads(), fit), 1)
 
 
 def variations(workload: Workload, ranks: int) -> list[Entry]:

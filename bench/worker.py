@@ -1,21 +1,25 @@
-"""Time the steps of one contender, in one new process or in one for each rank."""
+"""The steps of one contender, timed a turn at a time, in one new process or in one for each rank."""
 
 import os
 import socket
+import time
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from multiprocessing.queues import SimpleQueue
+from itertools import islice
 
 import torch
-from torch.multiprocessing.spawn import ProcessException, spawn
 
 from paribus.bench.ceiling import matmul_ceiling
 from paribus.bench.contenders import contender
-from paribus.bench.processes import in_new_process, peak_resident_bytes
+from paribus.bench.processes import in_new_processes, peak_resident_bytes
 from paribus.bench.workload import Workload
 from paribus.engine.errors import TrainingError
-from paribus.engine.train.hardware import keep_freed_memory, seconds
+from paribus.engine.train.hardware import seconds
 from paribus.engine.train.memory import explain_out_of_memory
 from paribus.engine.train.world import join
+
+_SPINNING = 0.03  # seconds. Idle OpenMP threads spin for some milliseconds, which the next contender would pay for.
+_CEILING_SAMPLES = 5  # for each step
 
 
 @dataclass(frozen=True)
@@ -24,55 +28,58 @@ class Entry:
     workload: Workload
     ranks: int = 1  # they share the workload's batch
 
+    def __str__(self) -> str:
+        settings, ranks = self.workload.settings, f" on {self.ranks} ranks" * (self.ranks > 1)
+        return f"{self.contender} {settings.objective} {settings.train.batch_size} × {settings.train.seq_len}{ranks}"
+
 
 @dataclass(frozen=True)
-class Timings:
-    """Those of the first rank."""
+class Turn:
+    """As the first rank saw it."""
 
-    seconds: list[float]  # of each step after the warm-up
-    peak_bytes: int
-    matmul_flops: float  # the ceiling, measured right after those steps
+    seconds: list[float]  # of each step
+    peak_bytes: int  # so far
+    matmul_flops: float | None  # the ceiling, measured right after those steps
 
 
-def time_entry(entry: Entry, warmup: int, steps: int) -> Timings:
+def take_turns(entry: Entry, turns: Sequence[int], with_ceiling: bool) -> Generator[Turn, None, None]:
+    """Each turn has as many steps as `turns` says, and runs when it is asked for."""
     if entry.ranks == 1:
-        return in_new_process(_time, entry, warmup, steps)
+        return in_new_processes(_time_turns, [(entry, turns, with_ceiling)])
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    results: SimpleQueue[Timings] = torch.multiprocessing.get_context("spawn").SimpleQueue()
     threads = max(torch.get_num_threads() // entry.ranks, 1)
-    try:
-        spawn(_be_a_rank, (port, threads, results, entry, warmup, steps), entry.ranks)
-    except ProcessException as error:
-        raise TrainingError(f"One of {entry.ranks} ranks failed: {str(error).strip().splitlines()[-1]}") from error
-    return results.get()
+    return in_new_processes(_be_a_rank, [(n, port, threads, entry, turns, with_ceiling) for n in range(entry.ranks)])
 
 
 def _be_a_rank(
-    rank: int, port: int, threads: int, results: "SimpleQueue[Timings]", entry: Entry, warmup: int, steps: int
-) -> None:
+    rank: int, port: int, threads: int, entry: Entry, turns: Sequence[int], with_ceiling: bool
+) -> Iterator[Turn]:
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": entry.ranks, "LOCAL_WORLD_SIZE": entry.ranks}
     os.environ.update(
         {name: str(value) for name, value in place.items()}, MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port)
     )
     torch.set_num_threads(threads)
-    timings = _time(entry, warmup, steps)
-    if rank == 0:
-        results.put(timings)
+    try:
+        yield from _time_turns(entry, turns, with_ceiling)
+    except Exception as error:
+        raise TrainingError(f"One of {entry.ranks} ranks failed: {error}") from error
 
 
-def _time(entry: Entry, warmup: int, steps: int) -> Timings:
+def _time_turns(entry: Entry, turns: Sequence[int], with_ceiling: bool) -> Iterator[Turn]:
     from torch._dynamo.exc import TorchDynamoException
 
     workload, device = entry.workload, entry.workload.device
     with join(device) as world, explain_out_of_memory(workload.micro_batch_size):
-        batches = workload.steps(warmup + steps, world.rank, world.size)
+        steps = iter(workload.steps(sum(turns), world.rank, world.size))
         ready = contender(entry.contender, workload, world)
-        try:
-            times = [seconds(ready(step), device) for step in batches]
-        except TorchDynamoException as error:
-            raise TrainingError(f"torch.compile failed: {str(error).strip().splitlines()[0]}") from None
-    peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_resident_bytes()
-    keep_freed_memory()
-    return Timings(times[warmup:], peak, matmul_ceiling(workload))
+        for count in turns:
+            try:
+                times = [seconds(ready(step), device) for step in islice(steps, count)]
+            except TorchDynamoException as error:
+                raise TrainingError(f"torch.compile failed: {str(error).strip().splitlines()[0]}") from None
+            peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_resident_bytes()
+            ceiling = matmul_ceiling(workload, _CEILING_SAMPLES * count) if with_ceiling and count else None
+            time.sleep(_SPINNING)
+            yield Turn(times, peak, ceiling)

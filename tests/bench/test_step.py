@@ -7,9 +7,7 @@ import torch
 from paribus.bench import comparison, contenders
 from paribus.bench.peer import Peer, padded
 from paribus.bench.sweep import variations
-from paribus.bench.worker import Entry, Timings
 from paribus.bench.workload import Workload
-from paribus.engine.errors import TrainingError
 from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device
@@ -31,6 +29,7 @@ def test_step_runs_contenders_in_processes_and_writes_json(tmp_path):
     (report,) = [json.loads(path.read_text()) for path in tmp_path.iterdir()]
     assert [(row["objective"], row["contender"]) for row in report["results"]] == [("r2l", "paribus"), ("r2l", "tuned")]
     assert all(row["tokens_per_s"] > 0 and row["peak_mib"] > 0 for row in report["results"])
+    assert [len(row["leads"]) for row in report["results"]] == [0, 1]
     assert {"torch", "transformers"} <= report["versions"].keys()
     assert "of ceiling" in printed
 
@@ -41,23 +40,6 @@ def test_profile_accounts_for_the_whole_step(tmp_path):
     assert (regions["attention"]["calls"], regions["optimizer"]["calls"]) == (4, 2)
     assert regions["everything else"]["share"] > 0
     assert json.loads(next(tmp_path.glob("*.trace.json")).read_text())["traceEvents"]
-
-
-def test_contenders_alternate_and_figures_are_medians(monkeypatch):
-    order = []
-
-    def time(entry, *_):
-        order.append(name := entry.contender)
-        if name == "too large":
-            raise TrainingError("Out of memory.")
-        return Timings([1.0, 2.0, 50.0] if name == "a" else [4.0] * 3, peak_bytes=3 << 20, matmul_flops=1e9)
-
-    monkeypatch.setattr(comparison, "time_entry", time)
-    workload = Workload.parse("bert-tiny", TINY, None)
-    a, b = comparison.compare([Entry(name, workload) for name in ("a", "too large", "b")], rounds=2, warmup=1, steps=3)
-    assert order == ["a", "too large", "b", "b", "a"]
-    assert (a.tokens_per_s, b.tokens_per_s, b.quartiles, b.peak_mib, b.fill) == (64, 32, (32, 32), 3, 1)
-    assert b.ceiling_share == pytest.approx(workload.flops(workload.steps(1))[0] / 4e9)
 
 
 @pytest.mark.parametrize(("objective", "mflop", "useful"), [("mlm", 588, 561), ("r2l", 682, 682)])
@@ -113,6 +95,6 @@ def test_ranks_are_timed_on_the_tokens_of_all(monkeypatch):
     entry = variations(Workload.parse("bert-tiny", TINY), ranks=2)[-1]
     first, second = (entry.workload.steps(1, rank, 2)[0].micro_batches[0] for rank in range(2))
     assert len(set(first.keys) | set(second.keys)) == 8
-    (result,) = comparison.compare([entry], rounds=1, warmup=0, steps=2)
+    (result,) = comparison.compare([entry], [], comparison.Method(rounds=1, warmup=0, steps=2, apart=False))
     assert (result.ranks, result.batch_size, result.fill) == (2, 8, 1)
     assert result.tokens_per_s > 0
