@@ -14,6 +14,7 @@ from tokenizers.processors import TemplateProcessing
 
 from paribus.data import bpe
 from paribus.data.added_tokens import ADDED_TOKENS
+from paribus.data.encoding import Encode, encode, fastest_encode
 from paribus.data.errors import DataError
 from paribus.data.files import json_digest, write_text
 from paribus.data.hub import fetch
@@ -114,9 +115,9 @@ class Tokenizer:
     def encode(self, texts: Sequence[str], *, specials: bool = False) -> list[list[int]]:
         """Ids with no [CLS] or [SEP] added. Only with `specials` does a "[MASK]" in a text give the special token."""
         if specials:
-            return _encode(self._backend_with_specials, texts)
+            return encode(self._backend_with_specials, texts)
         reserved = self.special_ids - {self.unk}
-        return [ids if reserved.isdisjoint(ids) else self._spell_out(ids) for ids in _encode(self._backend, texts)]
+        return [ids if reserved.isdisjoint(ids) else self._spell_out(ids) for ids in self._encode_text(texts)]
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids)))
@@ -128,7 +129,7 @@ class Tokenizer:
     def dropped(self, texts: Sequence[str]) -> int:
         """How many characters `encode` leaves out, as a BPE model with no unknown token does with those it lacks."""
         marking = self._backend_marking_drops
-        return sum(ids.count(self.size) for ids in _encode(marking, texts)) if marking else 0
+        return sum(ids.count(self.size) for ids in encode(marking, texts)) if marking else 0
 
     @cached_property
     def fingerprint(self) -> str:
@@ -144,6 +145,10 @@ class Tokenizer:
     def vocabulary_fingerprint(self) -> str:
         """Covers the map from tokens to ids."""
         return json_digest(self._backend.get_vocab())
+
+    @cached_property
+    def _encode_text(self) -> Encode:
+        return fastest_encode(self._backend)
 
     @cached_property
     def _backend_with_specials(self) -> tokenizers.Tokenizer:
@@ -170,7 +175,7 @@ class Tokenizer:
             if id_ == self.unk or id_ not in self.special_ids:
                 spelled.append(id_)
             else:
-                characters = _encode(self._backend, list(self._backend.id_to_token(id_) or ""))
+                characters = encode(self._backend, list(self._backend.id_to_token(id_) or ""))
                 spelled += [i for part in characters for i in part if i == self.unk or i not in self.special_ids]
         return spelled
 
@@ -209,10 +214,6 @@ def _definition(path: Path, config: Mapping[str, Any]) -> str:
     if not all(isinstance(id_, int) for id_ in content.values()):
         raise ValueError("it holds neither a model nor a map from tokens to ids")
     return str(bpe.bpe_from_files(path, content, config).to_str())
-
-
-def _encode(backend: tokenizers.Tokenizer, texts: Sequence[str]) -> list[list[int]]:
-    return [encoding.ids for encoding in backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
 
 def _assign_roles(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> dict[str, str]:

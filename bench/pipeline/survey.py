@@ -23,7 +23,7 @@ LARGE_TOKENS = 3_000_000_000
 class Survey:
     tokenizers: Usage  # each the median over rounds
     prepare: Usage
-    prepare_grown: Usage  # on `GROWTH` copies of the text, once
+    prepare_grown: Usage  # on `GROWTH` copies of the text
     loader_tokens_per_s: dict[str, float]  # by objective
     large_tokens: int
     first_batch_seconds_with_indexing: float
@@ -37,9 +37,9 @@ def survey(inputs: Sequence[Path], tokenizer: str | None, rounds: int, scratch: 
 
     say(f"Timing prepare and tokenizers on {corpus.tokens:,} tokens, and prepare on {GROWTH} times as many.")
     arguments = corpus.path, scratch / "timed"
-    turns = [[in_new_process(f, [once], *arguments) for f in (time_tokenizers, time_prepare)] for _ in range(rounds)]
-    bare, ours = map(_median, zip(*turns, strict=True))
-    ours_grown = in_new_process(time_prepare, [grown], *arguments)
+    jobs = (time_tokenizers, once), (time_prepare, once), (time_prepare, grown)
+    turns = [[in_new_process(timed, [texts], *arguments) for timed, texts in jobs] for _ in range(rounds)]
+    bare, ours, ours_grown = map(_median, zip(*turns, strict=True))
 
     say(f"Timing the loader, and the first batch of {LARGE_TOKENS:,} tokens.")
     rates = {objective: loader_rate(corpus.path, objective) for objective in get_args(Objective)}
