@@ -17,13 +17,15 @@ def fastest_encode(backend: tokenizers.Tokenizer) -> Encode:
     """BERT's normalizer takes a third of the time, and does nothing to printable ASCII but lower its case.
 
     So such texts go round it, unless the pipeline looks for added tokens, which it may do before it normalizes.
+    The pipeline must not truncate or pad.
     """
     added = backend.get_added_tokens_decoder().values()
     finds_added = not all(token.special and backend.encode_special_tokens for token in added)
     if finds_added or not isinstance(backend.normalizer, normalizers.BertNormalizer):
         return partial(encode, backend)
-    shortcut = tokenizers.Tokenizer.from_str(backend.to_str())
-    shortcut.normalizer, shortcut.encode_special_tokens = normalizers.Sequence([]), True
+    shortcut = tokenizers.Tokenizer(backend.model)
+    if backend.pre_tokenizer is not None:
+        shortcut.pre_tokenizer = backend.pre_tokenizer
     normalize: Callable[[str], str] = str.lower if backend.normalizer.lowercase else str
 
     def encode_both_ways(texts: Sequence[str]) -> list[list[int]]:

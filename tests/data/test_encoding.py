@@ -52,6 +52,12 @@ def test_special_tokens_are_found_if_the_pipeline_looks_for_them():
     assert fastest_encode(backend)(["[MASK]"]) == [[backend.token_to_id("[MASK]")]]
 
 
+def test_tokens_that_share_an_id_both_keep_it():
+    backend = tokenizers.Tokenizer(models.WordPiece({"[UNK]": 0, "a": 1, "b": 1}))
+    backend.normalizer = normalizers.BertNormalizer()
+    assert fastest_encode(backend)(["A", "b"]) == [[1], [1]]
+
+
 def test_other_normalizers_still_run():
     backend = by_character(normalizers.Replace("a", "b"))
     assert fastest_encode(backend)(["a"]) == [[backend.token_to_id("b")]]
