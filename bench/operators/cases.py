@@ -24,14 +24,22 @@ class Need(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """Both sides take fresh copies of `inputs`, and must return the gradients of all of them."""
+    """Both sides take fresh copies of `inputs`, and must return the gradients of all of them, if the op has any."""
 
     name: str
     inputs: list[Tensor]
     ours: Callable[..., tuple[Tensor, Backward]]
     theirs: Callable[..., Tensor]
-    forward: Need
-    backward: Need | None  # None if our forward includes it
+    needs: dict[str, Need]  # for `forward` and perhaps `backward`, or for `both` if our forward includes its backward
+
+
+def _each_way(forward: Need, backward: Need) -> dict[str, Need]:
+    return {"forward": forward, "backward": backward}
+
+
+def _reduction(name: str, inputs: list[Tensor], ours: Callable[..., Tensor], theirs: Callable[..., Tensor]) -> Case:
+    needs = {"forward": Need(sum(x.nbytes for x in inputs))}
+    return Case(name, inputs, lambda *inputs: (ours(*inputs), lambda _: ()), theirs, needs)
 
 
 class Cases:
@@ -46,7 +54,8 @@ class Cases:
 
     def __iter__(self) -> Iterator[Case]:
         yield from map(self.attention, Mask)
-        yield from (self.linear(), self.bias_gelu(), self.residual_norm(), self.embedding(), self.cross_entropy())
+        yield from (self.linear(), self.bias_gelu(), self.residual_norm(), self.layer_norm(), self.embedding())
+        yield from (self.cross_entropy(), self.bias_gradient(), self.gradient_norm())
 
     def attention(self, mask: Mask) -> Case:
         """SDPA has no reverse mask, so there it does the same work under the causal one."""
@@ -62,8 +71,8 @@ class Cases:
             return context.transpose(1, 2).reshape(-1, hidden)
 
         flops = self.tokens * self.length * hidden * (4 if mask == Mask.BIDIRECTIONAL else 2)
-        needs = Need(4 * self.matrix, flops), Need(8 * self.matrix, 2 * flops)
-        return Case(f"attention, {mask.name.lower()}", [self._activation(3 * hidden)], ours, theirs, *needs)
+        needs = _each_way(Need(4 * self.matrix, flops), Need(8 * self.matrix, 2 * flops))
+        return Case(f"attention, {mask.name.lower()}", [self._activation(3 * hidden)], ours, theirs, needs)
 
     def linear(self) -> Case:
         ops, hidden, wide = self.ops, self.shape.hidden, self.shape.intermediate
@@ -74,7 +83,7 @@ class Cases:
         inputs = [self._activation(hidden), self.make.activation(wide, hidden)]
         size = sum(x.nbytes for x in inputs) + self.matrix * wide // hidden
         flops = 2 * self.tokens * hidden * wide
-        return Case("linear", inputs, ours, F.linear, Need(size, flops), Need(2 * size, 2 * flops))
+        return Case("linear", inputs, ours, F.linear, _each_way(Need(size, flops), Need(2 * size, 2 * flops)))
 
     def bias_gelu(self) -> Case:
         ops, wide = self.ops, self.shape.intermediate
@@ -83,8 +92,8 @@ class Cases:
             return ops.bias_gelu(x, bias), lambda grad: (grad, ops.bias_gelu_backward(grad, x, bias))
 
         x = self._activation(wide)
-        needs = Need(2 * x.nbytes), Need(3 * x.nbytes)
-        return Case("bias GELU", [x, self.make.parameter(wide)], ours, lambda x, b: F.gelu(x + b.to(x.dtype)), *needs)
+        needs = _each_way(Need(2 * x.nbytes), Need(3 * x.nbytes))
+        return Case("bias GELU", [x, self.make.parameter(wide)], ours, lambda x, b: F.gelu(x + b.to(x.dtype)), needs)
 
     def residual_norm(self) -> Case:
         ops, hidden = self.ops, self.shape.hidden
@@ -98,8 +107,18 @@ class Cases:
             return self._norm(F.dropout(x + bias.to(x.dtype), self.dropout.rate) + residual, weight, shift)
 
         inputs = [self._activation(hidden), self.make.parameter(hidden), self._activation(hidden)]
-        needs = Need(3 * self.matrix), Need(4 * self.matrix)
-        return Case("residual norm", [*inputs, *self.make.norm(hidden)[:2]], ours, theirs, *needs)
+        needs = _each_way(Need(3 * self.matrix), Need(4 * self.matrix))
+        return Case("residual norm", [*inputs, *self.make.norm(hidden)[:2]], ours, theirs, needs)
+
+    def layer_norm(self) -> Case:
+        ops, hidden = self.ops, self.shape.hidden
+
+        def ours(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Backward]:
+            out, saved = ops.layer_norm(x, Norm(weight, bias, self.shape.eps))
+            return out, lambda grad: ops.layer_norm_backward(grad, saved)
+
+        needs = _each_way(Need(2 * self.matrix), Need(3 * self.matrix))
+        return Case("layer norm", [self._activation(hidden), *self.make.norm(hidden)[:2]], ours, self._norm, needs)
 
     def embedding(self) -> Case:
         ops, shape, make = self.ops, self.shape, self.make
@@ -121,8 +140,8 @@ class Cases:
 
         tables = [make.parameter(rows, shape.hidden) for rows in (shape.vocabulary, shape.positions, shape.segments)]
         rows = 4 * self.tokens * shape.hidden
-        needs = Need(rows + self.matrix), Need(2 * self.matrix + tables[0].nbytes)
-        return Case("embedding", [*tables, *make.norm(shape.hidden)[:2]], ours, theirs, *needs)
+        needs = _each_way(Need(rows + self.matrix), Need(2 * self.matrix + tables[0].nbytes))
+        return Case("embedding", [*tables, *make.norm(shape.hidden)[:2]], ours, theirs, needs)
 
     def cross_entropy(self) -> Case:
         words = -(-self.shape.vocabulary // VOCABULARY_ALIGNMENT) * VOCABULARY_ALIGNMENT
@@ -137,7 +156,22 @@ class Cases:
         def theirs(logits: Tensor, bias: Tensor) -> Tensor:
             return F.cross_entropy(logits + bias.to(logits.dtype), long_targets, reduction="sum")
 
-        return Case("cross-entropy", [logits, self.make.parameter(words)], ours, theirs, Need(2 * logits.nbytes), None)
+        needs = {"both": Need(2 * logits.nbytes)}
+        return Case("cross-entropy", [logits, self.make.parameter(words)], ours, theirs, needs)
+
+    def bias_gradient(self) -> Case:
+        grad = self._activation(3 * self.shape.hidden)
+        return _reduction("bias gradient", [grad], self.ops.linear_bias_grad, lambda grad: grad.sum(0))
+
+    def gradient_norm(self) -> Case:
+        """Of one block's matrices and the word table."""
+        hidden, wide = self.shape.hidden, self.shape.intermediate
+        grads = [self.make.parameter(rows, hidden) for rows in (3 * hidden, hidden, wide, wide, self.shape.vocabulary)]
+
+        def theirs(*grads: Tensor) -> Tensor:
+            return torch.stack(torch._foreach_norm(grads)).square().sum().sqrt()
+
+        return _reduction("gradient norm", grads, lambda *grads: self.ops.gradient_norm(list(grads)), theirs)
 
     def _activation(self, width: int) -> Tensor:
         return self.make.activation(self.tokens, width)

@@ -46,6 +46,8 @@ class _Stopwatch:
 
 
 def in_torch(case: Case, *inputs: Tensor) -> tuple[Tensor, Backward]:
+    if case.needs.keys() == {"forward"}:
+        return case.theirs(*inputs), lambda _: ()
     out = case.theirs(*(x.requires_grad_() for x in inputs))
     return out, partial(torch.autograd.grad, out, inputs)
 
@@ -67,8 +69,7 @@ def measure(cases: Sequence[Case], workload: Workload, repeats: int) -> tuple[li
     flops, bandwidth = map(statistics.median, zip(*ceilings[1:], strict=True))
     rows = []
     for case in cases:
-        needs = {"forward": case.forward, "backward": case.backward} if case.backward else {"both": case.forward}
-        for direction, need in needs.items():
+        for direction, need in case.needs.items():
             ours, theirs = (statistics.median(times[case.name, direction, is_ours][1:]) for is_ours in (True, False))
             rows.append(Row(case.name, direction, ours, theirs, max(need.bytes / bandwidth, need.flops / flops)))
     return rows, flops, bandwidth

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import torch
 
@@ -8,6 +9,7 @@ from paribus.bench.operators.cases import Cases
 from paribus.bench.ops import ops
 from paribus.bench.workload import Workload
 from paribus.kernels import cpu
+from paribus.kernels.backend import Backend
 from paribus.kernels.check import tensors_in
 from tests.bench.test_step import TINY
 from tests.support.ops import assert_near
@@ -19,10 +21,18 @@ def test_both_sides_of_each_case_compute_the_same():
         if case.name != "attention, reverse":  # SDPA stands in for it with the causal mask
             ours, backward = case.ours(*(x.clone() for x in case.inputs))
             theirs, their_backward = timing.in_torch(case, *(x.clone() for x in case.inputs))
-            grad = torch.randn_like(ours) if case.backward else torch.ones([])
+            grad = torch.randn_like(ours) if "backward" in case.needs else torch.ones([])
             results = tensors_in([ours, backward(grad.clone())]), [theirs, *their_backward(grad)]
             for got, wanted in zip(*results, strict=True):
                 assert_near(got, wanted, 1e-5, case.name)
+
+
+def test_every_op_has_a_case():
+    watched = mock.Mock(wraps=cpu)
+    for case in Cases(Workload.parse("bert-tiny", TINY), watched):
+        out, backward = case.ours(*(x.clone() for x in case.inputs))
+        backward(torch.ones_like(out))
+    assert {name for name, *_ in watched.mock_calls} == {name for name in vars(Backend) if not name.startswith("_")}
 
 
 def test_the_command_times_every_case(tmp_path, capsys, monkeypatch):
@@ -30,6 +40,6 @@ def test_the_command_times_every_case(tmp_path, capsys, monkeypatch):
         monkeypatch.setattr(module, "BEYOND_CACHES", 1024)
     ops([*TINY, "train.batch_size=1"], "bert-tiny", 1, tmp_path)
     report = json.loads(next(tmp_path.iterdir()).read_text())
-    assert len(report["results"]) == 7 * 2 + 1
+    assert len(report["results"]) == 8 * 2 + 3
     assert all(min(row["seconds"], row["torch_seconds"], row["roofline_seconds"]) > 0 for row in report["results"])
     assert f"takes {report['mask_shares']['causal']:.3f} of bidirectional's time" in capsys.readouterr().out
