@@ -1,6 +1,7 @@
 """One training step of the Triton path and of stock Transformers, after a first that is not counted."""
 
 from collections.abc import Callable
+from importlib import import_module
 from unittest import mock
 
 import torch
@@ -55,8 +56,9 @@ def count_stock(workload: Workload) -> Tally:
         optimizer.step()
         optimizer.zero_grad()
 
+    hidden = import_module("torch.optim.optimizer")  # torch deletes the attribute by which Python 3.10 would find it
     with (
-        mock.patch("torch.optim.optimizer._get_fused_kernels_supported_devices", return_value=["meta"]),
+        mock.patch.object(hidden, "_get_fused_kernels_supported_devices", return_value=["meta"]),
         mock.patch("torch.utils._foreach_utils._get_foreach_kernels_supported_devices", return_value=["meta"]),
     ):
         return _second(step, Tally())
