@@ -41,9 +41,9 @@ test-v100:
 	$(MAKE) install STACK=v100 VENV=.venv-v100
 	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine $(ARGS)
 
-# Every benchmark once, into runs/bench. docs/performance.md has the commands for steadier figures.
+# Every benchmark once, into runs/bench, beside the peer that suits the device. docs/performance.md has steadier commands.
 bench: install
-	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,compiled
+	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,$(if $(CAPABILITY)$(OLD_CARD),compiled,tuned)
 	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock --task mrpc
 	$(BIN)/python -m paribus.bench ops
 	$(BIN)/python -m paribus.bench profile

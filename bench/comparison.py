@@ -6,10 +6,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from paribus.bench.worker import Entry, Turn, take_turns
+from paribus.bench.workload import Workload
 from paribus.engine.errors import TrainingError
 from paribus.engine.messages import say
+from paribus.engine.train.hardware import total_memory
 
 HEADERS = "tokens/s", "quartiles", "peak MiB", "of ceiling"
+_SIDE_BY_SIDE = 5  # footprints: two of our processes, and a peer, which takes up to three times as much
 
 Heat = dict[int, list[Turn]]  # of entries that ran side by side, by their index
 
@@ -20,6 +23,15 @@ class Method:
     warmup: int
     steps: int
     apart: bool  # whether each process ends before the next starts, or else takes turns with others, a step at a time
+
+    @classmethod
+    def suited_to(cls, workload: Workload, rounds: int, warmup: int, steps: int, apart: bool) -> "Method":
+        """On a GPU, whose speed holds steady and whose memory is scarce, processes always run apart."""
+        device = workload.device
+        if not apart and device.type == "cpu" and _SIDE_BY_SIDE * workload.footprint() > total_memory(device):
+            say("Memory may not hold the contenders side by side, so they run one at a time, which is noisier.")
+            apart = True
+        return cls(rounds, warmup, steps, apart or device.type == "cuda")
 
     @property
     def turns(self) -> list[int]:

@@ -15,6 +15,8 @@ from paribus.engine.errors import TrainingError
 
 T = TypeVar("T")
 
+_SECONDS_TO_EXIT = 30
+
 
 class _Reply(NamedTuple):
     item: Any = None
@@ -44,15 +46,13 @@ def in_new_processes(generator: Callable[..., Iterator[T]], arguments: Sequence[
             processes.append(process)
         while not (reply := _advance(pipes)).is_done:
             yield reply.item
-    except BaseException:
         for process in processes:
-            process.kill()
-        raise
+            process.join(_SECONDS_TO_EXIT)
     finally:
-        for pipe in pipes:
-            pipe.close()
-        for process in processes:
+        for process, pipe in zip(processes, pipes, strict=True):
+            process.kill()
             process.join()
+            pipe.close()
 
 
 def peak_resident_bytes() -> int:
@@ -67,24 +67,25 @@ def _once(function: Callable[..., T], *arguments: Any) -> Iterator[T]:
 
 def _advance(pipes: list[Connection]) -> _Reply:
     replies: dict[Connection, _Reply] = {}
-    try:
-        for pipe in pipes:
+    for pipe in pipes:
+        with suppress(ConnectionError):  # waiting for its reply will tell
             pipe.send(None)
-        while len(replies) < len(pipes):
-            pipe = cast(Connection, wait(set(pipes) - replies.keys())[0])
+    while len(replies) < len(pipes):
+        pipe = cast(Connection, wait(set(pipes) - replies.keys())[0])
+        try:
             replies[pipe] = reply = pipe.recv()
-            if reply.error:
-                raise reply.error from RuntimeError(reply.trace)
-    except (EOFError, ConnectionError) as error:
-        raise TrainingError("The process that measures was killed, perhaps for lack of memory.") from error
+        except (EOFError, ConnectionError):
+            raise TrainingError("The process that measures died, perhaps for lack of memory.") from None
+        if reply.error:
+            raise reply.error from RuntimeError(reply.trace)
     return replies[pipes[0]]
 
 
 def _serve(pipe: Connection, generator: Callable[..., Iterator[object]], arguments: Sequence[Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers it
-    items = generator(*arguments)
-    with suppress(EOFError, ConnectionError):
-        while True:
+    items, reply = generator(*arguments), _Reply()
+    with suppress(EOFError, ConnectionError):  # the parent is gone
+        while not reply.is_done:
             pipe.recv()
             try:
                 reply = _Reply(next(items))

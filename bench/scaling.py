@@ -24,7 +24,7 @@ def scaling(
     from paribus.bench.workload import Workload
 
     workload, stem = Workload.parse(recipe, overrides or [], data), new_stem(out, "scaling")
-    method = Method(rounds, warmup, steps, apart or workload.device.type == "cuda")
+    method = Method.suited_to(workload, rounds, warmup, steps, apart)
     first, *others = variations(workload, most_ranks(workload, beside_one=not method.apart))
     results = compare([first], others, method)
 

@@ -49,7 +49,7 @@ def step(
     if modes:
         require_transformers(", or pass --peers none")
     workload, stem = Workload.parse(recipe, overrides or [], data, task), new_stem(out, "step")
-    method = Method(rounds, warmup, steps, apart or workload.device.type == "cuda")
+    method = Method.suited_to(workload, rounds, warmup, steps, apart)
     is_chosen = task or sets_objective(overrides)
 
     results = []

@@ -6,8 +6,7 @@ from paribus.bench.contenders import OURS
 from paribus.bench.worker import Entry
 from paribus.bench.workload import Workload
 from paribus.engine.train.hardware import total_memory
-from paribus.engine.train.memory import USABLE_SHARE, Footprint
-from paribus.engine.train.world import World
+from paribus.engine.train.memory import USABLE_SHARE
 
 
 def most_ranks(workload: Workload, beside_one: bool) -> int:
@@ -15,9 +14,7 @@ def most_ranks(workload: Workload, beside_one: bool) -> int:
     device = workload.device
     if device.type == "cuda":
         return torch.cuda.device_count()
-    footprint = Footprint(workload.shape, workload.settings, World(device, size=2))
-    each = footprint.state() + footprint.activations(workload.micro_batch_size)
-    fit = int(USABLE_SHARE["cpu"] * total_memory(device) / each) - beside_one
+    fit = int(USABLE_SHARE["cpu"] * total_memory(device) / workload.footprint(ranks=2)) - beside_one
     return max(min(torch.get_num_threads(), fit), 1)
 
 

@@ -22,8 +22,9 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.plan import Plan, check_length, shape_from
 from paribus.engine.recipe import load_settings
 from paribus.engine.train.hardware import best_precision, compute_dtype
+from paribus.engine.train.memory import Footprint
 from paribus.engine.train.record import Tuning
-from paribus.engine.train.world import pick_device
+from paribus.engine.train.world import World, pick_device
 
 DEFAULT_BATCH = {"cpu": 4, "cuda": 32}
 
@@ -71,6 +72,11 @@ class Workload:
     @property
     def micro_batch_size(self) -> int:
         return self.settings.runtime.micro_batch_size or self.settings.train.batch_size
+
+    def footprint(self, ranks: int = 1) -> int:
+        """The most bytes that each of our processes holds in tensors."""
+        footprint = Footprint(self.shape, self.settings, World(self.device, size=ranks))
+        return footprint.state() + footprint.activations(self.micro_batch_size)
 
     def plan(self) -> Plan:
         if not self.task:

@@ -60,6 +60,14 @@ def test_a_machine_that_slows_down_changes_no_lead(monkeypatch):
     assert x.leads == y.leads == [2]
 
 
+@pytest.mark.parametrize(("gigabytes", "asked", "apart"), [(24, False, False), (24, True, True), (10, False, True)])
+def test_contenders_run_apart_where_memory_is_short(monkeypatch, capsys, gigabytes, asked, apart):
+    monkeypatch.setattr(comparison, "total_memory", lambda _: gigabytes << 30)
+    workload = Workload.parse("bert-base", ["runtime.device=cpu"])
+    assert Method.suited_to(workload, 1, 1, 2, asked).apart == apart
+    assert ("one at a time" in capsys.readouterr().err) == (apart and not asked)
+
+
 def test_ranks_on_a_cpu_share_one_ceiling(monkeypatch):
     pretend(monkeypatch, lambda *_: 1.0)
     one, two = compare(entries("a"), [Entry("a", WORKLOAD, ranks=2)], Method(1, 0, 2, apart=False))

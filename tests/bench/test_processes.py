@@ -1,10 +1,13 @@
 import multiprocessing
 import os
+import pickle
 import signal
+import threading
 import time
 
 import pytest
 
+from paribus.bench import processes
 from paribus.bench.processes import in_new_process, in_new_processes
 from paribus.engine.errors import TrainingError, UserError
 
@@ -25,6 +28,11 @@ def fails(how):
     yield
 
 
+def lingers():
+    threading.Thread(target=time.sleep, args=(600,)).start()
+    return "done"
+
+
 @pytest.fixture(autouse=True)
 def leaves_no_process():
     before = multiprocessing.active_children()
@@ -34,6 +42,16 @@ def leaves_no_process():
 
 def test_a_function_runs_in_another_process():
     assert in_new_process(os.getppid) == os.getpid()
+
+
+def test_an_error_of_the_work_is_not_taken_for_a_broken_pipe():
+    with pytest.raises(EOFError):
+        in_new_process(pickle.loads, b"")
+
+
+def test_a_process_that_cannot_exit_is_ended(monkeypatch):
+    monkeypatch.setattr(processes, "_SECONDS_TO_EXIT", 0.1)
+    assert in_new_process(lingers) == "done"
 
 
 def test_generators_advance_together_and_only_when_asked(tmp_path):
@@ -53,7 +71,7 @@ def test_closing_ends_the_processes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("how", "error", "message"), [("raises", UserError, "corpus"), ("dies", TrainingError, "kill")]
+    ("how", "error", "message"), [("raises", UserError, "corpus"), ("dies", TrainingError, "died")]
 )
 def test_one_failure_ends_those_that_wait(how, error, message):
     with pytest.raises(error, match=message):
