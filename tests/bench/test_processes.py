@@ -35,9 +35,9 @@ def lingers():
 
 @pytest.fixture(autouse=True)
 def leaves_no_process():
-    before = multiprocessing.active_children()
+    before = set(multiprocessing.active_children())
     yield
-    assert multiprocessing.active_children() == before
+    assert set(multiprocessing.active_children()) <= before
 
 
 def test_a_function_runs_in_another_process():
