@@ -12,7 +12,7 @@ from paribus.kernels.select import load_backend
 BEYOND_CACHES = 1 << 27  # bytes
 
 
-def matmul_ceiling(workload: Workload, samples: int = 30) -> float:
+def matmul_ceiling(workload: Workload, samples: int) -> float:
     """FLOP/s of the feed-forward layer's product on a full micro-batch, by the faster of torch's way and ours."""
     shape, device, dtype, settings = workload.shape, workload.device, workload.dtype, workload.settings
     rows = workload.micro_batch_size * settings.train.seq_len

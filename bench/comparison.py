@@ -86,7 +86,10 @@ class _Comparison:
     def results(self) -> list[Result]:
         first = [turn for heat in self._heats for turn in heat[0]]
         ceiling = statistics.median(turn.matmul_flops for turn in first if turn.matmul_flops)
-        return [self._result(index, ceiling) for index in self._entries]
+        warmup, steps = self._method.warmup, self._method.steps
+        timed = {index: entry.workload.steps(warmup + steps)[warmup:] for index, entry in self._entries.items()}
+        tokens = {index: [step.tokens for step in own] for index, own in timed.items()}
+        return [self._result(i, tokens, entry.workload.flops(timed[i]), ceiling) for i, entry in self._entries.items()]
 
     def _run_heat(self, members: list[int], number: int) -> Heat:
         heat: Heat = {index: [] for index in members}
@@ -109,28 +112,25 @@ class _Comparison:
                         say(f"Round {number + 1}, {entry}: {seconds:.3f} s a step")
         return heat
 
-    def _result(self, index: int, ceiling: float) -> Result:
+    def _result(self, index: int, tokens: dict[int, list[int]], flops: list[int], ceiling: float) -> Result:
         entry, method = self._entries[index], self._method
         workload, train = entry.workload, entry.workload.settings.train
         heats = [heat for heat in self._heats if index in heat]
         ceiling *= entry.ranks if workload.device.type == "cuda" else 1  # on a CPU, ranks share the cores
 
-        def rates(whose: int, of_flops: bool = False) -> list[float]:
-            theirs = self._entries[whose].workload
-            timed = theirs.steps(method.warmup + method.steps)[method.warmup :]
-            amounts = theirs.flops(timed) if of_flops else [step.tokens for step in timed]
+        def rates(whose: int, amounts: list[int]) -> list[float]:
             return [x / time for heat in heats for x, time in zip(amounts, method.seconds(heat[whose]), strict=True)]
 
-        own, tokens = rates(index), [step.tokens for step in workload.steps(method.warmup + method.steps)]
+        own = rates(index, tokens[index])
         low, rate, high = statistics.quantiles(own, method="inclusive")
-        rivals = [] if index in self._baselines else self._baselines
+        rivals = [] if index in self._baselines else [rates(each, tokens[each]) for each in self._baselines]
         return Result(
             *(workload.settings.objective, entry.contender, entry.ranks, train.batch_size, train.seq_len),
             tokens_per_s=rate,
             quartiles=(low, high),
             peak_mib=max(heat[index][-1].peak_bytes for heat in heats) >> 20,
-            ceiling_share=statistics.median(rates(index, of_flops=True)) / ceiling,
+            ceiling_share=statistics.median(rates(index, flops)) / ceiling,
             ceiling_flops=ceiling,
-            fill=statistics.mean(tokens[method.warmup :]) / (train.batch_size * train.seq_len),
-            leads=[statistics.median(a / b for a, b in zip(rates(each), own, strict=True)) for each in rivals],
+            fill=statistics.mean(tokens[index]) / (train.batch_size * train.seq_len),
+            leads=[statistics.median(a / b for a, b in zip(rival, own, strict=True)) for rival in rivals],
         )

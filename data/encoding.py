@@ -29,10 +29,9 @@ def fastest_encode(backend: tokenizers.Tokenizer) -> Encode:
     normalize: Callable[[str], str] = str.lower if backend.normalizer.lowercase else str
 
     def encode_both_ways(texts: Sequence[str]) -> list[list[int]]:
-        is_plain = [text.isascii() and text.isprintable() for text in texts]
-        marked = list(zip(texts, is_plain, strict=True))
-        plain = iter(encode(shortcut, [normalize(text) for text, mark in marked if mark]))
-        others = iter(encode(backend, [text for text, mark in marked if not mark]))
-        return [next(plain if mark else others) for mark in is_plain]
+        marked = [(text, text.isascii() and text.isprintable()) for text in texts]
+        plain = iter(encode(shortcut, [normalize(text) for text, is_plain in marked if is_plain]))
+        others = iter(encode(backend, [text for text, is_plain in marked if not is_plain]))
+        return [next(plain if is_plain else others) for _, is_plain in marked]
 
     return encode_both_ways
