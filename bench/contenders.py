@@ -1,6 +1,7 @@
 """Whole training steps, with dropout, clipping and the optimizer: ours, and those of Hugging Face Transformers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from paribus.bench.peer import Peer
 from paribus.bench.workload import Workload
@@ -17,7 +18,8 @@ def our_trainer(workload: Workload, world: World | None = None) -> Trainer:
     """As `paribus pretrain` or `finetune` would set it up, the choice of attention included."""
     world = world or World(workload.device)
     trainer = build_trainer(*settle(workload.plan(), world), world)
-    trainer.loss_scale.value = min(trainer.loss_scale.value, 1024.0)  # a skipped step would be too fast
+    scale = trainer.loss_scale
+    trainer.set_loss_scale(replace(scale, value=min(scale.value, 1024.0)))  # a skipped step would be too fast
     return trainer
 
 
@@ -26,7 +28,13 @@ def contender(name: str, workload: Workload, world: World) -> Callable[[Step], C
     if name != OURS:
         return Peer(name, workload).ready
     trainer = our_trainer(workload, world)
-    return lambda step: lambda: trainer.step(step, workload.settings.optim.lr)
+
+    def ready(step: Step) -> Callable[[], object]:
+        for _ in range(2):  # a long run has captured its graphs, as it has compiled the peer
+            trainer.ready(step)
+        return lambda: trainer.step(step, workload.settings.optim.lr)
+
+    return ready
 
 
 def our_ops(workload: Workload) -> Backend:

@@ -16,6 +16,7 @@ from paribus.bench.workload import Workload
 from paribus.engine.errors import TrainingError
 from paribus.engine.train.hardware import seconds
 from paribus.engine.train.memory import explain_out_of_memory
+from paribus.engine.train.meter import peak_memory
 from paribus.engine.train.world import join
 
 _SPINNING = 0.03  # seconds. Idle OpenMP threads spin for some milliseconds, which the next contender would pay for.
@@ -79,7 +80,7 @@ def _time_turns(entry: Entry, turns: Sequence[int], with_ceiling: bool) -> Itera
                 times = [seconds(ready(step), device) for step in islice(steps, count)]
             except TorchDynamoException as error:
                 raise TrainingError(f"torch.compile failed: {str(error).strip().splitlines()[0]}") from None
-            peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_resident_bytes()
+            peak = peak_memory(device) if device.type == "cuda" else peak_resident_bytes()
             ceiling = matmul_ceiling(workload, _CEILING_SAMPLES * count) if with_ceiling and count else None
             time.sleep(_SPINNING)
             yield Turn(times, peak, ceiling)

@@ -105,14 +105,10 @@ class Workload:
         return [batches[step] for step in range(count)]
 
     def flops(self, steps: list[Step]) -> list[int]:
-        """After its attention, the last block is of use for the target rows only."""
         shape, objective = self.shape, self.settings.objective
-        unused = 6 * shape.hidden * (shape.hidden + 2 * shape.intermediate)
-        return [
-            (finetuning_flops(shape, [objective], step) if self.task else pretraining_flops(shape, objective, step))
-            - unused * (step.tokens - step.targets)
-            for step in steps
-        ]
+        if self.task:
+            return [finetuning_flops(shape, [objective], step) for step in steps]
+        return [pretraining_flops(shape, objective, step) for step in steps]
 
     def describe(self) -> str:
         shape, train = self.shape, self.settings.train

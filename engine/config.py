@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 Precision = Literal["fp32", "fp16", "bf16"]
 Attention = Literal["fused", "sdpa"]
+Blas = Literal["cublas", "cublaslt", "torch"]
 Tiles = tuple[str, ...]  # a name for each of the three attention kernels
 
 
@@ -99,6 +100,8 @@ class RuntimeSettings(Section):
     optimizer: Literal["auto", "apex", "torch"] = "auto"
     micro_batch_size: Count | None = None  # the largest that fits
     tiles: Annotated[Tiles, Field(min_length=3, max_length=3)] | None = None  # the fastest on the card
+    blas: Blas | None = None  # likewise
+    graphs: bool | Literal["auto"] = "auto"
     allreduce_16bit: bool = False
     log_every: Count = 10
     validate_every: Steps = 5000  # 0 means only at the end

@@ -11,6 +11,7 @@ from paribus.engine.errors import UserError
 from paribus.engine.inference import BATCH_TOKENS, fp32_model
 from paribus.engine.plan import check_length
 from paribus.engine.sources import open_model
+from paribus.engine.train.hardware import configure
 from paribus.engine.train.step import mean_loss
 from paribus.engine.train.world import join, pick_device
 
@@ -37,6 +38,7 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
     corpus.verify("validation")
     sequences = corpus.sequences("validation", seq_len)
 
+    configure(device)
     with join(device) as world:
         share = {"micro_batch_size": max(1, BATCH_TOKENS // seq_len), "rank": world.rank, "ranks": world.size}
         sample = validation_step(sequences, corpus.tokenizer, source.objective, limit=limit, **share)

@@ -62,7 +62,7 @@ class Model:
     def encode(self, texts: Sequence[str]) -> list[Tensor]:
         """One fp32 `[tokens, hidden]` tensor for each text. Two joint encoders give their states side by side."""
         encoders = [module for module in self._module.modules() if isinstance(module, Encoder)]
-        return self._run(lambda inputs: torch.cat([encoder(inputs)[0] for encoder in encoders], 1), texts)
+        return self._run(lambda inputs: torch.cat([encoder(inputs) for encoder in encoders], 1), texts)
 
     def predict(self, examples: Sequence[str | Sequence[str]]) -> Tensor:
         """For texts or pairs of texts: `[examples, len(labels)]` probabilities, or `[examples]` scores."""

@@ -10,7 +10,7 @@ from torch import nn
 
 from paribus.data.batches import Step
 from paribus.data.tokenizer import Tokenizer
-from paribus.engine.config import Settings
+from paribus.engine.config import Settings, flatten
 from paribus.engine.errors import UserError
 from paribus.engine.messages import say
 from paribus.engine.model.classifier import Classifier
@@ -34,6 +34,9 @@ from paribus.engine.train.stop import stop_requests
 from paribus.engine.train.world import World, join
 from paribus.kernels.backend import Backend
 from paribus.kernels.select import load_backend, resolve_backend
+
+# The run records only the first rank's choices, and all ranks must catch up with their devices at the same steps.
+_AS_THE_FIRST = tuple(f"runtime.{name}" for name in ("tiles", "blas", "checkpoint_every", "milestones", "profile"))
 
 
 class Batches(Protocol):
@@ -63,7 +66,7 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
 
     with join(device) as world, closing(run):
         check_same_ranks(world.gather(shared_by_ranks(plan, material.fingerprint, material.tokenizer.fingerprint)))
-        plan = with_micro_batch(_with_one_attention(plan, findings, world), world)
+        plan = with_micro_batch(_agreed(plan, findings, world), world)
         checkpoint = world.on_first(partial(_claim, run, plan.settings, material.fingerprint))
         settings, position = plan.settings, checkpoint.manifest.position if checkpoint else Position()
         if checkpoint and position.step == settings.train.steps:
@@ -84,39 +87,36 @@ def run_job(plan: Plan, material: Material, run: Run, device: torch.device, dead
 
 
 def _examine(plan: Plan, device: torch.device) -> tuple[Plan, Backend, startup.Findings]:
-    """What a rank can settle by itself: its libraries, whether their kernels are sound, and its fastest tiles."""
+    """What a rank can settle by itself: its libraries, whether their kernels are sound, and the fastest of them."""
     runtime, dtype = plan.settings.runtime, hardware.compute_dtype(plan.settings.train.precision, device)
-    choices = {
-        "runtime.device": device.type,
-        "runtime.backend": resolve_backend(runtime.backend, device, dtype),
-        "runtime.optimizer": pick_library(runtime.optimizer, device),
-    }
-    if runtime.device == "auto" and (fix := hardware.unusable_card()):
-        say(f"Warning: torch cannot use this machine's GPU, so this runs on the CPU. {fix}")
-    plan, ops = plan.updated(choices), load_backend(runtime.backend, device, dtype)
+    hardware.configure(device)
+    ops, backend = load_backend(runtime.backend, device, dtype), resolve_backend(runtime.backend, device, dtype)
+    library = startup.pick_optimizer(ops, plan.shape, plan.settings, device)
+    plan = plan.updated({"runtime.device": device.type, "runtime.backend": backend, "runtime.optimizer": library})
     findings = startup.examine(ops, plan.shape, plan.settings, device)
-    tiles = startup.pick_tiles(ops, findings, plan.shape, plan.settings, device)
-    return plan.updated({"runtime.tiles": tiles}), ops, findings
+    return plan.updated(startup.time_choices(ops, findings, plan.shape, plan.settings, device)), ops, findings
 
 
-def _with_one_attention(plan: Plan, findings: startup.Findings, world: World) -> Plan:
-    """All ranks take the first one's tiles, since the run records only those."""
+def _agreed(plan: Plan, findings: startup.Findings, world: World) -> Plan:
     attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
-    tiles = world.gather(plan.settings.runtime.tiles)[0]
-    return plan.updated({"train.attention": attention, "runtime.tiles": tiles if attention == "fused" else None})
+    first = flatten(world.gather(plan.settings)[0])
+    values = {key: first[key] for key in _AS_THE_FIRST} | {"train.attention": attention}
+    plan = plan.updated(values | ({} if attention == "fused" else {"runtime.tiles": None}))
+    wanted, obstacle = plan.settings.runtime.graphs, startup.why_no_graphs(plan.settings, world)
+    if wanted is True and obstacle:
+        say(f"Running without CUDA graphs, because {obstacle}.")
+    return plan.updated({"runtime.graphs": bool(wanted) and not obstacle})
 
 
 def settle(plan: Plan, world: World) -> tuple[Plan, Backend]:
     """Check the kernels, and choose libraries and attention, for work that has no run folder."""
     plan, ops, findings = _examine(plan, world.device)
-    return _with_one_attention(plan, findings, world), ops
+    return _agreed(plan, findings, world), ops
 
 
 def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint | None = None) -> Trainer:
     settings, tuning = plan.settings, plan.tuning
-    hardware.configure(world.device)
-    dtype = hardware.compute_dtype(settings.train.precision, world.device)
-    compute = Compute(startup.with_attention(ops, settings.train.attention, settings.runtime.tiles), dtype)
+    compute = Compute(startup.as_chosen(ops, settings), hardware.compute_dtype(settings.train.precision, world.device))
     noise = Noise(settings.model.dropout, settings.model.attention_dropout, settings.seed)
     with world.device:
         model = (
@@ -129,8 +129,11 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
     else:
         initialize(model, settings.seed, plan.given_weights)
     plan.given_weights.clear()
-    optimizer = Optimizer(model, settings.optim, pick_library(settings.runtime.optimizer, world.device))
-    trainer = Trainer(model, compute, optimizer, world, settings.runtime.allreduce_16bit)
+    optimizer = Optimizer(compute, settings.optim, pick_library(settings.runtime.optimizer, world.device))
+    trainer = Trainer(model, optimizer, world, settings.runtime.allreduce_16bit)
+    if settings.runtime.graphs is True:
+        sequences = min(settings.runtime.micro_batch_size or settings.train.batch_size, settings.train.batch_size)
+        trainer.use_graphs(settings.train.seq_len, _footprint(plan, world).activations(sequences))
     if checkpoint:
         checkpoint.restore(trainer)
     return trainer
@@ -141,10 +144,18 @@ def _launch(settings: Settings, world: World, step: int) -> Launch:
     return Launch(step=step, ranks=world.size, device=device, runtime=settings.runtime, versions=versions)
 
 
+def _footprint(plan: Plan, world: World) -> Footprint:
+    return Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
+
+
 def with_micro_batch(plan: Plan, world: World) -> Plan:
-    footprint = Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
+    footprint, runtime = _footprint(plan, world), plan.settings.runtime
     fitting = footprint.fit()  # even when a size is given, since it refuses a model that no size would fit
-    return plan.updated({"runtime.micro_batch_size": plan.settings.runtime.micro_batch_size or fitting})
+    size = runtime.micro_batch_size or fitting
+    if runtime.graphs is True and not footprint.has_room(min(size, plan.settings.train.batch_size)):
+        say(f"Running without CUDA graphs, because micro-batches of {size} leave them no memory.")
+        plan = plan.updated({"runtime.graphs": False})
+    return plan.updated({"runtime.micro_batch_size": size})
 
 
 def _claim(run: Run, settings: Settings, data_fingerprint: str) -> Checkpoint | None:
@@ -202,7 +213,7 @@ def _announce(record: Record, sequences: int) -> None:
     say(
         f"{launch.ranks} × {launch.device}: {length.precision}, {runtime.backend} backend, "
         f"{length.attention} attention, {runtime.optimizer} {settings.optim.name}, "
-        f"micro-batches of {runtime.micro_batch_size}"
+        f"micro-batches of {runtime.micro_batch_size}{', CUDA graphs' if runtime.graphs else ''}"
     )
     if launch.step:
         say(f"Resuming from step {launch.step:,}.")

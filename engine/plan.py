@@ -37,8 +37,9 @@ def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Se
         resolved["train.precision"] = previous.train.precision if previous else best_precision(device)
     if settings.train.attention == "auto" and previous:
         resolved["train.attention"] = previous.train.attention
-    if not settings.runtime.tiles and previous:
-        resolved["runtime.tiles"] = previous.runtime.tiles
+    if previous:
+        resolved["runtime.tiles"] = settings.runtime.tiles or previous.runtime.tiles
+        resolved["runtime.blas"] = settings.runtime.blas or previous.runtime.blas
     settings = updated(with_shape(settings, shape), resolved)
     if previous:
         check_same_run(settings, previous, out)

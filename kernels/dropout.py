@@ -17,6 +17,7 @@ on where a sequence lies in its batch, which is why a run is the same run on any
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 WEYL = 0x9E3779B1
 MIX_1, MIX_2 = 0x7FEB352D, 0x846CA68B  # Chris Wellons's lowbias32
@@ -49,12 +50,12 @@ class Dropout:
     rate: float
     site: int  # from `site_key`
 
-    @property
+    @cached_property
     def threshold(self) -> int:
         """An unsigned 32-bit number."""
         return int(self.rate * 2**32)
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """What a kept element is multiplied by."""
         return 1 / (1 - self.rate)

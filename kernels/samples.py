@@ -1,11 +1,12 @@
 """Seeded random arguments for the ops, for checks, benchmarks and tests."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing
+from paribus.kernels.backend import CHUNK, Controls, FlatState, Norm, Packing, Rule
 
 
 def pack(lengths: Sequence[int], device: torch.device | str = "cpu", keys: Sequence[int] | None = None) -> Packing:
@@ -45,3 +46,19 @@ class Inputs:
 
     def packing(self, lengths: Sequence[int]) -> Packing:
         return pack(lengths, self.device)
+
+    def scalar(self, value: float) -> Tensor:
+        return self.parameter(std=0.0, mean=value)
+
+    def flat_state(self, matrices: Sequence[int], vectors: int = 1) -> FlatState:
+        """The sizes are in chunks."""
+        bounds = [0, *accumulate(matrices)]
+        masters, grads, means, roots = (self.parameter(CHUNK * (bounds[-1] + vectors)) for _ in range(4))
+        copies = None if self.rounding == torch.float32 else masters.to(self.dtype, copy=True)
+        starts = torch.tensor(bounds, dtype=torch.int32, device=self.device)
+        return FlatState(masters, grads, means, roots.square_(), copies, starts, bounds[-1])
+
+    def controls(self, rule: Rule, updates: int = 3, lr: float = 0.5, skips: bool = False) -> Controls:
+        corrections = torch.stack([self.scalar(1 - beta**updates) for beta in rule.betas])
+        flag, count = (torch.tensor(value, device=self.device) for value in (skips, updates))
+        return Controls(self.scalar(lr), self.scalar(0.7), corrections, flag, count)

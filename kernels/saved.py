@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Norm, Packing, Tables
+from paribus.kernels.backend import Mask, Norm, Packing
 from paribus.kernels.dropout import Dropout
 
 
@@ -33,6 +33,5 @@ class SavedEmbedding(NamedTuple):
     norm: SavedNorm
     tokens: Tensor
     segments: Tensor
-    tables: Tables
     packing: Packing
     dropout: Dropout

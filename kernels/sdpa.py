@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from paribus.kernels.backend import Backend, Mask, Packing, replace_ops
+from paribus.kernels.backend import Backend, Mask, Packing, Sums, replace_ops
 from paribus.kernels.dropout import Dropout, mix64
 
 # Not cuDNN's, which compiles again for each new shape, and nearly every batch has one.
@@ -43,9 +43,10 @@ def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dr
     return context.detach().index_select(0, slots), SavedGraph(padded, context, slots)
 
 
-def attention_backward(grad: Tensor, saved: SavedGraph) -> Tensor:
+def attention_backward(grad: Tensor, saved: SavedGraph) -> tuple[Tensor, Sums]:
     (qkv_grad,) = torch.autograd.grad(saved.context, saved.qkv, _pad(grad, saved.slots, len(saved.qkv)))
-    return qkv_grad.index_select(0, saved.slots)
+    qkv_grad = qkv_grad.index_select(0, saved.slots)
+    return qkv_grad, Sums(qkv_grad.sum(0, keepdim=True, dtype=torch.float32))
 
 
 def with_sdpa(ops: Backend) -> Backend:

@@ -6,14 +6,17 @@ import numpy as np
 import torch
 
 from paribus.bench.compilation.request import Request
-from paribus.data.batches import make_batch
+from paribus.data.batches import Step, make_batch
 from paribus.data.objectives import Objective
 from paribus.data.vocabulary import Vocabulary
+from paribus.engine.config import OptimSettings
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.inputs import to_device
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
+from paribus.engine.train.optim.optimizer import Optimizer
+from paribus.engine.train.step import Trainer
+from paribus.engine.train.world import World
 from paribus.kernels.select import load_backend
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -21,7 +24,7 @@ _META = torch.device("meta")
 
 
 def run_step(request: Request, objective: Objective, lengths: Sequence[int], seed: int = 0) -> None:
-    """Forward and backward over sequences of these lengths, [CLS] and [SEP] included."""
+    """A step under each update rule, on sequences of these lengths, [CLS] and [SEP] included."""
     dtype = DTYPES[request.precision]
     shape = Shape(request.vocabulary, 2, request.hidden, request.heads, intermediate=4 * request.hidden)
     compute = Compute(load_backend("triton", _META, dtype), dtype)
@@ -30,4 +33,6 @@ def run_step(request: Request, objective: Objective, lengths: Sequence[int], see
     vocabulary = Vocabulary(request.vocabulary, cls=0, sep=1, mask=2)
     texts = [np.full(length - 2, vocabulary.ordinary_ids[0]) for length in lengths]
     batch = make_batch(texts, vocabulary, objective, seed=seed)
-    model(to_device(batch, _META), 1 / max(len(batch.targets), 1)).backward()
+    for settings in (OptimSettings(name="adamw"), OptimSettings(name="lamb")):
+        trainer = Trainer(model, Optimizer(compute, settings), World(_META))
+        trainer.queue(Step([batch], targets=len(batch.targets)), settings.lr)

@@ -13,12 +13,13 @@ from paribus.bench.workload import DEFAULT_BATCH, Workload
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
+from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.step import Trainer
 from paribus.engine.train.world import World
 from paribus.kernels.select import load_backend
 
-_META, _A100 = torch.device("meta"), 80
+_META, A100 = torch.device("meta"), 80
 
 
 def counted_workload(recipe: str, overrides: list[str]) -> Workload:
@@ -27,17 +28,25 @@ def counted_workload(recipe: str, overrides: list[str]) -> Workload:
     return Workload.parse(recipe, [*defaults, *overrides, "runtime.device=cpu"])
 
 
+def gpu_trainer(workload: Workload, shape: Shape, device: torch.device) -> Trainer:
+    """Eager, and with a GPU's ops on a device that has none. Something must stand in for their launches."""
+    from paribus.kernels.triton.cublas import use_blas
+
+    settings, dtype = workload.settings, workload.dtype
+    ops = use_blas(load_backend("triton", _META, dtype), "torch" if dtype == torch.float32 else "cublas")
+    compute, noise = Compute(ops, dtype), Noise(settings.model.dropout, settings.model.attention_dropout)
+    with device:
+        model = LanguageModel(shape, settings.objective, compute, noise)
+    return Trainer(model, Optimizer(compute, settings.optim), World(device))
+
+
 def count_ours(workload: Workload) -> Tally:
     from paribus.kernels.triton.offline import listed_launches
 
-    settings, (step,), tally = workload.settings, workload.steps(1), Tally()
-    with listed_launches(_A100, tally.add_kernel):
-        compute = Compute(load_backend("triton", _META, workload.dtype), workload.dtype)
-        noise = Noise(settings.model.dropout, settings.model.attention_dropout)
-        with _META:
-            model = LanguageModel(workload.shape, settings.objective, compute, noise)
-        trainer = Trainer(model, compute, Optimizer(model, settings.optim), World(_META))
-        return _second(lambda: trainer.step(step, settings.optim.lr), tally)
+    (step,), tally = workload.steps(1), Tally()
+    with listed_launches(A100, tally.add_kernel):
+        trainer = gpu_trainer(workload, workload.shape, _META)
+        return _second(lambda: trainer.step(step, workload.settings.optim.lr), tally)
 
 
 def count_stock(workload: Workload) -> Tally:

@@ -21,7 +21,13 @@ _OVERWRITES = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"}
 _GATHERS = {"embedding", "index", "index_select", "gather"}
 _CHUNK, _CHUNKS_IN_A_LAUNCH, _TENSORS_IN_A_LAUNCH = 1 << 16, 320, (110, 64, 48, 36, 30)  # by the number of lists
 
-_UPDATED = {"norm_kernel": "x", "bias_gelu_backward_kernel": "grad", "cross_entropy_grad_kernel": "logits"}
+_UPDATED = {  # what a kernel both reads and writes
+    "norm_kernel": ["x"],
+    "bias_gelu_backward_kernel": ["grad"],
+    "cross_entropy_grad_kernel": ["logits"],
+    "add_sums_kernel": ["into"],
+    "update_kernel": ["masters", "means", "squares"],
+}
 
 
 class Tally(TorchDispatchMode):
@@ -46,16 +52,16 @@ class Tally(TorchDispatchMode):
         return result
 
     def add_kernel(self, name: str, arguments: dict[str, Any]) -> None:
-        """One launch of a Triton kernel."""
+        """One launch of a Triton kernel, or with no arguments a product by cuBLAS."""
         sizes = {key: _size(value) for key, value in arguments.items()}
         if name in _UPDATED:
-            sizes[_UPDATED[name]] *= 2
+            sizes |= {key: 2 * sizes[key] for key in _UPDATED[name]}
         elif name == "embedding_kernel":
             sizes |= {table: 4 * arguments["out"].numel() for table in sizes if table.endswith("_table")}
         elif name == "scatter_runs_kernel":
             sizes["table"] = 2 * min(sizes["table"], sizes["x"])
         self.launches[name] += 1
-        self.bytes[name] += sum(sizes.values())
+        self.bytes += Counter({name: sum(sizes.values())})
 
 
 def _on_device(*values: Any) -> list[Tensor]:

@@ -1,12 +1,9 @@
-"""One post-LN encoder block, forward and backward.
+"""One post-LN encoder block, forward and backward."""
 
-Each block is one autograd node, so that DDP can reduce its gradients while the block below runs its backward.
-"""
-
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from torch import Tensor, nn
-from torch.autograd import Function
 
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.inputs import Rows
@@ -24,6 +21,15 @@ class Weights(NamedTuple):
     up: Affine
     down: Affine
     mlp_norm: Norm
+
+
+class Grads(NamedTuple):
+    qkv: Tensor
+    out: Tensor
+    up: Tensor
+    down: Tensor
+    vectors: Tensor  # of all biases and norms, in the order of `Weights`
+    end: int  # of the four matrices in the flat buffer
 
 
 class Activations(NamedTuple):
@@ -57,24 +63,24 @@ def forward(
     return y, Activations(x, attention, context, attention_norm, hidden, up, gelu, mlp_norm, only)
 
 
-def backward(grad: Tensor, w: Weights, saved: Activations, ops: Backend) -> tuple[Tensor, list[Tensor]]:
-    """The gradient of `x`, and those of the parameters in the order of `Block.parameters()`."""
+def backward(grad: Tensor, w: Weights, saved: Activations, into: Grads, adds: bool, ops: Backend) -> Tensor:
+    """The gradient of `x`. Those of the parameters go `into` their places."""
     mlp = ops.residual_norm_backward(grad, saved.mlp_norm)
-    down = ops.linear_weight_grad(mlp.x, saved.gelu), mlp.bias
+    ops.linear_weight_grad(mlp.x, saved.gelu, into.down, adds)
     grad = ops.linear_input_grad(mlp.x, w.down.weight)
-    up_bias = ops.bias_gelu_backward(grad, saved.up, w.up.bias)
-    up = ops.linear_weight_grad(grad, saved.hidden), up_bias
+    up_sums = ops.bias_gelu_backward(grad, saved.up, w.up.bias)
+    ops.linear_weight_grad(grad, saved.hidden, into.up, adds)
     grad = ops.linear_input_grad(grad, w.up.weight, into=mlp.residual)
 
     attended = ops.residual_norm_backward(grad, saved.attention_norm)
-    out = ops.linear_weight_grad(attended.x, saved.context), attended.bias
+    ops.linear_weight_grad(attended.x, saved.context, into.out, adds)
     grad, skip = ops.linear_input_grad(attended.x, w.out.weight), attended.residual
     if saved.only:
         grad, skip = saved.only.spread(grad), saved.only.spread(skip)
-    grad = ops.attention_backward(grad, saved.attention)
-    qkv = ops.linear_weight_grad(grad, saved.x), ops.linear_bias_grad(grad)
-    grad = ops.linear_input_grad(grad, w.qkv.weight, into=skip)
-    return grad, [*qkv, *out, *attended.norm, *up, *down, *mlp.norm]
+    grad, qkv_sums = ops.attention_backward(grad, saved.attention)
+    ops.add_sums([qkv_sums, attended.sums, up_sums, mlp.sums], into.vectors)
+    ops.linear_weight_grad(grad, saved.x, into.qkv, adds)
+    return ops.linear_input_grad(grad, w.qkv.weight, into=skip)
 
 
 class Block(nn.Module):
@@ -89,7 +95,8 @@ class Block(nn.Module):
         self.heads = shape.heads
         self.compute = compute
 
-    def read(self) -> Weights:
+    @cached_property
+    def weights(self) -> Weights:
         compute = self.compute
         return Weights(
             heads=self.heads,
@@ -101,24 +108,9 @@ class Block(nn.Module):
             mlp_norm=self.mlp_norm.read(),
         )
 
-    def forward(self, x: Tensor, mask: Mask, packing: Packing, drop: BlockDropout, only: Rows | None = None) -> Tensor:
-        how = mask, packing, drop, only
-        y: Tensor = _Function.apply(self, how, x, *self.parameters())  # type: ignore[no-untyped-call]
-        return y
-
-
-class _Function(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, block: Block, how: tuple[Mask, Packing, BlockDropout, Rows | None], x: Tensor, *_: Tensor
-    ) -> Tensor:
-        weights, ops = block.read(), block.compute.ops
-        y, saved = forward(x.detach(), weights, *how, ops)
-        ctx.state = weights, saved, ops
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grad, parameter_grads = backward(grad.contiguous(), *ctx.state)
-        del ctx.state  # the graph outlives its backward, and the activations must not
-        return None, None, grad, *parameter_grads
+    @cached_property
+    def grads(self) -> Grads:
+        flat, layers = self.compute.flat, (self.qkv, self.out, self.up, self.down)
+        qkv, out, up, down = (self.compute.grad_of(layer.weight) for layer in layers)
+        vectors = flat.vector_grads(self.qkv.bias, self.mlp_norm.bias)
+        return Grads(qkv, out, up, down, vectors, flat.end_of(self.qkv.weight))

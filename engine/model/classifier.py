@@ -1,6 +1,6 @@
 """A classifier or regressor on one encoder, or on two that train together as ELMo's directions do.
 
-The heads see one row for each sequence, so they are plain fp32 torch.
+The heads see one row for each sequence, so they are plain fp32 torch, with autograd for their gradients.
 """
 
 import math
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from paribus.data.objectives import Objective
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Mask
+from paribus.engine.model.trainable import Trainable
+from paribus.kernels.backend import Mask, Saved
 from paribus.kernels.reference.dropout import drop_features
 
 
@@ -43,37 +44,57 @@ class Member(nn.Module):
         self.pooler = nn.Linear(hidden, hidden)
         self.classifier = nn.Linear(hidden, outputs, has_bias)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        """`[sequences, outputs]`, from the one position of each sequence that has seen all of it."""
-        offsets = inputs.packing.offsets
-        rows = Rows(offsets[1:] - 1 if self.encoder.mask == Mask.CAUSAL else offsets[:-1], inputs.packing)
-        pooled = self.pooler(self.encoder(inputs, rows)[0].float()).tanh()
+    def pooled_rows(self, inputs: Inputs, sequences: int) -> Rows:
+        """The one position that has seen all of its sequence, for so many of the first sequences."""
+        offsets, is_causal = inputs.packing.offsets, self.encoder.mask == Mask.CAUSAL
+        return Rows(offsets[1 : sequences + 1] - 1 if is_causal else offsets[:sequences], inputs.packing)
+
+    def forward(self, states: Tensor, rows: Rows) -> Tensor:
+        """`[sequences, outputs]`, from the encoder's states at the pooled rows."""
+        pooled = self.pooler(states.float()).tanh()
         if self.training:
             pooled = drop_features(pooled, rows.packing, self.encoder.noise.pooled())
         logits: Tensor = self.classifier(pooled)
         return logits
 
 
-class Classifier(nn.Module):
+class Classifier(Trainable):
     def __init__(
         self, shape: Shape, objectives: Sequence[Objective], head: TaskHead, compute: Compute, noise: Noise = NO_NOISE
     ) -> None:
         super().__init__()
         self.head = head
-        self.members = nn.ModuleList()
+        self._each: list[Member] = []
         for index, objective in enumerate(objectives):
             encoder = Encoder(shape, objective, compute, replace(noise, model=index))
             # One layer on two concatenated vectors is the sum of a layer on each, with a single bias.
             has_bias = index == 0 or head.combine == "mixture"
-            self.members.append(Member(encoder, shape.hidden, head.outputs, has_bias))
+            self._each.append(Member(encoder, shape.hidden, head.outputs, has_bias))
+        self.members = nn.ModuleList(self._each)
+        self.lay_out(compute)
 
-    def forward(self, inputs: Inputs, scale: float = 1.0) -> Tensor:
-        """`scale` times the loss summed over the labelled sequences."""
-        return scale * self.loss(self.outputs(inputs).index_select(0, inputs.target_rows), inputs.targets)
+    def summed_loss(self, inputs: Inputs, backward: Backward | None) -> Tensor:
+        """The labelled sequences come first. Any others only fill the batch."""
+        labelled, logits, passes = len(inputs.targets), [], []
+        with torch.set_grad_enabled(bool(backward)):
+            for member in self._each:
+                rows, tape = member.pooled_rows(inputs, max(labelled, 1)), list[Saved]() if backward else None
+                states = member.encoder(inputs, rows, tape).requires_grad_()
+                logits.append(member(states, rows))
+                passes.append((member.encoder, states, tape))
+            loss = self.loss(self._combined(torch.stack(logits))[:labelled], inputs.targets)
+        if backward:
+            loss.backward(backward.scale)
+            for encoder, states, tape in reversed(passes):  # the order in which their gradients lie
+                encoder.backward(states.grad, tape or [], backward)
+        return loss.detach()
 
     def outputs(self, inputs: Inputs) -> Tensor:
         """`[sequences, classes]` log-probabilities, or `[sequences, 1]` scores."""
-        logits = torch.stack([member(inputs) for member in self.members])
+        pooled = [(member, member.pooled_rows(inputs, len(inputs.packing.offsets) - 1)) for member in self._each]
+        return self._combined(torch.stack([member(member.encoder(inputs, rows), rows) for member, rows in pooled]))
+
+    def _combined(self, logits: Tensor) -> Tensor:
         if self.head.combine == "concatenation":
             logits = logits.sum(0, keepdim=True)
         if not self.head.labels:

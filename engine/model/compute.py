@@ -1,30 +1,35 @@
-import torch
-from torch import Tensor, nn
+from collections.abc import Callable
+from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
+from paribus.engine.model.flat import Flat
 from paribus.kernels.backend import Backend
 
 
 class Compute:
-    """How models run: a backend, a dtype, and the copies in that dtype of their fp32 parameters."""
+    """How one model runs: a backend, a dtype, and the buffers that its parameters lie in."""
+
+    flat: Flat  # the model sets it, once it has all its parameters
 
     def __init__(self, ops: Backend, dtype: torch.dtype) -> None:
         self.ops = ops
         self.dtype = dtype
-        self._copies: dict[nn.Parameter, Tensor] = {}
 
-    def cast(self, parameter: nn.Parameter, align: int = 1) -> Tensor:
-        """The working copy of `parameter`. In 16 bits, rows of zeros bring its length to a multiple of `align`."""
-        if self.dtype == parameter.dtype:
-            return parameter.detach()
-        if parameter not in self._copies:
-            rows = -(-len(parameter) // align) * align
-            copy = self._copies[parameter] = parameter.new_zeros((rows, *parameter.shape[1:]), dtype=self.dtype)
-            copy[: len(parameter)] = parameter.detach()
-        return self._copies[parameter]
+    def cast(self, parameter: Tensor, padded: bool = False) -> Tensor:
+        return self.flat.view(self.flat.copies, parameter, padded)
 
-    @torch.no_grad()
-    def refresh(self) -> None:
-        """Call after any change to the parameters."""
-        if self._copies:
-            copies = [copy[: len(parameter)] for parameter, copy in self._copies.items()]
-            torch._foreach_copy_(copies, list(self._copies))
+    def grad_of(self, parameter: Tensor, padded: bool = False) -> Tensor:
+        return self.flat.view(self.flat.grads, parameter, padded)
+
+
+class Backward(NamedTuple):
+    """Asks a model for the gradients of `scale` times its loss.
+
+    The loss scale and each target's share belong in `scale`, because gradients are rounded to 16 bits on their way.
+    """
+
+    scale: Tensor  # an fp32 scalar
+    adds: bool = False  # to those of an earlier micro-batch. Otherwise they replace them
+    on_final: Callable[[int], None] = lambda end: None  # is told that the flat gradients up to `end` are finished

@@ -1,13 +1,12 @@
-from typing import Any
+from functools import cached_property
 
 from torch import Tensor, nn
-from torch.autograd import Function
 
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.inputs import Inputs
 from paribus.engine.model.layers import LayerNorm, parameter
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Tables
+from paribus.kernels.backend import Norm, Saved, Tables
 from paribus.kernels.dropout import Dropout
 
 
@@ -20,29 +19,19 @@ class Embedding(nn.Module):
         self.norm = LayerNorm(shape.hidden, shape.eps)
         self.compute = compute
 
-    def forward(self, inputs: Inputs, dropout: Dropout) -> tuple[Tensor, Tensor]:
-        """The embedded tokens, and an alias of the word table for the tied decoder.
+    @cached_property
+    def weights(self) -> tuple[Tables, Norm]:
+        return Tables(self.word.detach(), self.position.detach(), self.segment.detach()), self.norm.read()
 
-        The decoder's gradient comes back through the alias, and the rows of this batch are added to it in place.
-        That saves zeroing and adding a second matrix of the vocabulary's size.
-        """
-        hidden, tied = _Function.apply(self, inputs, dropout, *self.parameters())  # type: ignore[no-untyped-call]
-        return hidden, tied
+    @cached_property
+    def grads(self) -> tuple[Tables, Tensor]:
+        tables = Tables(*map(self.compute.grad_of, (self.word, self.position, self.segment)))
+        return tables, self.compute.flat.vector_grads(self.norm.weight, self.norm.bias)
 
+    def forward(self, inputs: Inputs, dropout: Dropout) -> tuple[Tensor, Saved]:
+        ops, dtype = self.compute.ops, self.compute.dtype
+        return ops.embedding(inputs.tokens, inputs.segments, *self.weights, inputs.packing, dropout, dtype)
 
-class _Function(Function):
-    @staticmethod
-    def forward(ctx: Any, module: Embedding, inputs: Inputs, dropout: Dropout, *_: Tensor) -> tuple[Tensor, Tensor]:
-        ops, dtype = module.compute.ops, module.compute.dtype
-        tables = Tables(module.word.detach(), module.position.detach(), module.segment.detach())
-        norm = module.norm.read()
-        hidden, saved = ops.embedding(inputs.tokens, inputs.segments, tables, norm, inputs.packing, dropout, dtype)
-        ctx.state = ops, saved
-        return hidden, module.word.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, word_grad: Tensor) -> tuple[Tensor | None, ...]:
-        ops, saved = ctx.state
-        del ctx.state
-        grads = ops.embedding_backward(grad.contiguous(), saved, word_grad)
-        return None, None, None, word_grad, grads.position, grads.segment, *grads.norm
+    def backward(self, grad: Tensor, saved: Saved) -> None:
+        ops, (tables, vectors) = self.compute.ops, self.grads
+        ops.add_sums([ops.embedding_backward(grad, saved, tables)], vectors)

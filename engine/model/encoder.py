@@ -1,13 +1,16 @@
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from paribus.data.objectives import Objective
+from paribus.engine.model import block
 from paribus.engine.model.block import Block
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.embedding import Embedding
 from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Mask
+from paribus.kernels.backend import Mask, Saved
 
 MASKS: dict[Objective, Mask] = {"mlm": Mask.BIDIRECTIONAL, "l2r": Mask.CAUSAL, "r2l": Mask.REVERSE}
 
@@ -18,15 +21,28 @@ class Encoder(nn.Module):
     def __init__(self, shape: Shape, objective: Objective, compute: Compute, noise: Noise) -> None:
         super().__init__()
         self.embedding = Embedding(shape, compute)
-        self.blocks = nn.ModuleList(Block(shape, compute) for _ in range(shape.layers))
+        self._stack = [Block(shape, compute) for _ in range(shape.layers)]
+        self.blocks = nn.ModuleList(self._stack)
         self.mask = MASKS[objective]
         self.noise = noise
+        self.compute = compute
 
-    def forward(self, inputs: Inputs, only: Rows | None = None) -> tuple[Tensor, Tensor]:
-        """The `[tokens, hidden]` states or `only` some rows, and the word table's alias (see `Embedding.forward`)."""
-        noise = self.noise if self.training else NO_NOISE
-        hidden, tied = self.embedding(inputs, noise.embedding())
-        for index, block in enumerate(self.blocks):
-            is_last = index == len(self.blocks) - 1
-            hidden = block(hidden, self.mask, inputs.packing, noise.block(index), only if is_last else None)
-        return hidden, tied
+    def forward(self, inputs: Inputs, only: Rows | None = None, tape: list[Saved] | None = None) -> Tensor:
+        """The `[tokens, hidden]` states, or `only` some rows. A `tape` gets what backward needs."""
+        noise, ops, last = self.noise if self.training else NO_NOISE, self.compute.ops, self._stack[-1]
+        keep: Callable[[Saved], None] = (lambda _: None) if tape is None else tape.append
+        x, saved = self.embedding.forward(inputs, noise.embedding())
+        keep(saved)
+        for index, each in enumerate(self._stack):
+            rows = only if each is last else None
+            x, saved = block.forward(x, each.weights, self.mask, inputs.packing, noise.block(index), rows, ops)
+            keep(saved)
+            del saved
+        return x
+
+    def backward(self, grad: Tensor, tape: list[Saved], how: Backward) -> None:
+        """Empties the tape as it goes, which frees the activations."""
+        for each in reversed(self._stack):
+            grad = block.backward(grad, each.weights, tape.pop(), each.grads, how.adds, self.compute.ops)
+            how.on_final(each.grads.end)
+        self.embedding.backward(grad, tape.pop())

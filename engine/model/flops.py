@@ -1,4 +1,7 @@
-"""The useful FLOPs of training: those of the matrix products, forward and backward, on real tokens."""
+"""A model's FLOPs, for logs, benchmarks and reports alike: its matrix products, forward and backward, on real tokens.
+
+They describe the model and not the engine, so every block counts on all rows, though the last one skips some.
+"""
 
 from collections.abc import Sequence
 

@@ -1,22 +1,21 @@
 """BERT's prediction head and its loss, on target rows only.
 
 The logits are the largest tensor of a step, so they never exist whole. Each chunk of rows becomes its own gradient
-and is multiplied out at once, which means that the decoder's backward runs inside the forward.
+and is multiplied out at once.
 """
 
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import Function
 
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.layers import Affine, Dense, LayerNorm, parameter
 from paribus.engine.model.shape import Shape
 from paribus.kernels.backend import Backend, Norm, Saved
 
 MAX_LOGITS = 1 << 27  # elements in a chunk
-VOCABULARY_ALIGNMENT = 64  # tensor cores and 128-bit loads need aligned rows of logits
 
 
 class Weights(NamedTuple):
@@ -31,10 +30,10 @@ class Activations(NamedTuple):
     norm: Saved
 
 
-class DecoderGrads(NamedTuple):
-    x: Tensor
-    weight: Tensor
-    bias: Tensor
+class Grads(NamedTuple):
+    transform: Tensor
+    vectors: Tensor  # of the transform's bias and the norm
+    decoder: Affine
 
 
 def transform(x: Tensor, w: Weights, ops: Backend) -> tuple[Tensor, Activations]:
@@ -43,72 +42,68 @@ def transform(x: Tensor, w: Weights, ops: Backend) -> tuple[Tensor, Activations]
     return y, Activations(x, dense, norm)
 
 
-def transform_backward(grad: Tensor, w: Weights, saved: Activations, ops: Backend) -> tuple[Tensor, list[Tensor]]:
-    grad, norm = ops.layer_norm_backward(grad, saved.norm)
-    bias = ops.bias_gelu_backward(grad, saved.dense, w.transform.bias)
-    return ops.linear_input_grad(grad, w.transform.weight), [ops.linear_weight_grad(grad, saved.x), bias, *norm]
+def transform_backward(grad: Tensor, w: Weights, saved: Activations, into: Grads, adds: bool, ops: Backend) -> Tensor:
+    grad, norm_sums = ops.layer_norm_backward(grad, saved.norm)
+    ops.add_sums([ops.bias_gelu_backward(grad, saved.dense, w.transform.bias), norm_sums], into.vectors)
+    ops.linear_weight_grad(grad, saved.x, into.transform, adds)
+    return ops.linear_input_grad(grad, w.transform.weight)
 
 
 def decode(
-    x: Tensor, targets: Tensor, decoder: Affine, scale: float, ops: Backend, with_grads: bool
-) -> tuple[Tensor, DecoderGrads | None]:
-    """`scale` times the summed cross-entropy, and its gradients if asked for."""
+    x: Tensor, targets: Tensor, decoder: Affine, scale: Tensor, into: Affine | None, ops: Backend
+) -> tuple[Tensor, list[Tensor]]:
+    """The summed cross-entropy. If the decoder's gradients have a place to go `into`, also each chunk's of `x`."""
     chunks = -(-len(x) // max(1, MAX_LOGITS // len(decoder.weight)))
-    losses, x_grads, bias_grads, weight_grad = [], [], [], None
+    losses, x_grads = [], []
     for rows, row_targets in zip(x.tensor_split(chunks), targets.tensor_split(chunks), strict=True):
         logits = ops.linear(rows, decoder.weight)
-        row_losses, bias_grad = ops.cross_entropy(logits, decoder.bias, row_targets, scale)
+        row_losses, bias_sums = ops.cross_entropy(logits, decoder.bias, row_targets, scale)
         losses.append(row_losses)
-        if with_grads:
+        if into:
+            ops.add_sums([bias_sums], into.bias)
+            ops.linear_weight_grad(logits, rows, into.weight, True)
             x_grads.append(ops.linear_input_grad(logits, decoder.weight))
-            weight_grad = ops.linear_weight_grad(logits, rows, into=weight_grad)
-            bias_grads.append(bias_grad)
         del logits
-    loss = torch.cat(losses).sum() * scale
-    if weight_grad is None:
-        return loss, None
-    return loss, DecoderGrads(torch.cat(x_grads), weight_grad[: len(decoder.bias)], torch.stack(bias_grads).sum(0))
+    return _joined(losses).sum(), x_grads
+
+
+def _joined(chunks: list[Tensor]) -> Tensor:
+    return torch.cat(chunks) if chunks[1:] else chunks[0]
 
 
 class Head(nn.Module):
-    def __init__(self, shape: Shape, compute: Compute) -> None:
+    def __init__(self, shape: Shape, word: Tensor, compute: Compute) -> None:
         super().__init__()
         self.bias = parameter(shape.vocabulary)
         self.transform = Dense(shape.hidden, shape.hidden)
         self.norm = LayerNorm(shape.hidden, shape.eps)
         self.compute = compute
+        self._tied = [word]  # in a list, or it would count as a parameter of this module too
 
-    def read(self, word: nn.Parameter) -> Weights:
-        decoder = Affine(self.compute.cast(word, VOCABULARY_ALIGNMENT), self.bias.detach())
+    @cached_property
+    def weights(self) -> Weights:
+        decoder = Affine(self.compute.cast(self._tied[0], padded=True), self.bias.detach())
         return Weights(self.transform.read(self.compute), self.norm.read(), decoder)
 
-    def forward(self, hidden: Tensor, word: nn.Parameter, tied: Tensor, targets: Tensor, scale: float) -> Tensor:
-        """`scale` times the loss summed over the rows. The gradient of `word` goes to its alias `tied`."""
-        arguments = self.read(word), self.compute.ops, targets, scale
-        loss: Tensor = _Function.apply(arguments, hidden, tied, *self.parameters())  # type: ignore[no-untyped-call]
-        return loss
+    @cached_property
+    def grads(self) -> Grads:
+        grad_of, vectors = self.compute.grad_of, self.compute.flat.vector_grads(self.transform.bias, self.norm.bias)
+        decoder = Affine(grad_of(self._tied[0], padded=True), grad_of(self.bias, padded=True))
+        return Grads(grad_of(self.transform.weight), vectors, decoder)
 
-    def logits(self, hidden: Tensor, word: nn.Parameter) -> Tensor:
-        """fp32 `[tokens, vocabulary]`, with no gradient."""
-        w, ops = self.read(word), self.compute.ops
+    def loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        w, ops = self.weights, self.compute.ops
+        return decode(transform(hidden, w, ops)[0], targets, w.decoder, w.decoder.bias.new_ones([]), None, ops)[0]
+
+    def loss_and_grad(self, hidden: Tensor, targets: Tensor, how: Backward) -> tuple[Tensor, Tensor]:
+        """The summed loss, and the gradient of `hidden`."""
+        w, into, ops = self.weights, self.grads, self.compute.ops
+        x, saved = transform(hidden, w, ops)
+        loss, x_grads = decode(x, targets, w.decoder, how.scale, into.decoder, ops)
+        return loss, transform_backward(_joined(x_grads), w, saved, into, how.adds, ops)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """fp32 `[tokens, vocabulary]`."""
+        w, ops = self.weights, self.compute.ops
         logits = ops.linear(transform(hidden, w, ops)[0], w.decoder.weight)
         return logits[:, : len(self.bias)] + w.decoder.bias
-
-
-class _Function(Function):
-    @staticmethod
-    def forward(ctx: Any, arguments: tuple[Weights, Backend, Tensor, float], hidden: Tensor, *_: Tensor) -> Tensor:
-        w, ops, targets, scale = arguments
-        x, saved = transform(hidden.detach(), w, ops)
-        loss, grads = decode(x, targets, w.decoder, scale, ops, with_grads=hidden.requires_grad)
-        ctx.state = w, ops, saved, grads
-        return loss
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        w, ops, saved, decoder = ctx.state
-        del ctx.state
-        for grad in decoder:
-            grad.mul_(upstream)
-        grad, parameter_grads = transform_backward(decoder.x, w, saved, ops)
-        return None, grad, decoder.weight, decoder.bias, *parameter_grads

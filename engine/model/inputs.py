@@ -9,6 +9,9 @@ from torch import Tensor
 from paribus.data.batches import Batch
 from paribus.kernels.backend import Packing
 
+_ALIGNMENT = 16  # bytes
+_DTYPES = {np.dtype(np.int32): torch.int32, np.dtype(np.int64): torch.int64, np.dtype(np.float32): torch.float32}
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -37,13 +40,29 @@ class Rows:
         return grad.new_zeros((self._tokens, grad.shape[1])).index_copy_(0, self._indices, grad)
 
 
-def to_device(batch: Batch, device: torch.device) -> Inputs:
-    def send(array: NDArray[Any]) -> Tensor:
-        tensor = torch.from_numpy(array)
-        # A copy from pageable memory would wait for the work that is queued on the device.
-        return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+def _arrays(batch: Batch) -> list[NDArray[Any]]:
+    keys = np.repeat(batch.keys.view(np.int64), np.diff(batch.offsets))
+    return [batch.tokens, batch.segments, batch.offsets, batch.positions, keys, batch.target_rows, batch.targets]
 
-    lengths = np.diff(batch.offsets)
-    keys = np.repeat(batch.keys.view(np.int64), lengths)
-    packing = Packing(send(batch.offsets), send(batch.positions), send(keys), int(lengths.max()), int(keys[0]))
-    return Inputs(send(batch.tokens), send(batch.segments), packing, send(batch.target_rows), send(batch.targets))
+
+def staged(batch: Batch, device: torch.device) -> Tensor:
+    """The batch's bytes on the host, each array aligned, ready for one copy to the device that does not wait."""
+    parts = [part for x in _arrays(batch) for part in (x.view(np.uint8), np.zeros(-x.nbytes % _ALIGNMENT, np.uint8))]
+    data = torch.from_numpy(np.concatenate(parts))
+    return data.pin_memory() if device.type == "cuda" else data
+
+
+def read_staged(data: Tensor, batch: Batch, longest: int) -> Inputs:
+    """Views of `data`, which holds the bytes of this batch or of another of its sizes."""
+    views, start = [], 0
+    for array in _arrays(batch):
+        views.append(data[start : start + array.nbytes].view(_DTYPES[array.dtype]))
+        start += array.nbytes + -array.nbytes % _ALIGNMENT
+    tokens, segments, offsets, positions, keys, target_rows, targets = views
+    packing = Packing(offsets, positions, keys, longest, int(batch.keys.view(np.int64)[0]))
+    return Inputs(tokens, segments, packing, target_rows, targets)
+
+
+def to_device(batch: Batch, device: torch.device, longest: int | None = None) -> Inputs:
+    data = staged(batch, device).to(device, non_blocking=True)
+    return read_staged(data, batch, longest or int(np.diff(batch.offsets).max()))

@@ -1,33 +1,34 @@
-from torch import Tensor, nn
+from torch import Tensor
 
 from paribus.data.objectives import Objective
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.head import Head
 from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
+from paribus.engine.model.trainable import Trainable
+from paribus.kernels.backend import NO_TARGET, Saved
 
 
-class LanguageModel(nn.Module):
+class LanguageModel(Trainable):
     def __init__(self, shape: Shape, objective: Objective, compute: Compute, noise: Noise = NO_NOISE) -> None:
         super().__init__()
         self.encoder = Encoder(shape, objective, compute, noise)
-        self.head = Head(shape, compute)
+        self.head = Head(shape, self.encoder.embedding.word, compute)
+        self.lay_out(compute)
 
-    def forward(self, inputs: Inputs, scale: float = 1.0) -> Tensor:
-        """`scale` times the cross-entropy summed over the targets.
-
-        Pass the loss scale and the share of each target here, and do not multiply the result: the gradient of the
-        logits is rounded to the compute dtype inside this call.
-        """
-        rows, targets = inputs.target_rows, inputs.targets
-        if not len(targets):
-            # Under DDP every parameter must get a gradient, so score one row and weigh it zero.
-            rows, targets, scale = rows.new_zeros(1), targets.new_zeros(1), 0.0
-        hidden, tied = self.encoder(inputs, Rows(rows, inputs.packing))
-        loss: Tensor = self.head(hidden, self.encoder.embedding.word, tied, targets, scale)
+    def summed_loss(self, inputs: Inputs, backward: Backward | None) -> Tensor:
+        indices, targets = inputs.target_rows, inputs.targets
+        if not len(targets):  # an op needs a row
+            indices, targets = indices.new_zeros(1), targets.new_full([1], NO_TARGET)
+        rows = Rows(indices, inputs.packing)
+        if not backward:
+            return self.head.loss(self.encoder(inputs, rows), targets)
+        tape: list[Saved] = []
+        loss, grad = self.head.loss_and_grad(self.encoder(inputs, rows, tape), targets, backward)
+        self.encoder.backward(grad, tape, backward)
         return loss
 
     def logits(self, inputs: Inputs) -> Tensor:
-        return self.head.logits(self.encoder(inputs)[0], self.encoder.embedding.word)
+        return self.head.logits(self.encoder(inputs))

@@ -1,4 +1,4 @@
-"""Holders of parameters. They have no `forward`: the fused functions read them."""
+"""Holders of parameters. They have no `forward`: the fused ops read them."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from paribus.kernels.backend import Norm
 
 
 def parameter(*shape: int) -> nn.Parameter:
-    """Uninitialised: every model gets its values from `load_state_dict`."""
+    """Uninitialised: a model moves it into a flat buffer, and then loads its values."""
     return nn.Parameter(torch.empty(shape))
 
 

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from paribus.kernels.dropout import Dropout, site_key
@@ -26,10 +27,12 @@ class Noise:
         return Dropout(self.hidden, site_key(self.seed, self.model, 0, 1))
 
     def block(self, index: int) -> BlockDropout:
-        rates = (self.attention, self.hidden, self.hidden)
-        return BlockDropout(
-            *(Dropout(rate, site_key(self.seed, self.model, index + 1, place)) for place, rate in enumerate(rates))
-        )
+        return _block((self.attention, self.hidden, self.hidden), self.seed, self.model, index + 1)
+
+
+@lru_cache(1024)
+def _block(rates: tuple[float, ...], *path: int) -> BlockDropout:
+    return BlockDropout(*(Dropout(rate, site_key(*path, place)) for place, rate in enumerate(rates)))
 
 
 NO_NOISE = Noise()

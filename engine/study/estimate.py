@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -109,10 +109,11 @@ class Estimator:
         if kind not in self._paces:
             if train.precision == "auto":
                 plan = plan.updated({"train.precision": best_precision(self._world.device)})
-            trainer = build_trainer(*settle(plan, self._world), self._world)
-            trainer.loss_scale.value = 1.0  # a step that overflowed would skip the optimizer
             length = step_of(64).tokens / 64
             count = max(2, min(train.batch_size, int(TIMED_TOKENS[self._world.device.type] / length)))
+            plan = replace(plan, settings=_sized(plan.settings, count))
+            trainer = build_trainer(*settle(plan, self._world), self._world)
+            trainer.set_loss_scale(replace(trainer.loss_scale, value=1.0))  # an overflow would skip the update
             small, large = steps = step_of(1), step_of(count)
             short, long = (
                 min(seconds(partial(trainer.step, step, 0.0), self._world.device) for _ in range(4)) for step in steps

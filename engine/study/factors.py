@@ -23,7 +23,8 @@ Factors = dict[str, str | None]
 NONE, UNKNOWN = "none", "unknown"
 
 _SHORT = 12  # digits of a hash
-_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "allreduce_16bit")  # of `runtime`, only these do
+# Of `runtime`, only these change rounding.
+_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "blas", "graphs", "allreduce_16bit")
 
 
 def factors_at(path: Path) -> Factors:

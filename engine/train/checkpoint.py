@@ -69,7 +69,7 @@ class Checkpoint:
     def restore(self, trainer: Trainer) -> None:
         """All state but the weights, which a module needs before it can have a trainer."""
         trainer.optimizer.restore(read_tensors(self.path / MOMENTS), self.manifest.updates)
-        trainer.loss_scale = self.manifest.loss_scale
+        trainer.set_loss_scale(self.manifest.loss_scale)
 
     def members(self, name: str) -> list[Pretrained]:
         """One, or the two that were fine-tuned together."""

@@ -1,6 +1,7 @@
 """What this machine has, and what follows from it."""
 
 import ctypes
+import math
 import os
 import platform
 import re
@@ -21,6 +22,7 @@ from paribus.engine.train.version import code_version
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_SAMPLE_S, _FASTEST_CLOCK = 0.02, 3e9
 
 
 def capability(device: torch.device) -> tuple[int, int]:
@@ -93,7 +95,7 @@ def library_versions() -> dict[str, str]:
 
 
 def configure(device: torch.device) -> None:
-    """Process-wide settings for training. Call it before the first matrix product."""
+    """Process-wide settings for training. Call it before the first matrix product, that of a check included."""
     if device.type == "cpu":
         keep_freed_memory()
         # oneDNN and torch's wrapper of it each keep 1024 compiled products. Nearly every batch has a new number of
@@ -101,6 +103,7 @@ def configure(device: torch.device) -> None:
         for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(variable, "64")
     else:
+        torch.backends.cuda.matmul.allow_tf32 = False  # NVIDIA's containers turn it on, and fp32 would have 10 bits
         # A weight gradient sums over all tokens. cuBLAS splits such a sum, and by default adds the parts in 16 bits.
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
@@ -125,6 +128,22 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     start = now()
     work()
     return now() - start
+
+
+def kernel_seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The time that the device itself spends on `work`, which may be far less than Python takes to launch it."""
+    work()  # it may compile
+    once = seconds(work, device)
+    if device.type != "cuda":
+        return once
+    repeats, stream = math.ceil(_SAMPLE_S / once), torch.cuda.current_stream(device)
+    torch.cuda._sleep(int(repeats * once * _FASTEST_CLOCK))  # the card spins until all of it is queued
+    start = stream.record_event(torch.cuda.Event(True))
+    for _ in range(repeats):
+        work()
+    end = stream.record_event(torch.cuda.Event(True))
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000 / repeats
 
 
 def _cpu_info() -> str:

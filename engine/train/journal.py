@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 
+from paribus.data.batches import Work
 from paribus.data.tokenizer import Tokenizer
+from paribus.engine.train.meter import Meter
 from paribus.engine.train.metrics import Metrics
 from paribus.engine.train.profiling import profile, table
 from paribus.engine.train.progress import ProgressReport
@@ -18,11 +20,11 @@ from paribus.engine.train.step import Outcome, Trainer
 class Journal:
     """Keeps nothing. Every rank but the first has this one."""
 
-    def before_step(self, position: Position) -> None:
-        """The step after `position` is about to start."""
+    def before_step(self, number: int) -> None:
+        """That step is about to be queued."""
 
-    def step(self, position: Position, outcome: Outcome, lr: float, tokens: int, seconds: float, waited: float) -> None:
-        """A step of `tokens` took `seconds`, of which it `waited` for its data."""
+    def step(self, position: Position, outcome: Outcome, lr: float, work: Work, seconds: float, waited: float) -> None:
+        """A step took `seconds`, of which it `waited` for its data."""
 
     def validation(self, position: Position, measures: dict[str, float]) -> None:
         """What validation found after a step."""
@@ -38,27 +40,30 @@ class RunJournal(Journal):
     def __init__(self, run: Run, record: Record, tokenizer: Tokenizer, trainer: Trainer, start: Position) -> None:
         self._run, self._record, self._tokenizer, self._trainer = run, record, tokenizer, trainer
         self._steps, self._runtime = record.settings.train.steps, record.settings.runtime
-        self._tokens, self._seconds, self._waited = 0, 0.0, 0.0  # since the last logged step
+        self._tokens, self._flops, self._seconds, self._waited = 0, 0, 0.0, 0.0  # since the last logged step
+        self._meter = Meter(trainer.world, trainer.compute.dtype)
         run.begin(record, tokenizer)
         self._metrics = Metrics(run.path, start.step)
-        self._progress = ProgressReport(self._steps)
+        self._progress = ProgressReport(self._steps, self._meter)
         self._profiling, self._profiled = ExitStack(), 0
 
-    def before_step(self, position: Position) -> None:
-        if self._runtime.profile and self._runtime.profile[0] == position.step + 1:
+    def before_step(self, number: int) -> None:
+        if self._runtime.profile and self._runtime.profile[0] == number:
             self._profiling.enter_context(self._profile())
-
-    def step(self, position: Position, outcome: Outcome, lr: float, tokens: int, seconds: float, waited: float) -> None:
         self._profiled += 1
+
+    def step(self, position: Position, outcome: Outcome, lr: float, work: Work, seconds: float, waited: float) -> None:
         if outcome.stop or position.step == min(self._steps, (self._runtime.profile or (0, 0))[1]):
             self._profiling.close()
-        self._tokens += tokens
+        self._tokens += work.tokens
+        self._flops += (flops := self._record.flops(work))
         self._seconds += seconds
         self._waited += waited
         scale = self._trainer.loss_scale
         if outcome.skipped:
             self._metrics.write(position.step, skipped=True, loss_scale=scale.value)
-            self._progress.say(f"step {position.step:,} overflowed and was skipped; loss scale now {scale.value:g}")
+            why = f"it overflowed; loss scale now {scale.value:g}" if scale.dynamic else "its gradient is not finite"
+            self._progress.say(f"step {position.step:,} was skipped: {why}")
         if position.step % self._runtime.log_every == 0 or position.step == self._steps:
             self._metrics.write(
                 position.step,
@@ -66,12 +71,14 @@ class RunJournal(Journal):
                 lr=lr,
                 grad_norm=outcome.grad_norm,
                 tokens=position.tokens,
+                targets=position.targets,
                 tokens_per_s=round(self._tokens / self._seconds, 1),
+                **self._meter.read(self._flops / self._seconds),
                 data_wait_s=round(self._waited, 6),
                 **({"loss_scale": scale.value} if scale.dynamic else {}),
             )
-            self._tokens, self._seconds, self._waited = 0, 0.0, 0.0
-        self._progress.advance(position.step, outcome.loss, tokens)
+            self._tokens, self._flops, self._seconds, self._waited = 0, 0, 0.0, 0.0
+        self._progress.advance(position.step, outcome.loss, work.tokens, flops)
 
     def validation(self, position: Position, measures: dict[str, float]) -> None:
         self._metrics.write(position.step, **measures)

@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
+from typing import NamedTuple
 
 from paribus.data.batches import Step
 from paribus.data.prefetch import prefetch
@@ -14,10 +16,20 @@ from paribus.engine.train.loss_scale import DIVERGED
 from paribus.engine.train.record import Position
 from paribus.engine.train.run import Status
 from paribus.engine.train.schedule import learning_rate
-from paribus.engine.train.step import Trainer
+from paribus.engine.train.step import Outcome, Trainer
 
 Validate = Callable[[bool], dict[str, float]]
 """Measures the model on every rank. It is told whether the last step is done."""
+
+# Whether the host queues a step before it hears of the last. A GPU then always has work; a CPU would gain nothing.
+RUNS_AHEAD = {"cuda": True, "cpu": False}
+
+
+class _Queued(NamedTuple):
+    batch: Step
+    lr: float
+    waited: float  # for the batch
+    outcome: Callable[[], Outcome]
 
 
 def train(
@@ -32,32 +44,42 @@ def train(
     """Train from `position` to the last step, or until any rank's `should_stop` holds. Saves before it returns."""
     steps, runtime = settings.train.steps, settings.runtime
     status: Status = "failed"
-    save_is_due = False
+    save_is_due, queued = False, deque[_Queued]()
+    profile_ends = {runtime.profile[0] - 1, runtime.profile[1]} if runtime.profile else set()
+
+    def queue() -> None:
+        done = position.step + len(queued)
+        journal.before_step(done + 1)
+        started, batch = time.perf_counter(), next(upcoming)
+        waited, lr = time.perf_counter() - started, learning_rate(settings.optim, done, steps)
+        queued.append(_Queued(batch, lr, waited, trainer.step(batch, lr, should_stop())))
+
     try:
         if steps == 0:
             journal.checkpoint(position)
         with closing(prefetch(batches, range(position.step, steps))) as upcoming:
-            while position.step < steps:
-                journal.before_step(position)
-                started = time.perf_counter()
-                batch = next(upcoming)
-                waited = time.perf_counter() - started
+            while (number := position.step + 1) <= steps:
+                started, is_last = time.perf_counter(), number == steps
+                validates = validate and (is_last or _falls_on(number, runtime.validate_every))
+                must_save = is_last or number in runtime.milestones
+                save_is_due |= _falls_on(number, runtime.checkpoint_every)
+                needs_its_weights = validates or must_save or save_is_due
+                if not queued:
+                    queue()
+                if RUNS_AHEAD[trainer.world.device.type] and not needs_its_weights and number not in profile_ends:
+                    queue()
 
-                lr = learning_rate(settings.optim, position.step, steps)
-                outcome = trainer.step(batch, lr, should_stop())
-                position = position.after(batch)
-                journal.step(position, outcome, lr, batch.tokens, time.perf_counter() - started, waited)
-
-                is_last = position.step == steps
-                if validate and (is_last or _falls_on(position.step, runtime.validate_every)):
+                step = queued.popleft()
+                outcome, position = step.outcome(), position.after(step.batch)
+                journal.step(position, outcome, step.lr, step.batch, time.perf_counter() - started, step.waited)
+                trainer.loss_scale.check(is_last)
+                if validate and validates:
                     journal.validation(position, measures := validate(is_last))
                     if is_last and not math.isfinite(measures["validation_loss"]):  # no later step would notice
                         raise Diverged(f"The validation loss is not finite: {DIVERGED}")
                 # Saving waits for a good step, so that endless overflow cannot push good checkpoints out.
-                save_is_due |= _falls_on(position.step, runtime.checkpoint_every)
-                is_milestone = position.step in runtime.milestones
-                if is_last or is_milestone or outcome.stop or (save_is_due and not outcome.skipped):
-                    if not all(weight.isfinite().all() for weight in trainer.module.parameters()):
+                if must_save or outcome.stop or (save_is_due and not outcome.skipped):
+                    if not all(map(math.isfinite, trainer.compute.flat.masters.aminmax())):
                         raise Diverged(f"The weights are not finite: {DIVERGED}")
                     journal.checkpoint(position)
                     save_is_due = False

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -34,11 +35,25 @@ class Footprint:
     def _element(self) -> int:
         return 4 if self.settings.train.precision == "fp32" else 2
 
+    @cached_property
+    def _parameters(self) -> int:
+        return sum(math.prod(size) for size in weight_shapes(self.shape).values())
+
     def state(self) -> int:
-        """Masters, two moments, gradients, 16-bit copies, and DDP's buckets."""
-        parameters = sum(math.prod(size) for size in weight_shapes(self.shape).values())
-        buckets = (6 if self.settings.runtime.allreduce_16bit else 4) if self.world.size > 1 else 0
-        return self.encoders * parameters * (16 + (2 if self._element == 2 else 0) + buckets)
+        """Masters, two moments, gradients, 16-bit copies, and the 16-bit gradients that ranks may exchange."""
+        short = (self._element == 2) + (self.settings.runtime.allreduce_16bit and self.world.size > 1)
+        return self.encoders * self._parameters * (16 + 2 * short)
+
+    def total(self, sequences: int) -> int:
+        """Graphs keep a pool for their activations, and the batches that run eagerly need as much again."""
+        return self.state() + self.activations(sequences) * (2 if self.settings.runtime.graphs is True else 1)
+
+    def has_room(self, sequences: int) -> bool:
+        return self.total(sequences) <= USABLE_SHARE[self.world.device.type] * self._memory()
+
+    def _memory(self) -> float:
+        """All of it, and not what is free, so that a resumed run splits its steps alike."""
+        return total_memory(self.world.device) / (local_ranks() if self.world.device.type == "cpu" else 1)
 
     def activations(self, sequences: int) -> int:
         shape, size, train = self.shape, self._element, self.settings.train
@@ -51,22 +66,20 @@ class Footprint:
 
         targets = tokens * 0.16 + sequences if self.settings.objective == "mlm" else tokens
         logits = min(targets * (shape.vocabulary + 64), MAX_LOGITS) * size
-        decoder_grad = (shape.vocabulary + 64) * shape.hidden * (4 + size)  # the fp32 sum, and one chunk's term
+        decoder_grad = (shape.vocabulary + 64) * shape.hidden * size  # where the product cannot write fp32
         head = targets * 6 * shape.hidden * size + logits + decoder_grad
         return self.encoders * int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)
 
     def fit(self) -> int:
-        """The micro-batch size. It goes by all memory, not free memory, so that a resumed run splits steps alike."""
-        train, device = self.settings.train, self.world.device
-        memory = total_memory(device) / (local_ranks() if device.type == "cpu" else 1)
-        state = self.state()
-        if (least := state + self.activations(1)) > memory:
+        """The micro-batch size."""
+        train, device, memory = self.settings.train, self.world.device, self._memory()
+        if (least := self.state() + self.activations(1)) > memory:
             raise UserError(
                 f"Training this model on one sequence takes {least / 2**30:.1f} GiB, and a rank has "
                 f"{memory / 2**30:.1f}. Choose a smaller model or train.seq_len."
             )
         sequences = max(1, min(-(-train.batch_size // self.world.size), ENOUGH_TOKENS[device.type] // train.seq_len))
-        while sequences > 1 and state + self.activations(sequences) > USABLE_SHARE[device.type] * memory:
+        while sequences > 1 and not self.has_room(sequences):
             sequences -= 1
         return sequences
 

@@ -2,18 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from rich import box
 from rich.table import Column, Table
 
 from paribus.engine.train.step import Trainer
-from paribus.kernels.backend import Backend
+from paribus.kernels.backend import OP_NAMES, replace_ops
 
 _WHOLE = "steps"
 
@@ -58,29 +58,18 @@ class Timeline:
         return float(start.elapsed_time(end) / 1000 if self._on_gpu else end - start)
 
 
-@dataclass(frozen=True)
-class _TimedOps:
-    ops: Backend
-    region: Callable[[str], AbstractContextManager[None]]
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def timed(*arguments: Any, **options: Any) -> Any:
-            with self.region(name):
-                return getattr(self.ops, name)(*arguments, **options)
-
-        return timed
-
-
 @contextmanager
 def profile(trainer: Trainer, trace: Path | None) -> Iterator[Timeline]:
     """Profile the steps inside. Nsight and torch's tracer cannot run together, so under Nsight give no `trace`."""
-    timeline, ops, region = Timeline(trainer.world.device), trainer.compute.ops, trainer.region
-    trainer.compute.ops, trainer.region = cast(Backend, _TimedOps(ops, timeline.region)), timeline.region
+    timeline, ops, apex = Timeline(trainer.world.device), trainer.compute.ops, trainer.optimizer.apex
+    trainer.compute.ops = replace_ops(ops, **{name: timeline.region(name)(getattr(ops, name)) for name in OP_NAMES})
+    trainer.optimizer.apex = apex and timeline.region("update")(apex)
+    trainer.replays = False  # a graph has no ops to time
     try:
         with torch.profiler.profile() if trace else nullcontext() as tracer, timeline.region(_WHOLE):
             yield timeline
     finally:
-        trainer.compute.ops, trainer.region = ops, region
+        trainer.compute.ops, trainer.optimizer.apex, trainer.replays = ops, apex, True
     if tracer:
         tracer.export_chrome_trace(str(trace))
 

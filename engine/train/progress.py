@@ -9,7 +9,9 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-_SECONDS_BETWEEN_LINES = 10
+from paribus.engine.train.meter import Meter
+
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 10, 0.2
 _WINDOW = 100  # the steps that speed and time left are taken over
 
 
@@ -21,9 +23,9 @@ class _Console(Console):
 
 
 class ProgressReport:
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
-        self._recent = deque([(time.monotonic(), 0)], maxlen=_WINDOW + 1)  # when each step ended, and its tokens
+    def __init__(self, steps: int, meter: Meter) -> None:
+        self._steps, self._meter = steps, meter
+        self._recent = deque([(time.monotonic(), 0, 0)], maxlen=_WINDOW + 1)  # each step's end, tokens and FLOPs
         self._next_line = 0.0
         self._console = _Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         columns = BarColumn(bar_width=None), TextColumn("{task.description}")
@@ -35,17 +37,26 @@ class ProgressReport:
     def _is_terminal(self) -> bool:
         return self._console.is_interactive
 
-    def advance(self, step: int, loss: float, tokens: int) -> None:
-        now = time.monotonic()
-        self._recent.append((now, tokens))
-        (since, _), *steps = self._recent
-        speed = sum(tokens for _, tokens in steps) / (now - since)
-        left = timedelta(seconds=round((now - since) / len(steps) * (self._steps - step)))
-        text = f"step {step:,}/{self._steps:,}  loss {loss:.4f}  {speed:,.0f} tokens/s  {left} left"
-        self._bar.update(self._task, completed=step, description=text)
-        if not self._is_terminal and (now >= self._next_line or step == self._steps):
+    def advance(self, step: int, loss: float, tokens: int, flops: int) -> None:
+        self._recent.append((now := time.monotonic(), tokens, flops))
+        if now < self._next_line and step < self._steps:
+            return
+        text = f"step {step:,}/{self._steps:,}  loss {loss:.4f}  {self._pace(self._steps - step)}"
+        if self._is_terminal:
+            self._bar.update(self._task, completed=step, description=text)
+        else:
             self.say(text)
-            self._next_line = now + _SECONDS_BETWEEN_LINES
+        self._next_line = now + (_SECONDS_BETWEEN_BARS if self._is_terminal else _SECONDS_BETWEEN_LINES)
+
+    def _pace(self, steps_left: int) -> str:
+        ends, tokens, flops = zip(*self._recent, strict=True)
+        seconds = ends[-1] - ends[0]
+        used, left = self._meter.read(sum(flops[1:]) / seconds), seconds / len(ends[1:]) * steps_left
+        mfu = f"  MFU {used['mfu']:.0%}" if "mfu" in used else ""
+        return (
+            f"{sum(tokens[1:]) / seconds:,.0f} tokens/s  {used['tflops']:g} TFLOP/s{mfu}  "
+            f"{used['peak_memory_bytes'] / 2**30:.1f} GiB  {timedelta(seconds=round(left))} left"
+        )
 
     def say(self, message: str) -> None:
         self._console.print(message)

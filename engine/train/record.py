@@ -55,9 +55,7 @@ class History(BaseModel, frozen=True):
 
     @property
     def flops(self) -> int:
-        if self.run.tuning:
-            return finetuning_flops(self.run.shape, self.run.tuning.objectives, self.position)
-        return pretraining_flops(self.run.shape, self.run.settings.objective, self.position)
+        return self.run.flops(self.position)
 
 
 class Origin(BaseModel, frozen=True):
@@ -86,6 +84,11 @@ class Record(BaseModel, frozen=True):
     initial_weights_hash: str
     data_order_hash: str
     launches: list[Launch] = []
+
+    def flops(self, work: Work) -> int:
+        if self.tuning:
+            return finetuning_flops(self.shape, self.tuning.objectives, work)
+        return pretraining_flops(self.shape, self.settings.objective, work)
 
 
 History.model_rebuild()

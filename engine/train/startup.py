@@ -1,15 +1,18 @@
-"""Check the kernels on the card before a run trusts them, and choose its attention and that attention's tiles."""
+"""Check the kernels on the card before a run trusts them, and choose how the run computes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from paribus.engine.config import Attention, Settings, Tiles
+from paribus.engine.config import Attention, Settings
 from paribus.engine.errors import UserError
+from paribus.engine.messages import say_aloud
 from paribus.engine.model.encoder import MASKS
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.hardware import capability, compute_dtype
+from paribus.engine.train.optim.nvidia import with_apex
+from paribus.engine.train.optim.optimizer import Library, pick_library
 from paribus.engine.train.world import World
 from paribus.kernels.backend import Backend
 from paribus.kernels.check import OPS, Trial, check_op
@@ -28,7 +31,8 @@ def trial_for(shape: Shape, settings: Settings, device: torch.device) -> Trial:
     """The run's own widths, mask and rates, so that the check compiles the kernels that the run will launch."""
     widths = shape.hidden, shape.heads, shape.intermediate, shape.vocabulary
     rates = settings.model.dropout, settings.model.attention_dropout
-    return Trial(device, compute_dtype(settings.train.precision, device), *widths, MASKS[settings.objective], *rates)
+    dtype = compute_dtype(settings.train.precision, device)
+    return Trial(device, dtype, *widths, MASKS[settings.objective], *rates, settings.optim.name == "lamb")
 
 
 def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:
@@ -46,7 +50,22 @@ def examine(ops: Backend, shape: Shape, settings: Settings, device: torch.device
     """CPU kernels and the reference need no check: the tests run that very code."""
     if device.type != "cuda" or settings.runtime.backend == "reference":
         return Findings()
-    return examine_kernels(ops, trial_for(shape, settings, device), settings.train.attention)
+    return examine_launches(ops, trial_for(shape, settings, device), settings.train.attention)
+
+
+def examine_launches(ops: Backend, trial: Trial, wanted: str) -> Findings:
+    """A fault may lie in our short way of launching kernels, so it is looked at again under Triton's own."""
+    from paribus.kernels.triton.launcher import Launcher
+
+    found = examine_kernels(ops, trial, wanted)
+    if found.faults and Launcher.is_direct:
+        Launcher.is_direct = False
+        if len((again := examine_kernels(ops, trial, wanted)).faults) < len(found.faults):
+            op, fault = next(iter(found.faults.items()))
+            say_aloud(f"Kernels go through Triton's own launcher, which is slower, because with ours {op} {fault}.")
+            return again
+        Launcher.is_direct = True
+    return found
 
 
 def examine_kernels(ops: Backend, trial: Trial, wanted: str) -> Findings:
@@ -80,23 +99,52 @@ def choose_attention(findings: Findings, wanted: str, world: World, say: Callabl
     return "fused"
 
 
-def pick_tiles(
+def pick_optimizer(ops: Backend, shape: Shape, settings: Settings, device: torch.device) -> Library:
+    library = pick_library(settings.runtime.optimizer, device)
+    if library == "apex" and (fault := check_op("update", with_apex(ops), trial_for(shape, settings, device))):
+        if settings.runtime.optimizer == "apex":
+            raise UserError(f"runtime.optimizer=apex, but its update {fault}. Set it to torch, or build apex again.")
+        say_aloud(f"The update runs without apex, whose own {fault}.")
+        return "torch"
+    return library
+
+
+def time_choices(
     ops: Backend, findings: Findings, shape: Shape, settings: Settings, device: torch.device
-) -> Tiles | None:
-    """The tiles for this card's fused attention, or None if it will not run. It compiles, so call it before `join`."""
-    is_fused = settings.train.attention != "sdpa" and not findings.slow_attention and not findings.faults
-    if device.type != "cuda" or settings.runtime.backend == "reference" or not is_fused:
-        return None
-    from paribus.engine.train.tiles import choose_tiles
+) -> dict[str, object]:
+    """Tiles and BLAS, each None where the run has no use for it. This compiles, so call it before `join`."""
+    runtime, seq_len, tiles, blas = settings.runtime, settings.train.seq_len, None, None
+    if device.type == "cuda" and runtime.backend != "reference":
+        from paribus.engine.train.choices import choose_blas, choose_tiles
 
-    return choose_tiles(ops, trial_for(shape, settings, device), settings.train.seq_len, settings.runtime.tiles)
+        trial = trial_for(shape, settings, device)
+        if settings.train.attention != "sdpa" and not findings.slow_attention and not findings.faults:
+            tiles = choose_tiles(ops, trial, seq_len, runtime.tiles)
+        if trial.dtype != torch.float32:
+            blas = choose_blas(ops, trial, seq_len, runtime.blas)
+    return {"runtime.tiles": tiles, "runtime.blas": blas}
 
 
-def with_attention(ops: Backend, attention: str, tiles: Tiles | None = None) -> Backend:
-    if attention == "sdpa":
+def why_no_graphs(settings: Settings, world: World) -> str | None:
+    if world.device.type != "cuda":
+        return "they need a GPU"
+    if world.size > 1:
+        return "ranks exchange their gradients in the middle of backward"
+    if settings.runtime.backend != "triton" or settings.train.attention != "fused":
+        return "they need the triton backend and its fused attention"
+    return None
+
+
+def as_chosen(ops: Backend, settings: Settings) -> Backend:
+    runtime = settings.runtime
+    if runtime.blas:
+        from paribus.kernels.triton.cublas import use_blas
+
+        ops = use_blas(ops, runtime.blas)
+    if settings.train.attention == "sdpa":
         return with_sdpa(ops)
-    if not tiles:
+    if not runtime.tiles:
         return ops
     from paribus.kernels.triton.tuning import with_tiles
 
-    return with_tiles(ops, tiles)
+    return with_tiles(ops, runtime.tiles)

@@ -1,21 +1,23 @@
-"""One training step, for any module whose `forward(inputs, scale)` is `scale` times its loss summed over targets."""
+"""One training step. The host only queues it: the device decides whether to skip it, and on the next loss scale."""
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.futures import Future
-from torch.nn.parallel import DistributedDataParallel
 
 from paribus.data.batches import Batch, Step
-from paribus.engine.model.compute import Compute
-from paribus.engine.model.inputs import to_device
-from paribus.engine.train.loss_scale import LossScale
+from paribus.engine.model.compute import Backward
+from paribus.engine.model.inputs import Inputs, to_device
+from paribus.engine.model.trainable import Trainable
+from paribus.engine.train.graphs import Graphs
+from paribus.engine.train.loss_scale import LossScale, rescale
 from paribus.engine.train.optim.optimizer import Optimizer
+from paribus.engine.train.reducer import Reducer
 from paribus.engine.train.world import World
 
 
@@ -30,67 +32,100 @@ class Outcome:
 
 
 class Trainer:
-    def __init__(
-        self, module: nn.Module, compute: Compute, optimizer: Optimizer, world: World, allreduce_16bit: bool = False
-    ) -> None:
-        self.module, self.compute, self.optimizer, self.world = module, compute, optimizer, world
-        self.loss_scale = LossScale.for_dtype(compute.dtype)
-        self.region: Callable[[str], AbstractContextManager[object]] = nullcontext  # a profiler replaces it
-        self._parameters = list(module.parameters())
-        self._ddp = self._distribute(allreduce_16bit) if world.size > 1 else None
+    def __init__(self, module: Trainable, optimizer: Optimizer, world: World, allreduce_16bit: bool = False) -> None:
+        self.module, self.compute, self.optimizer, self.world = module, module.compute, optimizer, world
+        self.graphs: Graphs | None = None
+        self.replays = True  # otherwise the batches that graphs would get run eagerly
+        # What the host hears of a step. The first three are summed over the ranks.
+        self._report = torch.zeros(6, device=world.device)
+        self._sums = self._report[:3]
+        self._loss, self._norm, self._stops, self._finite, self._loss_scale, self._good_steps = self._report.unbind()
+        self._scale = torch.zeros([], device=world.device)  # of the summed loss
+        self._goes_on = torch.ones([], dtype=torch.bool, device=world.device)
+        self.set_loss_scale(LossScale.for_dtype(self.compute.dtype))
+        self._reducer = self._distribute(allreduce_16bit) if world.size > 1 else None
 
-    def step(self, step: Step, lr: float, stop: bool = False) -> Outcome:
-        loss_scale, ranks = self.loss_scale.value, self.world.size
-        # DDP averages gradients over the ranks, but each rank holds a part of one sum.
-        loss = self._accumulate(step.micro_batches, loss_scale * ranks / max(step.targets, 1))
-        norm = self.compute.ops.gradient_norm([p.grad for p in self._parameters if p.grad is not None])
+    def set_loss_scale(self, scale: LossScale) -> None:
+        self.loss_scale = scale  # after the last step whose outcome was read
+        self._loss_scale.fill_(scale.value)
+        self._good_steps.fill_(scale.good_steps)
 
-        # The step's one wait for the device. All ranks take the first one's norm, so they cannot drift apart.
-        report = torch.stack([loss, norm if self.world.is_first else norm * 0, loss.new_full([], stop)])
-        total, scaled_norm, stops = self.world.sum(report).tolist()
-        mean_loss, grad_norm = total / (loss_scale * ranks), scaled_norm / loss_scale
+    def use_graphs(self, longest: int, pool_size: int) -> None:
+        self.graphs = Graphs([self.compute.flat.grads, self._loss], longest, pool_size)
 
-        overflowed = not math.isfinite(mean_loss + grad_norm)
-        self.loss_scale.update(overflowed)
-        if not overflowed:
-            with self.region("optimizer"):
-                self.optimizer.update(lr, loss_scale, grad_norm)
-            with self.region("refresh_copies"):
-                self.compute.refresh()
-        self._drop_grads()
-        return Outcome(mean_loss, grad_norm, skipped=overflowed, stop=stops > 0)
+    def step(self, step: Step, lr: float, stop: bool = False) -> Callable[[], Outcome]:
+        """Queue a step, and return a function that waits for its outcome. Call those in the order of their steps.
 
-    def _accumulate(self, batches: list[Batch], scale: float) -> Tensor:
-        total = torch.zeros([], device=self.world.device)
-        for batch in batches:
-            with self._ddp.no_sync() if self._ddp and batch is not batches[-1] else nullcontext():
-                loss = (self._ddp or self.module)(to_device(batch, self.world.device), scale)
-                loss.backward()
-            total += loss.detach()
-        return total
+        Once any rank has asked to `stop`, later steps update nothing, so it is safe to queue one before that is known.
+        """
+        self.queue(step, lr, stop)
+        return partial(self._outcome, _sent_to_host(self._report), max(step.targets, 1))
 
-    def _drop_grads(self) -> None:
-        for parameter in self._parameters:
-            parameter.grad = None
+    def queue(self, step: Step, lr: float, stop: bool = False) -> None:
+        # Each rank's gradients are about as large as a lone one's, so that the loss scale suits any number of ranks.
+        torch.mul(self._loss_scale, self.world.size / max(step.targets, 1), out=self._scale)
+        passes = self.ready(step)
+        self._sums.zero_()
+        for work in passes:
+            work()
+        if self._reducer:
+            self._reducer.finish()
+        self._update(lr, stop)
 
-    def _distribute(self, allreduce_16bit: bool) -> DistributedDataParallel:
-        ddp = DistributedDataParallel(self.module, gradient_as_bucket_view=True)
-        if allreduce_16bit:
-            # fp16 has the range only for gradients that carry a loss scale.
-            ddp.register_comm_hook(torch.float16 if self.loss_scale.dynamic else torch.bfloat16, _reduce_in_16_bits)
-        # DDP regroups its buckets after its first backward, and that changes the order of its sums. An idle step
-        # takes that turn, so that a resumed run rounds exactly as an unbroken one.
-        ddp(to_device(Batch.idle(), self.world.device), 0.0).backward()
-        self._drop_grads()
-        return ddp
+    def ready(self, step: Step) -> list[Callable[[], None]]:
+        """Forward and backward for each micro-batch."""
+        batches = list(enumerate(step.micro_batches))
+        if self.graphs:
+            return [self.graphs.ready(self._run, batch, index > 0, self.replays) for index, batch in batches]
+        return [partial(self._run_eagerly, batch, index > 0, index == len(batches) - 1) for index, batch in batches]
+
+    def _run(self, inputs: Inputs, adds: bool, *on_final: Callable[[int], None]) -> None:
+        self._loss += self.module(inputs, Backward(self._scale, adds, *on_final))
+
+    def _run_eagerly(self, batch: Batch, adds: bool, is_last: bool) -> None:
+        on_final = [self._reducer.on_final] if self._reducer and is_last else []
+        self._run(to_device(batch, self.world.device), adds, *on_final)
+
+    def _update(self, lr: float, stop: bool) -> None:
+        unscale = 1 / (self._loss_scale * self.world.size)
+        if self.world.is_first:  # all ranks take its norm, so that they cannot drift apart
+            torch.mul(self.compute.ops.gradient_norm(self.compute.flat.grads), unscale, out=self._norm)
+        if stop:
+            self._stops.fill_(1)
+        self.world.sum(self._sums)
+
+        is_finite = self._loss + self._norm < math.inf
+        self.optimizer.update(lr, unscale, self._norm, is_finite & self._goes_on)
+        self._goes_on &= self._stops == 0
+        self._finite.copy_(is_finite)
+        if self.loss_scale.dynamic:
+            rescale(self._loss_scale, self._good_steps, is_finite)
+
+    def _outcome(self, report: Callable[[], list[float]], targets: int) -> Outcome:
+        loss, norm, stops, is_finite, loss_scale, good_steps = report()
+        self.loss_scale = self.loss_scale.after(not is_finite, loss_scale, int(good_steps))
+        return Outcome(loss / targets, norm, skipped=not is_finite, stop=stops > 0)
+
+    def _distribute(self, allreduce_16bit: bool) -> Reducer:
+        flat = self.compute.flat
+        dist.broadcast(flat.masters, 0)
+        flat.copies.copy_(flat.masters)
+        # fp16 has the range only for gradients that carry a loss scale.
+        short = torch.float16 if self.loss_scale.dynamic else torch.bfloat16
+        return Reducer(flat.grads, self.world.size, short if allreduce_16bit else torch.float32)
 
 
-def _reduce_in_16_bits(dtype: torch.dtype, bucket: dist.GradBucket) -> Future[Tensor]:
-    grads = bucket.buffer()
-    reduced: Future[list[Tensor]] = dist.all_reduce(
-        grads.div_(dist.get_world_size()).to(dtype), async_op=True
-    ).get_future()
-    return reduced.then(lambda future: grads.copy_(future.value()[0]))
+def _sent_to_host(values: Tensor) -> Callable[[], list[float]]:
+    """Start a copy into pinned memory. The function waits for that copy alone, and not for work queued after it."""
+    copy = values.to("cpu", non_blocking=True, copy=True)
+    arrival = torch.cuda.current_stream().record_event() if values.is_cuda else None
+
+    def read() -> list[float]:
+        if arrival:
+            arrival.synchronize()
+        return copy.tolist()
+
+    return read
 
 
 @contextmanager
@@ -108,5 +143,5 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 def mean_loss(module: nn.Module, step: Step, world: World) -> float:
     """The loss for each target over all ranks."""
     with evaluating(module):
-        losses = [module(to_device(batch, world.device), 1.0) for batch in step.micro_batches]
+        losses = [module(to_device(batch, world.device)) for batch in step.micro_batches]
     return float(world.sum(torch.stack(losses).double().sum())) / step.targets

@@ -6,12 +6,14 @@ from paribus.kernels.cpu.attention import attention, attention_backward
 from paribus.kernels.cpu.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.cpu.cross_entropy import cross_entropy
 from paribus.kernels.cpu.embedding import embedding, embedding_backward
-from paribus.kernels.cpu.gradient_norm import gradient_norm
-from paribus.kernels.cpu.linear import linear, linear_bias_grad, linear_input_grad, linear_weight_grad
+from paribus.kernels.cpu.linear import linear, linear_input_grad, linear_weight_grad
 from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
+from paribus.kernels.cpu.sums import add_sums
+from paribus.kernels.cpu.update import gradient_norm, update
 from paribus.kernels.errors import BackendUnavailable
 
 __all__ = [
+    "add_sums",
     "attention",
     "attention_backward",
     "bias_gelu",
@@ -23,12 +25,12 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "linear",
-    "linear_bias_grad",
     "linear_input_grad",
     "linear_weight_grad",
     "require",
     "residual_norm",
     "residual_norm_backward",
+    "update",
 ]
 
 

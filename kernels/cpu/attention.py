@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Packing
+from paribus.kernels.backend import Mask, Packing, Sums
 from paribus.kernels.cpu.native import generator, run
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.saved import SavedAttention
@@ -19,7 +19,8 @@ def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dr
     return context, saved
 
 
-def attention_backward(grad: Tensor, saved: SavedAttention) -> Tensor:
+def attention_backward(grad: Tensor, saved: SavedAttention) -> tuple[Tensor, Sums]:
     qkv_grad = torch.empty_like(saved.qkv)
-    run("attention_backward", *_arguments(saved), grad, qkv_grad)
-    return qkv_grad
+    sums = saved.log_sum.new_zeros((len(saved.packing.offsets) - 1, qkv_grad.shape[1]))
+    run("attention_backward", *_arguments(saved), grad, qkv_grad, sums)
+    return qkv_grad, Sums(sums)

@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from paribus.kernels.backend import Sums
 from paribus.kernels.cpu.native import run
 
 
@@ -10,7 +11,7 @@ def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
     return out
 
 
-def bias_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> Tensor:
+def bias_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> Sums:
     bias_grad = torch.empty_like(bias)
     run("bias_gelu_backward", grad, x, bias, bias_grad)
-    return bias_grad
+    return Sums(bias_grad[None])

@@ -1,10 +1,10 @@
-import torch
 from torch import Tensor
 
+from paribus.kernels.backend import Sums
 from paribus.kernels.cpu.native import run
 
 
-def cross_entropy(logits: Tensor, bias: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    losses, bias_grad = bias.new_empty(len(logits)), torch.empty_like(bias)
-    run("cross_entropy", logits, bias, targets, float(scale), losses, bias_grad)
-    return losses, bias_grad
+def cross_entropy(logits: Tensor, bias: Tensor, targets: Tensor, scale: Tensor) -> tuple[Tensor, Sums]:
+    losses, sums = bias.new_empty(len(logits)), bias.new_zeros((1, logits.shape[1]))
+    run("cross_entropy", logits, bias, targets, scale, losses, sums[0, : len(bias)])
+    return losses, Sums(sums)

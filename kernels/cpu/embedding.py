@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import EmbeddingGrads, Norm, Packing, Tables
+from paribus.kernels.backend import Norm, Packing, Sums, Tables
 from paribus.kernels.cpu.native import row_dropout, run
-from paribus.kernels.cpu.norm import backward_arguments, empty_grads
+from paribus.kernels.cpu.norm import backward_arguments, empty_sums
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.saved import SavedEmbedding, SavedNorm
 
@@ -14,12 +14,11 @@ def embedding(
     out = torch.empty((len(tokens), len(norm.weight)), dtype=dtype)
     normalized, inverse_std = torch.empty_like(out), norm.weight.new_empty(len(tokens))
     run("embedding", *tables, tokens, segments, *row_dropout(packing, dropout), *norm, normalized, inverse_std, out)
-    return out, SavedEmbedding(SavedNorm(normalized, inverse_std, norm), tokens, segments, tables, packing, dropout)
+    return out, SavedEmbedding(SavedNorm(normalized, inverse_std, norm), tokens, segments, packing, dropout)
 
 
-def embedding_backward(grad: Tensor, saved: SavedEmbedding, word_grad: Tensor) -> EmbeddingGrads:
-    norm, tokens, segments, tables, packing, dropout = saved
-    grads = EmbeddingGrads(torch.zeros_like(tables.position), torch.zeros_like(tables.segment), empty_grads(norm.norm))
-    lookups = word_grad, grads.position, grads.segment, tokens, segments
-    run("embedding_backward", grad, *lookups, *row_dropout(packing, dropout), *backward_arguments(norm), *grads.norm)
-    return grads
+def embedding_backward(grad: Tensor, saved: SavedEmbedding, grads: Tables) -> Sums:
+    norm, tokens, segments, packing, dropout = saved
+    lookups, (sums, vectors) = (*grads, tokens, segments), empty_sums(norm, 2)
+    run("embedding_backward", grad, *lookups, *row_dropout(packing, dropout), *backward_arguments(norm), *vectors)
+    return sums

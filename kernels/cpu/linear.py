@@ -19,35 +19,30 @@ def _is_own(dtype: torch.dtype) -> bool:
     return PREFERS_OWN and bool(kernels.has_fp32_product if dtype == torch.float32 else kernels.has_bf16_product)
 
 
-def _own_product(a: Tensor, b: Tensor, bias: Tensor | None, into: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """`a @ b.T + bias + into`."""
-    out = a.new_empty((len(a), len(b)), dtype=dtype) if into is None else into
+def _own_product(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, adds: bool) -> Tensor:
+    """`a @ b.T + bias`, written or added to `out` if that is given."""
+    out = a.new_empty((len(a), len(b))) if out is None else out
     operands = [(x, False) if x.is_contiguous() else (x.T, True) for x in (a, b)]
-    run("product", *operands[0], *operands[1], bias, out, into is not None)
+    run("product", *operands[0], *operands[1], bias, out, adds)
     return out
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _is_own(x.dtype):
-        return _own_product(x, weight, bias, None, x.dtype)
+        return _own_product(x, weight, bias, None, False)
     return F.linear(x, weight, bias)
 
 
 def linear_input_grad(grad: Tensor, weight: Tensor, into: Tensor | None = None) -> Tensor:
     if _is_own(grad.dtype):
-        return _own_product(grad, weight.T, None, into, grad.dtype)
+        return _own_product(grad, weight.T, None, into, into is not None)
     return grad @ weight if into is None else into.addmm_(grad, weight)
 
 
-def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor | None = None) -> Tensor:
+def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor, adds: bool) -> None:
     if _is_own(grad.dtype):
-        return _own_product(grad.T, x.T, None, into, torch.float32)
-    if into is None:
-        return (grad.T @ x).float()
-    return into.addmm_(grad.T, x) if grad.dtype == torch.float32 else into.add_(grad.T @ x)
-
-
-def linear_bias_grad(grad: Tensor) -> Tensor:
-    out = grad.new_empty(grad.shape[1], dtype=torch.float32)
-    run("column_sums", grad, out)
-    return out
+        _own_product(grad.T, x.T, None, into, adds)
+    elif grad.dtype == torch.float32:
+        into.addmm_(grad.T, x, beta=int(adds))
+    else:
+        (into.add_ if adds else into.copy_)(grad.T @ x)

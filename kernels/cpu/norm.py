@@ -1,14 +1,16 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, NormGrads, Packing, ResidualNormGrads
+from paribus.kernels.backend import Norm, Packing, ResidualNormGrads, Sums
 from paribus.kernels.cpu.native import row_dropout, run
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.saved import SavedNorm, SavedResidualNorm
 
 
-def empty_grads(norm: Norm) -> NormGrads:
-    return NormGrads(torch.empty_like(norm.weight), torch.empty_like(norm.bias))
+def empty_sums(saved: SavedNorm, count: int) -> tuple[Sums, tuple[Tensor, ...]]:
+    """One row for `count` vectors as long as the norm's, and each one's part of it."""
+    vectors = saved.norm.weight.new_empty((count, len(saved.norm.weight)))
+    return Sums(vectors.view(1, -1)), vectors.unbind()
 
 
 def backward_arguments(saved: SavedNorm) -> tuple[Tensor, Tensor, Tensor]:
@@ -21,10 +23,10 @@ def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, SavedNorm]:
     return out, SavedNorm(x, inverse_std, norm)
 
 
-def layer_norm_backward(grad: Tensor, saved: SavedNorm) -> tuple[Tensor, NormGrads]:
-    x_grad, grads = torch.empty_like(grad), empty_grads(saved.norm)
-    run("layer_norm_backward", grad, *backward_arguments(saved), x_grad, *grads)
-    return x_grad, grads
+def layer_norm_backward(grad: Tensor, saved: SavedNorm) -> tuple[Tensor, Sums]:
+    x_grad, (sums, vectors) = torch.empty_like(grad), empty_sums(saved, 2)
+    run("layer_norm_backward", grad, *backward_arguments(saved), x_grad, *vectors)
+    return x_grad, sums
 
 
 def residual_norm(
@@ -36,8 +38,7 @@ def residual_norm(
 
 
 def residual_norm_backward(grad: Tensor, saved: SavedResidualNorm) -> ResidualNormGrads:
-    norm = saved.norm.norm
-    x, bias, residual = torch.empty_like(grad), torch.empty_like(norm.bias), torch.empty_like(grad)
-    dropout, norm_grads = row_dropout(saved.packing, saved.dropout), empty_grads(norm)
-    run("residual_norm_backward", grad, *dropout, *backward_arguments(saved.norm), x, bias, residual, *norm_grads)
-    return ResidualNormGrads(x, bias, residual, norm_grads)
+    x, residual = torch.empty_like(grad), torch.empty_like(grad)
+    dropout, (sums, vectors) = row_dropout(saved.packing, saved.dropout), empty_sums(saved.norm, 3)
+    run("residual_norm_backward", grad, *dropout, *backward_arguments(saved.norm), x, residual, *vectors)
+    return ResidualNormGrads(x, residual, sums)

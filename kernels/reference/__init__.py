@@ -8,11 +8,13 @@ from paribus.kernels.reference.attention import attention, attention_backward
 from paribus.kernels.reference.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.reference.cross_entropy import cross_entropy
 from paribus.kernels.reference.embedding import embedding, embedding_backward
-from paribus.kernels.reference.gradient_norm import gradient_norm
-from paribus.kernels.reference.linear import linear, linear_bias_grad, linear_input_grad, linear_weight_grad
+from paribus.kernels.reference.linear import linear, linear_input_grad, linear_weight_grad
 from paribus.kernels.reference.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
+from paribus.kernels.reference.sums import add_sums
+from paribus.kernels.reference.update import gradient_norm, update
 
 __all__ = [
+    "add_sums",
     "attention",
     "attention_backward",
     "bias_gelu",
@@ -24,9 +26,9 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "linear",
-    "linear_bias_grad",
     "linear_input_grad",
     "linear_weight_grad",
     "residual_norm",
     "residual_norm_backward",
+    "update",
 ]

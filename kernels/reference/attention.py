@@ -3,10 +3,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Packing
+from paribus.kernels.backend import Mask, Packing, Sums
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.reference.dropout import drop_probabilities
-from paribus.kernels.reference.tape import Tape
+from paribus.kernels.reference.sums import side_by_side
+from paribus.kernels.reference.tape import Tape, widen
 
 
 def _attend(qkv: Tensor, heads: int, mask: Mask, key: Tensor, dropout: Dropout) -> Tensor:
@@ -21,16 +22,17 @@ def _attend(qkv: Tensor, heads: int, mask: Mask, key: Tensor, dropout: Dropout) 
 
 
 def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout) -> tuple[Tensor, Tape]:
-    spans = list(pairwise(packing.offsets.tolist()))
+    spans = [(start, end) for start, end in pairwise(packing.offsets.tolist()) if start < end]
 
-    def function(qkv: Tensor) -> Tensor:
-        sequences = qkv.split([end - start for start, end in spans])
+    def function(qkv: Tensor, bias: Tensor) -> Tensor:
+        sequences = (qkv + bias).split([end - start for start, end in spans])
         keys = [packing.keys[start] for start, _ in spans]
         return torch.cat([_attend(rows, heads, mask, key, dropout) for rows, key in zip(sequences, keys, strict=True)])
 
-    tape = Tape(function, qkv)
+    tape = Tape(function, qkv, widen(qkv.new_zeros(qkv.shape[1])))
     return tape.output(qkv.dtype), tape
 
 
-def attention_backward(grad: Tensor, saved: Tape) -> Tensor:
-    return saved.grads(grad)[0]
+def attention_backward(grad: Tensor, saved: Tape) -> tuple[Tensor, Sums]:
+    qkv, bias = saved.grads(grad)
+    return qkv, side_by_side(bias)

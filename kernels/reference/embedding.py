@@ -2,9 +2,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paribus.kernels.backend import EmbeddingGrads, Norm, NormGrads, Packing, Tables
+from paribus.kernels.backend import Norm, Packing, Sums, Tables
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.reference.dropout import drop_features
+from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape
 
 
@@ -19,7 +20,8 @@ def embedding(
     return tape.output(dtype), tape
 
 
-def embedding_backward(grad: Tensor, saved: Tape, word_grad: Tensor) -> EmbeddingGrads:
-    word, position, segment, weight, bias = saved.grads(grad)
-    word_grad += word
-    return EmbeddingGrads(position, segment, NormGrads(weight, bias))
+def embedding_backward(grad: Tensor, saved: Tape, grads: Tables) -> Sums:
+    *tables, weight, bias = saved.grads(grad)
+    for total, table in zip(grads, tables, strict=True):
+        total += table
+    return side_by_side(weight, bias)

@@ -16,9 +16,5 @@ def linear_input_grad(grad: Tensor, weight: Tensor, into: Tensor | None = None) 
     return _product(grad, weight, into).to(grad.dtype)
 
 
-def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor | None = None) -> Tensor:
-    return _product(grad.T, x, into)
-
-
-def linear_bias_grad(grad: Tensor) -> Tensor:
-    return widen(grad).sum(0)
+def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor, adds: bool) -> None:
+    into.copy_(_product(grad.T, x, into if adds else None))

@@ -1,9 +1,10 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, NormGrads, Packing, ResidualNormGrads
+from paribus.kernels.backend import Norm, Packing, ResidualNormGrads, Sums
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.reference.dropout import drop_features
+from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape
 
 
@@ -19,7 +20,7 @@ def residual_norm(
 
 def residual_norm_backward(grad: Tensor, saved: Tape) -> ResidualNormGrads:
     x, bias, residual, weight, shift = saved.grads(grad)
-    return ResidualNormGrads(x, bias, residual, NormGrads(weight, shift))
+    return ResidualNormGrads(x, residual, side_by_side(bias, weight, shift))
 
 
 def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, Tape]:
@@ -30,6 +31,6 @@ def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, Tape]:
     return tape.output(x.dtype), tape
 
 
-def layer_norm_backward(grad: Tensor, saved: Tape) -> tuple[Tensor, NormGrads]:
+def layer_norm_backward(grad: Tensor, saved: Tape) -> tuple[Tensor, Sums]:
     x, weight, shift = saved.grads(grad)
-    return x, NormGrads(weight, shift)
+    return x, side_by_side(weight, shift)

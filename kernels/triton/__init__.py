@@ -8,12 +8,14 @@ from paribus.kernels.triton.attention import attention, attention_backward
 from paribus.kernels.triton.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.triton.cross_entropy import cross_entropy
 from paribus.kernels.triton.embedding import embedding, embedding_backward
-from paribus.kernels.triton.gradient_norm import gradient_norm
-from paribus.kernels.triton.linear import linear, linear_bias_grad, linear_input_grad, linear_weight_grad
+from paribus.kernels.triton.linear import linear, linear_input_grad, linear_weight_grad
 from paribus.kernels.triton.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
 from paribus.kernels.triton.runtime import has_tensor_cores, require
+from paribus.kernels.triton.sums import add_sums
+from paribus.kernels.triton.update import gradient_norm, update
 
 __all__ = [
+    "add_sums",
     "attention",
     "attention_backward",
     "bias_gelu",
@@ -26,10 +28,10 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "linear",
-    "linear_bias_grad",
     "linear_input_grad",
     "linear_weight_grad",
     "require",
     "residual_norm",
     "residual_norm_backward",
+    "update",
 ]

@@ -1,11 +1,11 @@
 """Variable-length attention: one launch forward and two backward. The kernels are in `flash`."""
 
-from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Packing
+from paribus.kernels.backend import Mask, Packing, Sums
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.errors import BackendUnavailable
 from paribus.kernels.saved import SavedAttention
@@ -16,10 +16,6 @@ from paribus.kernels.triton.settings import AttentionTilings, Tiling, settings
 from paribus.kernels.triton.tiles import ceil_div, power_of_two
 
 MAX_HEAD_SIZE = 128
-
-
-def _head_size(call: SavedAttention) -> int:
-    return call.context.shape[1] // len(call.log_sum)
 
 
 def offered_tilings(device: torch.device, dtype: torch.dtype, size: int) -> list[AttentionTilings]:
@@ -35,27 +31,28 @@ def offered_tilings(device: torch.device, dtype: torch.dtype, size: int) -> list
     return [card.narrow_heads, *card.rivals] if size <= 64 else [card.wide_heads]
 
 
-def _tilings(call: SavedAttention, names: Sequence[str]) -> AttentionTilings:
-    offered = offered_tilings(call.qkv.device, call.qkv.dtype, _head_size(call))
+def _tilings(qkv: Tensor, size: int, names: tuple[str, ...]) -> AttentionTilings:
+    return _named(tuple(offered_tilings(qkv.device, qkv.dtype, size)), names)
+
+
+@cache
+def _named(offered: tuple[AttentionTilings, ...], names: tuple[str, ...]) -> AttentionTilings:
     if not names:
         return offered[0]
     kernels = zip(names, zip(*offered, strict=True), strict=True)
     return AttentionTilings(*(next((each for each in own if each.name == name), own[0]) for name, own in kernels))
 
 
-def _grid(call: SavedAttention, tiling: Tiling) -> tuple[int, int, int]:
-    return ceil_div(call.packing.longest, tiling.owned), len(call.log_sum), len(call.packing.offsets) - 1
+def _arguments(call: SavedAttention, size: int) -> tuple[object, ...]:
+    _, context, _, mask, packing, dropout = call
+    return packing.offsets, context.shape[0], int(mask), size**-0.5, *dropout_arguments(dropout, packing)
 
 
-def _arguments(call: SavedAttention, tiling: Tiling, owned: str, walked: str) -> dict[str, object]:
-    (tokens, width), size = call.context.shape, _head_size(call)
+@cache
+def _options(tiling: Tiling, owned: str, walked: str, heads: int, size: int, drops: bool) -> dict[str, object]:
     return {
-        "offsets": call.packing.offsets,
-        "tokens": tokens,
-        "mask": int(call.mask),
-        "scale": size**-0.5,
-        **dropout_arguments(call.dropout, call.packing),
-        "WIDTH": width,
+        "DROPOUT": drops,
+        "WIDTH": heads * size,
         "SIZE": size,
         "FEATURES": max(power_of_two(size), 16),  # the least that `tl.dot` takes
         owned: tiling.owned,
@@ -68,29 +65,33 @@ def _arguments(call: SavedAttention, tiling: Tiling, owned: str, walked: str) ->
 
 
 def attention(
-    qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout, tiles: Sequence[str] = ()
+    qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout, tiles: tuple[str, ...] = ()
 ) -> tuple[Tensor, SavedAttention]:
-    context = qkv.new_empty((len(qkv), qkv.shape[1] // 3))
-    log_sum = qkv.new_empty((heads, len(qkv)), dtype=torch.float32)
-    saved = SavedAttention(qkv, context, log_sum, mask, packing, dropout)
-    tiling = _tilings(saved, tiles).forward
-    attention_kernel[_grid(saved, tiling)](qkv, context, log_sum, **_arguments(saved, tiling, "QUERIES", "KEYS"))
+    tokens, size = qkv.shape[0], qkv.shape[1] // (3 * heads)
+    context, log_sum = qkv.new_empty((tokens, heads * size)), qkv.new_empty((heads, tokens), dtype=torch.float32)
+    saved, tiling = SavedAttention(qkv, context, log_sum, mask, packing, dropout), _tilings(qkv, size, tiles).forward
+    attention_kernel[ceil_div(packing.longest, tiling.owned), heads, packing.offsets.shape[0] - 1](
+        *(qkv, context, log_sum, *_arguments(saved, size)),
+        **_options(tiling, "QUERIES", "KEYS", heads, size, dropout.rate > 0),
+    )
     return context, saved
 
 
-def attention_backward(grad: Tensor, saved: SavedAttention, tiles: Sequence[str] = ()) -> Tensor:
-    qkv, context, log_sum = saved.qkv, saved.context, saved.log_sum
+def attention_backward(grad: Tensor, saved: SavedAttention, tiles: tuple[str, ...] = ()) -> tuple[Tensor, Sums]:
+    qkv, context, log_sum, _, packing, dropout = saved
+    heads, sequences = log_sum.shape[0], packing.offsets.shape[0] - 1
+    size = context.shape[1] // heads
+    _, by_queries, by_keys = _tilings(qkv, size, tiles)
+    # One grid for both, so that together they fill every row of the sums.
+    grid = ceil_div(packing.longest, min(by_queries.owned, by_keys.owned)), heads, sequences
     qkv_grad, delta = torch.empty_like(qkv), torch.empty_like(log_sum)
-    _, by_queries, by_keys = _tilings(saved, tiles)
-    transposes = settings(qkv.device).transposes
-    attention_query_grad_kernel[_grid(saved, by_queries)](
-        *(qkv, context, grad, log_sum, delta, qkv_grad),
-        **_arguments(saved, by_queries, "QUERIES", "KEYS"),
-        TRANSPOSES=transposes,
+    sums = log_sum.new_empty((grid[0] * sequences, 3 * heads * size))
+    arguments = grad, log_sum, delta, qkv_grad, sums, *_arguments(saved, size)
+    variant, transposes = (heads, size, dropout.rate > 0), settings(qkv.device).transposes
+    attention_query_grad_kernel[grid](
+        qkv, context, *arguments, **_options(by_queries, "QUERIES", "KEYS", *variant), TRANSPOSES=transposes
     )
-    attention_key_value_grad_kernel[_grid(saved, by_keys)](
-        *(qkv, grad, log_sum, delta, qkv_grad),
-        **_arguments(saved, by_keys, "KEYS", "QUERIES"),
-        TRANSPOSES=transposes,
+    attention_key_value_grad_kernel[grid](
+        qkv, *arguments, **_options(by_keys, "KEYS", "QUERIES", *variant), TRANSPOSES=transposes
     )
-    return qkv_grad
+    return qkv_grad, Sums(sums)

@@ -5,7 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.triton.column_sum import finish_sum
+from paribus.kernels.backend import Sums
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E, load_vector, locate, tiles
 
 
@@ -23,6 +24,7 @@ def _normal(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     return tl.where(x < 0, tail, 1.0 - tail), density
 
 
+@Launcher
 @triton.jit(do_not_specialize=["height"])
 def bias_gelu_kernel(
     x: tl.tensor,
@@ -43,6 +45,7 @@ def bias_gelu_kernel(
         tl.store(out + offsets, value * below, inside)
 
 
+@Launcher
 @triton.jit(do_not_specialize=["height"])
 def bias_gelu_backward_kernel(
     grad: tl.tensor,
@@ -74,12 +77,13 @@ def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
     tiling = tiles(x)
     out = torch.empty_like(x)
     # With no partial sums to pay for, more stripes are free, and they hide more latency.
-    bias_gelu_kernel[tiling.across, min(4 * tiling.stripes, tiling.down)](x, bias, out, *x.shape, **tiling.options)
+    stripes = min(4 * tiling.stripes, tiling.down)
+    bias_gelu_kernel[tiling.across, stripes](x, bias, out, x.shape[0], **tiling.options)
     return out
 
 
-def bias_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> Tensor:
-    tiling = tiles(x)
-    partial_sums = bias.new_empty((tiling.stripes, len(bias)))
-    bias_gelu_backward_kernel[tiling.across, tiling.stripes](grad, x, bias, partial_sums, *x.shape, **tiling.options)
-    return finish_sum(partial_sums)
+def bias_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> Sums:
+    (height, width), tiling = x.shape, tiles(x)
+    partial_sums = bias.new_empty((tiling.stripes, width))
+    bias_gelu_backward_kernel[tiling.across, tiling.stripes](grad, x, bias, partial_sums, height, **tiling.options)
+    return Sums(partial_sums)

@@ -8,10 +8,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.triton.column_sum import finish_sum
+from paribus.kernels.backend import Sums
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E, load_vector, locate, tiles
 
 
+@Launcher
 @triton.jit(do_not_specialize=["targets", "height"])
 def cross_entropy_loss_kernel(
     logits: tl.tensor,
@@ -41,13 +43,15 @@ def cross_entropy_loss_kernel(
 
     exists = rows < height
     target = tl.load(targets + rows, exists, other=0)
-    score = tl.load(logits + rows.to(tl.int64) * WIDTH + target, exists).to(tl.float32) + tl.load(bias + target)
-    tl.store(losses + rows, (peak - score) + tl.log(denominator), exists)
+    counts = exists & (target >= 0)
+    score = tl.load(logits + rows.to(tl.int64) * WIDTH + target, counts).to(tl.float32) + tl.load(bias + target, counts)
+    tl.store(losses + rows, tl.where(counts, (peak - score) + tl.log(denominator), 0.0), exists)
     tl.store(statistics + 2 * rows, peak, exists)
     tl.store(statistics + 2 * rows + 1, 1.0 / denominator, exists)
 
 
-@triton.jit(do_not_specialize=["targets", "height"])
+@Launcher
+@triton.jit(do_not_specialize=["targets", "scale", "height"])
 def cross_entropy_grad_kernel(
     logits: tl.tensor,
     bias: tl.tensor,
@@ -65,7 +69,7 @@ def cross_entropy_grad_kernel(
     columns = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     stripe = tl.program_id(1)
     shift = load_vector(bias, columns, WORDS)
-    total = tl.full([COLUMNS], 0.0, tl.float32)
+    factor, total = tl.load(scale), tl.full([COLUMNS], 0.0, tl.float32)
     for first in range(stripe * ROWS, height, tl.num_programs(1) * ROWS):
         rows = first + tl.arange(0, ROWS)
         exists = rows < height
@@ -73,23 +77,20 @@ def cross_entropy_grad_kernel(
         scores = tl.load(logits + offsets, inside, other=0.0).to(tl.float32) + shift
         peak = tl.load(statistics + 2 * rows, exists, other=0.0)[:, None]
         reciprocal = tl.load(statistics + 2 * rows + 1, exists, other=0.0)[:, None]
-        target = tl.load(targets + rows, exists, other=0)[:, None]
+        target = tl.load(targets + rows, exists, other=-1)[:, None]
         grad = tl.exp2((scores - peak) * LOG2_E) * reciprocal - (columns[None, :] == target).to(tl.float32)
-        grad = tl.where(exists[:, None] & (columns[None, :] < WORDS), grad * scale, 0.0)
+        grad = tl.where((target >= 0) & (columns[None, :] < WORDS), grad * factor, 0.0)
         tl.store(logits + offsets, grad, inside)
         total += tl.sum(grad, 0)
     tl.store(partial_sums + stripe.to(tl.int64) * WIDTH + columns, total, columns < WIDTH)
 
 
-def cross_entropy(logits: Tensor, bias: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    (height, width), words = logits.shape, len(bias)
-    tiling = tiles(logits)
+def cross_entropy(logits: Tensor, bias: Tensor, targets: Tensor, scale: Tensor) -> tuple[Tensor, Sums]:
+    (height, width), tiling = logits.shape, tiles(logits)
     losses, statistics = bias.new_empty(height), bias.new_empty((height, 2))
-    partial_sums = bias.new_empty((tiling.stripes, width))
-    cross_entropy_loss_kernel[tiling.down,](
-        logits, bias, targets, losses, statistics, height, width, words, **tiling.options
-    )
+    partial_sums, options = bias.new_empty((tiling.stripes, width)), {"WORDS": bias.shape[0], **tiling.options}
+    cross_entropy_loss_kernel[tiling.down,](logits, bias, targets, losses, statistics, height, **options)
     cross_entropy_grad_kernel[tiling.across, tiling.stripes](
-        logits, bias, targets, statistics, partial_sums, float(scale), height, width, words, **tiling.options
+        logits, bias, targets, statistics, partial_sums, scale, height, **options
     )
-    return losses, finish_sum(partial_sums)[:words]
+    return losses, Sums(partial_sums)

@@ -16,15 +16,11 @@ _MIX64_1, _MIX64_2 = tl.constexpr(specification.MIX64_1), tl.constexpr(specifica
 VARYING = ["keys", "site", "threshold"]
 
 
-def dropout_arguments(dropout: Dropout, packing: Packing | None) -> dict[str, object]:
-    return {
-        "keys": packing.keys if packing else None,
-        "site": dropout.site,
-        # As signed bits: from 2^31 on, which is a rate of one half, Triton would type it int64 and compile again.
-        "threshold": (dropout.threshold + 2**31) % 2**32 - 2**31,
-        "keep_scale": dropout.scale,
-        "DROPOUT": dropout.rate > 0,
-    }
+def dropout_arguments(dropout: Dropout, packing: Packing | None) -> tuple[object, ...]:
+    """`keys`, `site`, `threshold` and `keep_scale`."""
+    # As signed bits: from 2^31 on, which is a rate of one half, Triton would type it int64 and compile again.
+    threshold = (dropout.threshold + 2**31) % 2**32 - 2**31
+    return packing and packing.keys, dropout.site, threshold, dropout.scale
 
 
 @triton.jit

@@ -5,15 +5,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import EmbeddingGrads, Norm, NormGrads, Packing, Tables
+from paribus.kernels.backend import Norm, Packing, Sums, Tables
 from paribus.kernels.dropout import Dropout
 from paribus.kernels.saved import SavedEmbedding, SavedNorm
 from paribus.kernels.triton.dropout import VARYING, dropout_arguments, keep_features
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.norm import norm_backward, normalize
 from paribus.kernels.triton.scatter import gather, scatter_add
 from paribus.kernels.triton.tiles import load_vector, locate, row_to_a_warp
 
 
+@Launcher
 @triton.jit(do_not_specialize=["tokens", "segments", "height", "positions", *VARYING])
 def embedding_kernel(
     tokens: tl.tensor,
@@ -57,24 +59,22 @@ def embedding_kernel(
 def embedding(
     tokens: Tensor, segments: Tensor, tables: Tables, norm: Norm, packing: Packing, dropout: Dropout, dtype: torch.dtype
 ) -> tuple[Tensor, SavedEmbedding]:
-    height, width = len(tokens), len(norm.weight)
+    height, width = tokens.shape[0], norm.weight.shape[0]
     out = norm.weight.new_empty((height, width), dtype=dtype)
     saved = SavedNorm(torch.empty_like(out), norm.weight.new_empty(height), norm)
     tiling = row_to_a_warp(out)
     embedding_kernel[tiling.down,](
         *(tokens, packing.positions, segments, *tables, norm.weight, norm.bias, float(norm.eps)),
-        *(out, saved.normalized, saved.inverse_std, height),
-        **dropout_arguments(dropout, packing),
-        WIDTH=width,
+        *(out, saved.normalized, saved.inverse_std, height, *dropout_arguments(dropout, packing)),
+        DROPOUT=dropout.rate > 0,
         **tiling.options,
     )
-    return out, SavedEmbedding(saved, tokens, segments, tables, packing, dropout)
+    return out, SavedEmbedding(saved, tokens, segments, packing, dropout)
 
 
-def embedding_backward(grad: Tensor, saved: SavedEmbedding, word_grad: Tensor) -> EmbeddingGrads:
+def embedding_backward(grad: Tensor, saved: SavedEmbedding, grads: Tables) -> Sums:
     # In fp32, because the norm divides by a small deviation here, and a scaled loss would overflow fp16.
     sum_grad = torch.empty_like(grad, dtype=torch.float32)
-    norm_grads = norm_backward(grad, saved.norm, sum_grad, None, saved.packing, saved.dropout)
-    grads = Tables(word_grad, torch.zeros_like(saved.tables.position), torch.zeros_like(saved.tables.segment))
+    sums = norm_backward(grad, saved.norm, sum_grad, None, saved.packing, saved.dropout)
     scatter_add(grads, torch.stack([saved.tokens, saved.packing.positions, saved.segments]), sum_grad)
-    return EmbeddingGrads(grads.position, grads.segment, NormGrads(*norm_grads))
+    return sums

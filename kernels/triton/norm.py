@@ -5,11 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, NormGrads, Packing, ResidualNormGrads
+from paribus.kernels.backend import Norm, Packing, ResidualNormGrads, Sums
 from paribus.kernels.dropout import NO_DROPOUT, Dropout
 from paribus.kernels.saved import SavedNorm, SavedResidualNorm
-from paribus.kernels.triton.column_sum import finish_sum
 from paribus.kernels.triton.dropout import VARYING, dropout_arguments, keep_features
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import load_vector, locate, row_to_a_warp, whole_rows
 
 
@@ -21,6 +21,7 @@ def normalize(x: tl.tensor, inside: tl.tensor, eps: tl.tensor, WIDTH: tl.constex
     return centered * inverse_std[:, None], inverse_std
 
 
+@Launcher
 @triton.jit(do_not_specialize=["height", "positions", *VARYING])
 def norm_kernel(
     x: tl.tensor,
@@ -60,6 +61,7 @@ def norm_kernel(
     tl.store(inverse_stds + rows, inverse_std, rows < height)
 
 
+@Launcher
 @triton.jit(do_not_specialize=["height", "positions", *VARYING])
 def norm_backward_kernel(
     grad: tl.tensor,
@@ -83,7 +85,7 @@ def norm_backward_kernel(
     """Writes `input_grad`, and each stripe's share of the gradients of the norm's weight and bias.
 
     With a `branch_grad`, dropout came before the norm: also writes the gradient from before dropout there, and its sum
-    as a third share. With None, dropout came after the norm.
+    as a share before those two. With None, dropout came after the norm.
     """
     stripe, columns = tl.program_id(0), tl.arange(0, COLUMNS)
     weight = load_vector(norm_weight, columns, WIDTH)
@@ -118,22 +120,22 @@ def norm_backward_kernel(
             branch_total += tl.sum(result, 0)
 
     shares = partial_sums + stripe.to(tl.int64) * (2 if branch_grad is None else 3) * WIDTH + columns
+    if branch_grad is not None:
+        tl.store(shares, branch_total, columns < WIDTH)
+        shares += WIDTH
     tl.store(shares, weight_total, columns < WIDTH)
     tl.store(shares + WIDTH, bias_total, columns < WIDTH)
-    if branch_grad is not None:
-        tl.store(shares + 2 * WIDTH, branch_total, columns < WIDTH)
 
 
 def _forward(
     x: Tensor, bias: Tensor | None, residual: Tensor | None, norm: Norm, packing: Packing | None, dropout: Dropout
 ) -> tuple[Tensor, SavedNorm]:
-    (height, width), tiling = x.shape, row_to_a_warp(x)
+    height, tiling = x.shape[0], row_to_a_warp(x)
     out, inverse_std = torch.empty_like(x), norm.weight.new_empty(height)
     norm_kernel[tiling.down,](
         *(x, bias, residual, norm.weight, norm.bias, float(norm.eps), out, inverse_std, height),
-        positions=packing.positions if packing else None,
-        **dropout_arguments(dropout, packing),
-        WIDTH=width,
+        *(packing and packing.positions, *dropout_arguments(dropout, packing)),
+        DROPOUT=dropout.rate > 0,
         **tiling.options,
     )
     return out, SavedNorm(x, inverse_std, norm)
@@ -146,18 +148,17 @@ def norm_backward(
     branch_grad: Tensor | None = None,
     packing: Packing | None = None,
     dropout: Dropout = NO_DROPOUT,
-) -> tuple[Tensor, ...]:
-    """Fill `input_grad` and `branch_grad`. Return the gradients of the norm's weight and bias, and of the branch's."""
+) -> Sums:
+    """Fill `input_grad` and `branch_grad`. Return the gradients of the branch's bias and of the norm."""
     (height, width), tiling = grad.shape, whole_rows(grad)
     partial_sums = saved.inverse_std.new_empty((tiling.stripes, (2 if branch_grad is None else 3) * width))
     norm_backward_kernel[tiling.stripes,](
         *(grad, saved.normalized, saved.inverse_std, saved.norm.weight, input_grad, branch_grad, partial_sums, height),
-        positions=packing.positions if packing else None,
-        **dropout_arguments(dropout, packing),
-        WIDTH=width,
+        *(packing and packing.positions, *dropout_arguments(dropout, packing)),
+        DROPOUT=dropout.rate > 0,
         **tiling.options,
     )
-    return finish_sum(partial_sums).view(-1, width).unbind()
+    return Sums(partial_sums)
 
 
 def residual_norm(
@@ -169,14 +170,14 @@ def residual_norm(
 
 def residual_norm_backward(grad: Tensor, saved: SavedResidualNorm) -> ResidualNormGrads:
     residual_grad, x_grad = torch.empty_like(grad), torch.empty_like(grad)
-    weight, shift, bias = norm_backward(grad, saved.norm, residual_grad, x_grad, saved.packing, saved.dropout)
-    return ResidualNormGrads(x_grad, bias, residual_grad, NormGrads(weight, shift))
+    sums = norm_backward(grad, saved.norm, residual_grad, x_grad, saved.packing, saved.dropout)
+    return ResidualNormGrads(x_grad, residual_grad, sums)
 
 
 def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, SavedNorm]:
     return _forward(x, None, None, norm, None, NO_DROPOUT)
 
 
-def layer_norm_backward(grad: Tensor, saved: SavedNorm) -> tuple[Tensor, NormGrads]:
+def layer_norm_backward(grad: Tensor, saved: SavedNorm) -> tuple[Tensor, Sums]:
     x_grad = torch.empty_like(grad)
-    return x_grad, NormGrads(*norm_backward(grad, saved, x_grad))
+    return x_grad, norm_backward(grad, saved, x_grad)

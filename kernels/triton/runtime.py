@@ -1,5 +1,10 @@
 """What the installed Triton can do, and on which card."""
 
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 import torch
 import triton
@@ -45,11 +50,24 @@ def require(device: torch.device, dtype: torch.dtype) -> None:
         _require_interpreter(dtype)
     elif device.type == "cuda" and not torch.version.hip:
         _require_card(torch.cuda.get_device_capability(device), dtype)
+        cache_on_this_node()
     elif device.type != "meta":  # meta tensors drive compilation without a card
         raise BackendUnavailable(
             f"the triton backend needs an NVIDIA GPU, and the device is {device}. Set runtime.backend=auto, or "
             "TRITON_INTERPRET=1 in the environment to run the kernels slowly in Triton's interpreter"
         )
+
+
+def cache_on_this_node() -> None:
+    """Triton's default cache is in the home folder. On NFS, one node there replaces files that another is reading."""
+    if "TRITON_CACHE_DIR" in os.environ or "TRITON_HOME" in os.environ:
+        return
+    with suppress(OSError):
+        folder = Path(tempfile.gettempdir()) / f"paribus-triton-{os.getuid()}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()  # Triton loads code from it, so nobody else may have made it
+        if found.st_uid == os.getuid() and not found.st_mode & 0o077 and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            os.environ["TRITON_CACHE_DIR"] = str(folder)
 
 
 def _require_card(capability: tuple[int, int], dtype: torch.dtype) -> None:

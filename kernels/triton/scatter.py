@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import ceil_div, locate, whole_rows
 
 _CHUNK = 64
@@ -37,6 +38,7 @@ def _add_rows(
     return total
 
 
+@Launcher
 @triton.jit(do_not_specialize=["order", "run_ends"])
 def scatter_chunks_kernel(
     x: tl.tensor,
@@ -56,6 +58,7 @@ def scatter_chunks_kernel(
         tl.store(chunk_sums + chunk.to(tl.int64) * WIDTH + columns, tl.sum(total, 0), columns < WIDTH)
 
 
+@Launcher
 @triton.jit(do_not_specialize=["order", "run_ends", "sorted_ids"])
 def scatter_runs_kernel(
     x: tl.tensor,
@@ -92,7 +95,7 @@ def scatter_add(tables: Sequence[Tensor], ids: Tensor, x: Tensor) -> None:
     sorted_ids, orders = ids.sort(stable=True)
     run_ends = torch.searchsorted(sorted_ids, sorted_ids, right=True, out_int32=True)
     chunk_sums = x.new_empty((ceil_div(height, _CHUNK), width))
-    options = {"CHUNK": _CHUNK, "WIDTH": width, **whole_rows(x).options}
+    options = {"CHUNK": _CHUNK, **whole_rows(x).options}
     for table, table_ids, order, ends in zip(tables, sorted_ids, orders, run_ends, strict=True):
-        scatter_chunks_kernel[len(chunk_sums),](x, order, ends, chunk_sums, **options)
+        scatter_chunks_kernel[chunk_sums.shape[0],](x, order, ends, chunk_sums, **options)
         scatter_runs_kernel[height,](x, order, ends, chunk_sums, table_ids, table, **options)

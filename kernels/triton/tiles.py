@@ -1,9 +1,10 @@
 """How the memory-bound kernels divide a contiguous matrix among programs.
 
 A kernel that also sums columns runs a fixed number of programs. Each loops over a stripe (every n-th tile of rows) and
-writes one row of partial sums, which `column_sum` adds up. So the order of every sum follows from the shape alone.
+writes one row of partial sums, which `add_sums` adds up. So the order of every sum follows from the shape alone.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import triton
@@ -16,23 +17,10 @@ LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 class Tiles(NamedTuple):
-    rows: int
-    columns: int
-    warps: int
     down: int
     across: int
     stripes: int
-
-    @property
-    def options(self) -> dict[str, int]:
-        return {
-            "ROWS": self.rows,
-            "COLUMNS": self.columns,
-            "num_warps": self.warps,
-            "num_stages": 1,  # staging loads in shared memory would only cost occupancy
-            "maxnreg": 128,  # room for 16 warps; with no limit stated, ptxas spills to reach a rounder count
-            "enable_fp_fusion": True,
-        }
+    options: dict[str, int]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -43,27 +31,39 @@ def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
 
+def launch_options(warps: int) -> dict[str, int]:
+    return {
+        "num_warps": warps,
+        "num_stages": 1,  # staging loads in shared memory would only cost occupancy
+        "maxnreg": 128,  # room for 16 warps; with no limit stated, ptxas spills to reach a rounder count
+        "enable_fp_fusion": True,
+    }
+
+
+@lru_cache(256)
+def _divide(height: int, width: int, columns: int, elements: int, warps: int, programs: int) -> Tiles:
+    rows = max(elements // columns, 1)
+    down, across = ceil_div(height, rows), ceil_div(width, columns)
+    options = {"WIDTH": width, "ROWS": rows, "COLUMNS": columns, **launch_options(min(warps, 16))}
+    return Tiles(down, across, min(down, max(programs // across, 1)), options)
+
+
 def tiles(x: Tensor, max_columns: int = 1024) -> Tiles:
     """At 1024 columns four warps lie side by side, so that a thread sums its columns without talking to another."""
-    height, width = x.shape
-    card = settings(x.device)
+    (height, width), card = x.shape, settings(x.device)
     columns = min(power_of_two(width), max_columns)
-    rows = max(card.tile // columns, 1)
-    warps = min(max(columns // 256, 4), 16)
-    down, across = ceil_div(height, rows), ceil_div(width, columns)
-    return Tiles(rows, columns, warps, down, across, stripes=min(down, max(card.programs // across, 1)))
+    return _divide(height, width, columns, card.tile, max(columns // 256, 4), card.programs)
 
 
 def whole_rows(x: Tensor) -> Tiles:
-    return tiles(x, power_of_two(x.shape[1]))
+    return tiles(x, 2**31)
 
 
 def row_to_a_warp(x: Tensor) -> Tiles:
     """For kernels that sum along rows only. Within one warp that takes shuffles, and no barrier."""
-    height, columns = len(x), power_of_two(x.shape[1])
-    rows = max(settings(x.device).tile // 2 // columns, 1)
-    down = ceil_div(height, rows)
-    return Tiles(rows, columns, min(ceil_div(columns, 1024), 16), down, across=1, stripes=down)
+    height, width = x.shape
+    columns = power_of_two(width)
+    return _divide(height, width, columns, settings(x.device).tile // 2, ceil_div(columns, 1024), height)
 
 
 @triton.jit

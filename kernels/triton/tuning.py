@@ -1,6 +1,6 @@
-"""Pick attention's tiles on the card itself, among the few that `settings` lists for it.
+"""What only the card can tell: the fastest of the tiles that `settings` lists for attention, and the faster BLAS.
 
-A choice is one name for each of the three kernels. Tiles change results by rounding, so a run keeps its choice.
+A choice of tiles is one name for each of the three kernels. Choices change results by rounding, so a run keeps its own.
 """
 
 import math
@@ -15,7 +15,7 @@ from paribus.kernels.triton.attention import attention, attention_backward, offe
 
 Choice = tuple[str, ...]
 
-MARGIN = 0.02  # a candidate must save this share of attention's time, so that noise seldom decides
+MARGIN = 0.02  # a candidate must save this share of the time, so that noise seldom decides
 _TOKENS = 1 << 14
 
 
@@ -32,7 +32,7 @@ def with_tiles(ops: Backend, choice: Choice) -> Backend:
     )
 
 
-def sample_work(trial: Trial, seq_len: int) -> Callable[[Backend], None]:
+def sample_attention(trial: Trial, seq_len: int) -> Callable[[Backend], None]:
     """Forward and backward on partly filled sequences, with and without a mask, so that all objectives pick alike."""
     count = max(_TOKENS // seq_len, 1)
     lengths = [max(seq_len - seq_len * index // count, 1) for index in range(count)]
@@ -43,6 +43,23 @@ def sample_work(trial: Trial, seq_len: int) -> Callable[[Backend], None]:
     def work(ops: Backend) -> None:
         for mask in (Mask.BIDIRECTIONAL, Mask.CAUSAL):
             ops.attention_backward(grad, ops.attention(qkv, trial.heads, mask, packing, dropout)[1])
+
+    return work
+
+
+def sample_products(trial: Trial, seq_len: int) -> Callable[[Backend], None]:
+    """All twelve products of a block, on about as many tokens as 32 partly filled sequences have."""
+    make, tokens = Inputs(trial.dtype, trial.device), min(16 * seq_len, _TOKENS)
+    narrow, wide = trial.hidden, trial.intermediate
+    rows = {width: make.activation(tokens, width) for width in (narrow, 3 * narrow, wide)}
+    shapes = [(3 * narrow, narrow), (narrow, narrow), (wide, narrow), (narrow, wide)]
+    layers = [(rows[shape[0]], rows[shape[1]], make.activation(*shape), make.parameter(*shape)) for shape in shapes]
+
+    def work(ops: Backend) -> None:
+        for grad, x, weight, into in layers:
+            ops.linear(x, weight)
+            ops.linear_input_grad(grad, weight)
+            ops.linear_weight_grad(grad, x, into, False)
 
     return work
 

@@ -51,7 +51,8 @@ def test_a_step_suits_the_card(compilers, tmp_path, arch, model):
     assert arch >= 80 or report["triton"] == "3.1.0"
     assert faults(report) == []
     assert [name for name in kernels if name.startswith("attention")] == ATTENTION  # one variant for the three masks
-    assert {kernel["load_bits"] for kernel in kernels.values()} == {128}
+    # LAMB's trust ratios read one number for every 1,024 that the update does.
+    assert {kernel["load_bits"] for name, kernel in kernels.items() if name != "trust"} == {128}
     assert min(kernels[name]["resident_warps"] for name in ATTENTION) >= 8  # two programs to a multiprocessor
     assert max(kernels[name]["loop_barriers"] for name in ATTENTION) in range(1, 1 + (11 if arch < 80 else 3))
     assert [name for name in kernels if name.startswith("bias_gelu") and kernels[name]["loop_barriers"]] == []
@@ -139,7 +140,7 @@ def compile_rivals(arch, dtype):
         (resources, tiling.warps)
         for rival in card.rivals
         for (resources, _), tiling in zip(
-            compile_attention(arch, dtype, 12, 64, 0.1, [tiling.name for tiling in rival]), rival, strict=True
+            compile_attention(arch, dtype, 12, 64, 0.1, tuple(tiling.name for tiling in rival)), rival, strict=True
         )
     ]
 

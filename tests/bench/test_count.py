@@ -8,14 +8,14 @@ from paribus.bench.counting.steps import count_ours, count_stock, counted_worklo
 from paribus.bench.counting.tally import Tally
 from paribus.kernels import triton as ops
 
-# BERT-Base at 32 × 512, as docs/performance.md gives them.
-LAUNCHES = {"mlm": 445, "l2r": 466, "r2l": 466}
-GIGABYTES = {"mlm": 23.8, "l2r": 28.3, "r2l": 28.3}
+# The most for BERT-Base at 32 × 512.
+LAUNCHES = {"mlm": 330, "l2r": 350, "r2l": 350}
+GIGABYTES = {"mlm": 21.5, "l2r": 25.5, "r2l": 25.5}
 SMALL = ["model.layers=1", "train.batch_size=2"]
 
 
 @pytest.mark.parametrize("objectives", [["mlm"], ["l2r", "r2l"]], ids="-".join)
-def test_a_step_takes_half_of_stocks_launches_and_bytes_and_waits_once(objectives):
+def test_a_step_takes_half_of_stocks_launches_and_bytes_and_never_waits(objectives):
     workloads = {objective: counted_workload("bert-base", [f"objective={objective}"]) for objective in objectives}
     stock = count_stock(workloads[objectives[0]])
     assert stock.launches["_scaled_dot_product_flash_attention"] == 12  # it has its fastest kernels
@@ -23,16 +23,17 @@ def test_a_step_takes_half_of_stocks_launches_and_bytes_and_waits_once(objective
     assert stock.launches["_fused_adamw_"] > 0
     for objective, workload in workloads.items():
         ours = count_ours(workload)
-        assert ours.launches.total() == LAUNCHES[objective] <= stock.launches.total() / 2
-        assert round(ours.bytes.total() / 1e9, 1) == GIGABYTES[objective] <= stock.bytes.total() / 2e9
-        assert ours.waits == 1
+        assert ours.launches.total() <= LAUNCHES[objective] <= stock.launches.total() / 2
+        assert round(ours.bytes.total() / 1e9, 1) <= GIGABYTES[objective] <= stock.bytes.total() / 2e9
+        assert (ours.waits, ours.launches["update_kernel"], ours.launches["cublasGemmEx"] > 48) == (0, 1, True)
+        assert 30 <= ours.bytes["update_kernel"] / 109.5e6 < 30.1
 
 
 def test_micro_batches_add_no_wait_and_a_planted_one_is_seen(monkeypatch):
     workload, gelu = counted_workload("bert-tiny", [*SMALL, "runtime.micro_batch_size=1"]), ops.bias_gelu_backward
-    assert count_ours(workload).waits == 1
+    assert count_ours(workload).waits == 0
     monkeypatch.setattr(ops, "bias_gelu_backward", lambda grad, *rest: grad[0, 0].item() and gelu(grad, *rest))
-    assert count_ours(workload).waits == 1 + 4  # the block and the head, in each of two micro-batches
+    assert count_ours(workload).waits == 4  # the block and the head, in each of two micro-batches
 
 
 @pytest.mark.parametrize(
@@ -59,4 +60,5 @@ def test_the_command_reports_by_kernel(tmp_path, capsys):
     count([*SMALL, "objective=r2l"], "bert-tiny", tmp_path)
     ours, stock = json.loads(next(tmp_path.iterdir()).read_text())["results"]
     assert (ours["launches"]["attention_kernel"], stock["contender"]) == (1, "stock")
+    assert ours["python_seconds"] > 0
     assert f"{sum(ours['launches'].values())}" in capsys.readouterr().out

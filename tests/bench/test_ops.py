@@ -9,14 +9,16 @@ from paribus.bench.operators.cases import Cases
 from paribus.bench.ops import ops
 from paribus.bench.workload import Workload
 from paribus.kernels import cpu
-from paribus.kernels.backend import Backend
+from paribus.kernels.backend import OP_NAMES
 from paribus.kernels.check import tensors_in
 from tests.bench.test_step import TINY
 from tests.support.ops import assert_near
 
 
 def test_both_sides_of_each_case_compute_the_same():
-    workload = Workload.parse("bert-tiny", [*TINY, "model.dropout=0", "model.attention_dropout=0"])
+    workload = Workload.parse(
+        "bert-tiny", [*TINY, "model.dropout=0", "model.attention_dropout=0", "optim.weight_decay=0"]
+    )
     for case in Cases(workload, cpu):
         if case.name != "attention, reverse":  # SDPA stands in for it with the causal mask
             ours, backward = case.ours(*(x.clone() for x in case.inputs))
@@ -32,7 +34,7 @@ def test_every_op_has_a_case():
     for case in Cases(Workload.parse("bert-tiny", TINY), watched):
         out, backward = case.ours(*(x.clone() for x in case.inputs))
         backward(torch.ones_like(out))
-    assert {name for name, *_ in watched.mock_calls} == {name for name in vars(Backend) if not name.startswith("_")}
+    assert {name for name, *_ in watched.mock_calls} == set(OP_NAMES)
 
 
 def test_the_command_times_every_case(tmp_path, capsys, monkeypatch):
@@ -40,6 +42,6 @@ def test_the_command_times_every_case(tmp_path, capsys, monkeypatch):
         monkeypatch.setattr(module, "BEYOND_CACHES", 1024)
     ops([*TINY, "train.batch_size=1"], "bert-tiny", 1, tmp_path)
     report = json.loads(next(tmp_path.iterdir()).read_text())
-    assert len(report["results"]) == 8 * 2 + 3
+    assert len(report["results"]) == 8 * 2 + 4
     assert all(min(row["seconds"], row["torch_seconds"], row["roofline_seconds"]) > 0 for row in report["results"])
     assert f"takes {report['mask_shares']['causal']:.3f} of bidirectional's time" in capsys.readouterr().out

@@ -19,7 +19,7 @@ def with_fault(fault, ranks, arguments, *options):
 def test_three_ranks_follow_one_and_survive_a_death_bit_for_bit(corpus, finished_run, tmp_path):
     # Seven sequences in twos give the ranks different numbers of micro-batches.
     options = {"runtime__micro_batch_size": 2, "runtime__checkpoint_every": 2}
-    paribus(*pretrain_arguments(corpus, tmp_path / "whole", **options), ranks=3)
+    with_fault("", 3, pretrain_arguments(corpus, tmp_path / "whole", **options))
     assert_same_curves(tmp_path / "whole", finished_run)
 
     with_fault("kill:3@1", 3, pretrain_arguments(corpus, tmp_path / "broken", **options), "--max-restarts", 1)

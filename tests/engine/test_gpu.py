@@ -3,7 +3,9 @@
 import pytest
 import torch
 
+from paribus.engine.train import graphs
 from paribus.engine.train.run import Run
+from paribus.engine.train.step import Trainer
 from tests.support.models import OBJECTIVES
 from tests.support.runs import assert_same_curves, column, paribus, pretrain_arguments, run_here, weights
 
@@ -40,20 +42,39 @@ def test_a_resumed_run_repeats_every_bit(corpus, tmp_path):
     torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), rtol=0, atol=0)
 
 
-def test_forward_and_backward_never_wait_for_the_card(corpus, tmp_path, monkeypatch):
-    from paribus.engine.train.step import Trainer
-
-    accumulate = Trainer._accumulate
+@pytest.mark.parametrize("optimizer", ["auto", "torch"])
+def test_a_step_never_waits_for_the_card(optimizer, corpus, tmp_path, monkeypatch):
+    step = Trainer.step
 
     def watched(*arguments):
         torch.cuda.set_sync_debug_mode("error")
         try:
-            return accumulate(*arguments)
+            return step(*arguments)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Trainer, "_accumulate", watched)
-    assert run_here(corpus, tmp_path, train__precision="auto", **ON_GPU) == "finished"
+    monkeypatch.setattr(Trainer, "step", watched)
+    options = {"train__precision": "fp16", "runtime__graphs": False, "runtime__optimizer": optimizer}
+    assert run_here(corpus, tmp_path, **options, **ON_GPU) == "finished"
+
+
+def test_graphs_take_over_and_change_no_bit(corpus, tmp_path, monkeypatch):
+    options = ON_GPU | {"train__precision": "auto", "train__attention": "fused", "runtime__micro_batch_size": 4}
+    captures, capture = [], graphs.CudaPool.capture
+    monkeypatch.setattr(graphs.CudaPool, "capture", lambda *arguments: captures.append(1) or capture(*arguments))
+    run_here(corpus, tmp_path / "replayed", **options)
+    assert (len(captures) > 1, graphs.Graphs.has_failed) == (True, False)
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 0)
+    run_here(corpus, tmp_path / "eager", **options)
+    torch.testing.assert_close(weights(tmp_path / "replayed"), weights(tmp_path / "eager"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("blas", ["cublas", "cublaslt"])
+def test_each_blas_passes_its_check_and_follows_torchs(blas, corpus, tmp_path):
+    for name in (blas, "torch"):
+        run_here(corpus, tmp_path / name, runtime__blas=name, train__precision="auto", **ON_GPU)
+    assert Run(tmp_path / blas).record().settings.runtime.blas == blas
+    assert column(tmp_path / blas, "loss") == pytest.approx(column(tmp_path / "torch", "loss"), rel=2e-2)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("auto", 2e-2)])

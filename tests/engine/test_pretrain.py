@@ -85,7 +85,8 @@ def test_metrics_and_tensorboard(corpus, tmp_path):
     run_here(corpus, tmp_path, train__steps=5, runtime__log_every=2, runtime__validate_every=3)
     logged = lines(tmp_path)
     assert [line["step"] for line in logged] == [2, 4, 5]
-    assert set(logged[0]) == {"step", "loss", "lr", "grad_norm", "tokens", "tokens_per_s", "data_wait_s"}
+    progress, speed = {"step", "tokens", "targets"}, {"tokens_per_s", "tflops", "peak_memory_bytes", "data_wait_s"}
+    assert set(logged[0]) == {"loss", "lr", "grad_norm", *progress, *speed}
     assert [line["step"] for line in lines(tmp_path, "validation_loss")] == [3, 5]
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [event.value for event in board.Scalars("loss")] == pytest.approx(column(tmp_path, "loss"))

@@ -200,7 +200,7 @@ def test_weights_that_are_not_finite_replace_no_checkpoint(corpus, tmp_path, mon
     def spoil(trainer, *arguments):
         outcome = take(trainer, *arguments)
         if trainer.optimizer.updates == 2:
-            next(trainer.module.parameters()).data.fill_(torch.nan)
+            next(trainer.module.parameters()).data[-1, -1] = torch.nan
         return outcome
 
     monkeypatch.setattr(Trainer, "step", spoil)

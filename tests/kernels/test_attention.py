@@ -14,7 +14,8 @@ def attend(lengths, heads, size, mask, rate, std=1.0):
         qkv = inputs.activation(sum(lengths), 3 * heads * size, std=std)
         grad = inputs.activation(sum(lengths), heads * size)
         context, saved = ops.attention(qkv, heads, mask, inputs.packing(lengths), dropout(rate))
-        return context, ops.attention_backward(grad, saved).view(-1, 3, heads * size).transpose(0, 1).contiguous()
+        qkv_grad, sums = ops.attention_backward(grad, saved)
+        return context, qkv_grad.view(-1, 3, heads * size).transpose(0, 1).contiguous(), sums
 
     return case
 
@@ -23,6 +24,11 @@ def attend(lengths, heads, size, mask, rate, std=1.0):
 @pytest.mark.parametrize("rate", [0.0, 0.3])
 def test_lengths_around_tile_edges(subject, mask, rate):
     subject.check(attend([1, 2, 31, 33, 63, 64, 65, 129], 1, 64, mask, rate))
+
+
+@masks
+def test_empty_sequences_are_passed_over(subject, mask):
+    subject.check(attend([0, 70, 0, 3, 0, 0], 2, 16, mask, 0.1))
 
 
 @masks

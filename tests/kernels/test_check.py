@@ -1,14 +1,16 @@
+import errno
+import subprocess
 from dataclasses import replace
 
 import pytest
 import torch
 
-from paribus.kernels import check, cpu
-from paribus.kernels.backend import Backend, Mask
+from paribus.kernels import check, cpu, reference
+from paribus.kernels.backend import OP_NAMES, Mask, Sums
 from paribus.kernels.check import OPS, Trial, check_op, tensors_in
 from paribus.kernels.errors import BackendUnavailable
 
-FUSED = [name for name in vars(Backend) if not name.startswith("_") and name != "gradient_norm"]
+WRITES = {"linear_weight_grad": 2, "add_sums": 1, "update": 0}  # the argument that takes the result
 
 
 def trial(dtype, device="cpu"):
@@ -20,14 +22,15 @@ def test_sound_kernels_pass_with_room_to_spare(subject, monkeypatch):
     assert [check_op(op, subject.ops, trial(subject.dtype, subject.device)) for op in OPS] == [None] * len(OPS)
 
 
-@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize("name", OP_NAMES)
 @pytest.mark.parametrize("wrong", [100.0, torch.nan])
 def test_one_wrong_element_in_any_op_is_found(name, wrong, monkeypatch):
     op = getattr(cpu, name)
 
     def faulty(*arguments):
         results = op(*arguments)
-        next(tensors_in(results)).view(-1)[-1] += wrong
+        written = arguments[WRITES[name]] if name in WRITES else results
+        (written.rows if isinstance(written, Sums) else next(tensors_in(written))).view(-1)[-1] += wrong
         return results
 
     monkeypatch.setattr(cpu, name, faulty)
@@ -40,14 +43,66 @@ def test_one_wrong_element_in_any_op_is_found(name, wrong, monkeypatch):
 def test_a_small_fault_in_a_long_sequence_is_found_in_bf16(mask, monkeypatch):
     backward = cpu.attention_backward
     factors = torch.cat([torch.ones(check.ROWS - 200, 1), torch.full((200, 1), 1.05)])
-    monkeypatch.setattr(cpu, "attention_backward", lambda *arguments: backward(*arguments) * factors)
+    monkeypatch.setattr(cpu, "attention_backward", lambda *a: ((got := backward(*a))[0] * factors, got[1]))
     assert "wrong numbers" in check_op("attention", cpu, replace(trial(torch.bfloat16), mask=mask))
 
 
-def test_a_fault_that_kills_the_device_names_the_way_around(monkeypatch):
-    def crash(*_):
-        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+def failing(monkeypatch, *errors):
+    """Attention raises these, and then works."""
+    attention, left = cpu.attention, list(errors)
 
-    monkeypatch.setattr(cpu, "attention", crash)
+    def flaky(*arguments):
+        if left:
+            raise left.pop(0)
+        return attention(*arguments)
+
+    monkeypatch.setattr(cpu, "attention", flaky)
+
+
+@pytest.mark.parametrize("prefix", ["CUDA error", "Triton Error [CUDA]"])
+def test_a_fault_that_kills_the_device_names_the_way_around(prefix, monkeypatch):
+    failing(monkeypatch, RuntimeError(f"{prefix}: an illegal memory access was encountered"))
     with pytest.raises(BackendUnavailable, match=r"illegal memory access.*train\.attention=sdpa"):
         check_op("attention", cpu, trial(torch.float32))
+
+
+def caused_by(cause):
+    error = RuntimeError("at 3:4 of the kernel")
+    error.__cause__ = cause
+    return error
+
+
+STALE = OSError(errno.ESTALE, "Stale file handle")
+
+
+@pytest.mark.parametrize("error", [STALE, ValueError("Expecting value: line 1 column 1")], ids=repr)
+def test_an_error_that_passes_leaves_no_trace(error, monkeypatch):
+    failing(monkeypatch, error)
+    assert check_op("attention", cpu, trial(torch.float32)) is None
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        STALE,
+        caused_by(STALE),
+        ImportError("__triton_launcher.so: cannot open shared object file"),
+        RuntimeError("Failed to find C compiler. Please specify via CC environment variable."),
+        subprocess.CalledProcessError(1, "gcc"),
+        torch.OutOfMemoryError("CUDA out of memory"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+    ],
+    ids=repr,
+)
+def test_a_fault_of_the_machine_is_no_verdict_on_a_kernel(error, monkeypatch):
+    failing(monkeypatch, *[error] * 9)
+    with pytest.raises(BackendUnavailable, match="could not be tried"):
+        check_op("attention", cpu, trial(torch.float32))
+
+
+def test_the_reference_never_runs_on_the_card(monkeypatch):
+    """There torch may hand it to Triton, which is what is being checked."""
+    devices = set()
+    monkeypatch.setitem(OPS, "any", lambda ops, _, make: devices.add((ops, str(make.device))) or torch.ones(3))
+    assert check_op("any", cpu, trial(torch.float32, "cuda")) is None
+    assert devices == {(cpu, "cuda"), (reference, "cpu")}

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from paribus.kernels import cpu
-from paribus.kernels.backend import Mask, Tables
+from paribus.kernels.backend import Mask, Rule, Tables
 from paribus.kernels.check import OPS, Trial, tensors_in
 from paribus.kernels.cpu import native
 from paribus.kernels.dropout import NO_DROPOUT
@@ -17,6 +17,7 @@ from tests.kernels.test_linear import products
 from tests.support.ops import Subject
 
 make = Inputs(torch.float32, "cpu")
+ONE = make.scalar(1.0)
 
 
 def ids(*values):
@@ -34,6 +35,11 @@ def attend(offsets, heads=1):
     return cpu.attention(make.activation(4, 24), heads, Mask.CAUSAL, packing, NO_DROPOUT)
 
 
+def update(**changes):
+    rule = Rule((0.9, 0.99), 1e-6, 0.1, True)
+    cpu.update(make.flat_state([1])._replace(**changes), rule, make.controls(rule))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -43,10 +49,15 @@ def attend(offsets, heads=1):
         (lambda: embed(positions=1), "positions has an index out of range"),
         (lambda: attend([0, 5]), "offsets must rise"),
         (lambda: attend([0, 9, 4]), "offsets must rise"),
-        (lambda: attend([0, 0, 4]), "offsets must rise"),
+        (lambda: attend([1, 4]), "offsets must rise"),
         (lambda: attend([0, 4], heads=3), "does not divide"),
-        (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(6), ids(6), 1), "targets has an index"),
-        (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(9), ids(0), 1), "bias is longer"),
+        (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(6), ids(6), ONE), "targets has an index"),
+        (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(6), ids(-2), ONE), "targets has an index"),
+        (lambda: update(bounds=ids(0, 9)), "bounds has an index"),
+        (lambda: update(bounds=ids(1, 0)), "bounds must rise"),
+        (lambda: update(masters=make.parameter(5)), "not whole chunks"),
+        (lambda: update(means=make.parameter(2048)), "means has the wrong shape"),
+        (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(9), ids(0), ONE), "bias is longer"),
         (lambda: cpu.bias_gelu(make.activation(2, 8), make.parameter(7)), "bias has the wrong shape"),
         (lambda: cpu.bias_gelu(make.activation(2, 8).half(), make.parameter(8)), "has the wrong dtype"),
         (lambda: cpu.bias_gelu(make.activation(0, 8), make.parameter(8)), "x is empty"),
@@ -99,7 +110,7 @@ def test_the_thread_count_changes_no_bit(op, dtype, request):
     if op == "linear":  # torch's promise no such thing
         request.getfixturevalue("own_products")
     trial, results, original = (
-        Trial(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1),
+        Trial(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1, is_lamb=True),
         [],
         torch.get_num_threads(),
     )
@@ -126,7 +137,7 @@ def test_rows_beyond_two_to_the_31_elements(tmp_path):
     for word, word_grad, first in [(large, large_grad, rows - 2), (small, small_grad, 0)]:
         make.generator.manual_seed(0)
         out, saved = embed(tokens=(first, first + 1), word=word)
-        cpu.embedding_backward(make.activation(2, 8), saved, word_grad)
+        cpu.embedding_backward(make.activation(2, 8), saved, Tables(word_grad, torch.zeros(2, 8), torch.zeros(2, 8)))
         outputs.append((out, word_grad[-2:]))
     assert small_grad.any()
     torch.testing.assert_close(*outputs, rtol=0, atol=0)

@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from paribus.kernels.backend import NO_TARGET
+
 VOCABULARY, PADDED = 30522, 30528
 
 
@@ -12,16 +14,28 @@ def test_matches_reference(subject, rows, words, columns, std):
         logits[:, words:] = 1000.0
         targets = inputs.ids(rows, words)
         targets[0] = logits[0, :words].argmin()
-        return ops.cross_entropy(logits, inputs.parameter(words), targets, 0.37), logits
+        return ops.cross_entropy(logits, inputs.parameter(words), targets, inputs.scalar(0.37)), logits
 
     *_, grad = subject.check(case)
     assert not grad[:, words:].any()
 
 
+def test_a_row_without_a_target_gets_zeros(subject):
+    def case(ops, inputs):
+        logits, targets = inputs.activation(5, 128), inputs.ids(5, 100)
+        targets[::2] = NO_TARGET
+        return ops.cross_entropy(logits, inputs.parameter(100), targets, inputs.scalar(1.0)), logits
+
+    losses, _, grad = subject.check(case)
+    assert (losses != 0).tolist() == grad.any(1).tolist() == [False, True, False, True, False]
+
+
 def test_a_multilingual_vocabulary(subject):
     def case(ops, inputs):
         logits = inputs.activation(2, 120064, std=3.0)
-        return ops.cross_entropy(logits, inputs.parameter(120001), inputs.ids(2, 2) + 119999, 1.0), logits
+        return ops.cross_entropy(
+            logits, inputs.parameter(120001), inputs.ids(2, 2) + 119999, inputs.scalar(1.0)
+        ), logits
 
     subject.check(case)
 
@@ -30,7 +44,7 @@ def test_the_gradient_is_scaled_before_it_is_rounded(subject):
     """At the paper's 131,072 targets a step, dividing in fp16 first would flush most of the softmax to zero."""
     inputs, scale = subject.inputs(), 65536 / 131072
     logits, targets = inputs.activation(2, PADDED, std=2.0), inputs.ids(2, VOCABULARY)
-    subject.ops.cross_entropy(logits, torch.zeros(VOCABULARY, device=subject.device), targets, scale)
+    subject.ops.cross_entropy(logits, torch.zeros(VOCABULARY, device=subject.device), targets, inputs.scalar(scale))
     pushed_down = logits.double().clamp(min=0).sum(1).cpu()
     assert torch.allclose(pushed_down, torch.tensor(scale).double(), rtol=5e-3)
 
@@ -40,6 +54,6 @@ def test_overflow_reaches_the_loss_and_the_gradient(subject, bad):
     inputs = subject.inputs()
     logits = inputs.activation(2, 64)
     logits[1, 5] = bad
-    losses, bias_grad = subject.ops.cross_entropy(logits, inputs.parameter(64), inputs.ids(2, 4), 1.0)
+    losses, sums = subject.ops.cross_entropy(logits, inputs.parameter(64), inputs.ids(2, 4), inputs.scalar(1.0))
     assert losses.isfinite().tolist() == [True, False]
-    assert not bias_grad.isfinite().all()
+    assert not sums.rows.isfinite().all()

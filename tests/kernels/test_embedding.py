@@ -12,7 +12,7 @@ def test_matches_reference(subject, lengths, width, words, rate):
         tables = Tables(*(inputs.parameter(count, width, std=0.02) for count in (words, 72, 2)))
         tokens, segments, packing = inputs.ids(rows, words), inputs.ids(rows, 2), inputs.packing(lengths)
         out, saved = ops.embedding(tokens, segments, tables, inputs.norm(width), packing, dropout(rate), inputs.dtype)
-        grad, word_grad = inputs.activation(rows, width), inputs.parameter(words, width, std=30.0)
-        return out, ops.embedding_backward(grad, saved, word_grad), word_grad, grad
+        grad, grads = inputs.activation(rows, width), Tables(*(inputs.parameter(*x.shape, std=30.0) for x in tables))
+        return out, ops.embedding_backward(grad, saved, grads), grads, grad
 
     subject.check(case)

@@ -5,11 +5,12 @@ import torch
 def products(rows, width, features, adding):
     def case(ops, inputs):
         x, weight, grad = (inputs.activation(*shape) for shape in [(rows, width), (features, width), (rows, features)])
+        weight_grad = inputs.parameter(features, width, mean=0 if adding else torch.nan)
+        ops.linear_weight_grad(grad, x, weight_grad, adding)
         return (
             ops.linear(x, weight, inputs.activation(features) if adding else None),
             ops.linear_input_grad(grad, weight, inputs.activation(rows, width) if adding else None),
-            ops.linear_weight_grad(grad, x, inputs.parameter(features, width) if adding else None),
-            ops.linear_bias_grad(grad),
+            weight_grad,
         )
 
     return case
@@ -19,4 +20,4 @@ def products(rows, width, features, adding):
 @pytest.mark.parametrize("adding", [False, True])
 def test_matches_reference(subject, sizes, adding):
     results = subject.check(products(*sizes, adding))
-    assert [result.dtype for result in results] == [subject.dtype, subject.dtype, torch.float32, torch.float32]
+    assert [result.dtype for result in results] == [subject.dtype, subject.dtype, torch.float32]

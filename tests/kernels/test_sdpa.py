@@ -25,7 +25,7 @@ def test_backward_uses_the_mask_of_forward(mask, dtype):
     inputs = Inputs(dtype, SDPA.device)
     qkv, grad = inputs.activation(50, 3 * 32), inputs.activation(50, 32)
     context, saved = SDPA.ops.attention(qkv, 2, mask, inputs.packing([13, 37]), dropout(0.5))
-    v_grad = SDPA.ops.attention_backward(grad, saved)[:, 64:]
+    v_grad = SDPA.ops.attention_backward(grad, saved)[0][:, 64:]
     expected, noise = (grad * context.double()).sum().item(), (grad * context.double()).norm().item()
     assert (v_grad.double() * qkv[:, 64:]).sum().item() == pytest.approx(
         expected, abs=10 * noise * torch.finfo(dtype).eps

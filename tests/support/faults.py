@@ -16,7 +16,6 @@ from datetime import timedelta
 from functools import partial
 
 import torch
-import torch._dynamo  # torch's optimizers import it on first use
 import torch.distributed as dist
 
 import paribus.engine.glue.finetune
@@ -26,7 +25,7 @@ from paribus.data.writer import CorpusWriter
 from paribus.engine.cli import main
 from paribus.engine.glue.trial import Runner
 from paribus.engine.model import block
-from paribus.engine.train import loss_scale
+from paribus.engine.train import loop, loss_scale, reducer
 from paribus.engine.train.step import Trainer
 from tests.support.runs import free_port
 
@@ -109,6 +108,7 @@ FAULTS = {
 
 def _main(fault):
     loss_scale.INITIAL, loss_scale.GROWTH_INTERVAL = 256.0, 2
+    loop.RUNS_AHEAD["cpu"], reducer.BUCKET = True, 1  # as on a GPU, and as for a large model
     fault, _, rank = fault.partition("@")
     if fault and rank in ("", os.environ.get("RANK")) and os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") == "0":
         kind, when = fault.split(":")

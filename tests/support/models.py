@@ -5,9 +5,10 @@ import torch
 
 from paribus.data.batches import make_batch
 from paribus.data.vocabulary import Vocabulary
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
 from paribus.engine.model.huggingface.write import their_tensors
+from paribus.engine.model.inputs import to_device
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import NO_NOISE
 from paribus.engine.model.shape import Shape
@@ -45,6 +46,13 @@ def make_model(objective, backend="cpu", dtype=torch.float32, noise=NO_NOISE, sh
 def random_batch(objective, lengths=(1, 9, 70, 23), vocabulary=VOCABULARY, **options):
     rng = np.random.default_rng(0)
     return make_batch([rng.integers(5, vocabulary.size, n) for n in lengths], vocabulary, objective, **options)
+
+
+def backward(model, batch, scale=None, adds=False):
+    """The loss times `scale`, which by default makes it the mean, and its gradients."""
+    device, scale = model.compute.flat.masters.device, scale or 1 / len(batch.targets)
+    loss = model(to_device(batch, device), Backward(torch.tensor(scale, device=device), adds))
+    return loss.item() * scale, {name: grad.clone() for name, grad in gradients(model).items()}
 
 
 def gradients(model):

@@ -1,1 +1,1 @@
-"""AdamW and LAMB on fp32 masters, by torch or by NVIDIA's apex."""
+"""AdamW and LAMB on fp32 masters, by the backend's `update` or by NVIDIA's apex."""

@@ -1,11 +1,14 @@
-"""`FusedAdam` and `FusedLAMB` of NVIDIA's apex, as rules. No other module imports apex."""
+"""The update by NVIDIA's apex, in the forms that never wait for the device. No other module imports apex."""
 
 import math
+from itertools import pairwise
+from types import SimpleNamespace
 
 import torch
 
-from paribus.engine.config import OptimSettings
-from paribus.engine.train.optim.rules import Group
+from paribus.kernels.backend import CHUNK, Backend, Controls, FlatState, Rule, replace_ops
+
+_LONGEST = 2**30 // CHUNK  # apex counts a tensor's elements in 32 bits
 
 
 def build_guide() -> str:
@@ -27,33 +30,48 @@ def apex_problem() -> str | None:
         return "apex is not installed" if error.name == "apex" else f"apex cannot be imported ({error})"
     except Exception as error:  # a build for another torch, or PyPI's unrelated `apex`, can raise anything
         return f"apex cannot be imported ({type(error).__name__}: {error})"
-    if not hasattr(getattr(apex, "optimizers", None), "FusedLAMB"):
+    if not hasattr(getattr(apex, "optimizers", None), "FusedAdam"):
         return "the installed `apex` is not NVIDIA's (the one on PyPI is an unrelated package)"
     from apex.multi_tensor_apply import multi_tensor_applier
 
     return None if multi_tensor_applier.available else "apex was built without its CUDA extension, or for another torch"
 
 
-class ApexRule:
-    """apex neither unscales nor skips, so it only ever sees finite gradients that are unscaled and clipped."""
+class ApexUpdate:
+    """The capturable `FusedAdam`, or `FusedMixedPrecisionLamb`, which is `FusedLAMB` with its scalars on the device."""
 
-    def __init__(self, groups: list[Group], settings: OptimSettings) -> None:
-        from apex.optimizers import FusedAdam, FusedLAMB
+    def __init__(self, state: FlatState, rule: Rule) -> None:
+        from apex.optimizers import FusedAdam, FusedMixedPrecisionLamb
 
-        self._groups = groups
-        parameters = [{"params": group.parameters, "weight_decay": group.weight_decay} for group in groups]
-        options = {"betas": settings.betas, "eps": settings.eps, "bias_correction": True, "adam_w_mode": True}
-        if settings.name == "lamb":
-            self._optimizer = FusedLAMB(parameters, **options, max_grad_norm=math.inf)  # or it would clip again
+        bounds = state.bounds.tolist() if rule.is_lamb else [*range(0, state.decayed, _LONGEST), state.decayed]
+        spans = [slice(CHUNK * start, CHUNK * end) for start, end in pairwise([*bounds, len(state.masters) // CHUNK])]
+        *matrices, vectors = parts = [state.masters[span] for span in spans]
+        groups = [{"params": matrices, "weight_decay": rule.weight_decay}, {"params": [vectors], "weight_decay": 0.0}]
+        options = {"betas": rule.betas, "eps": rule.eps, "bias_correction": True, "adam_w_mode": True}
+        if rule.is_lamb:
+            self._optimizer = FusedMixedPrecisionLamb(groups, **options, max_grad_norm=math.inf)  # or it would clip
         else:
-            self._optimizer = FusedAdam(parameters, **options)
-        for group in groups:
-            for parameter, mean, square in zip(group.parameters, group.exp_avgs, group.exp_avg_sqs, strict=True):
-                self._optimizer.state[parameter] = {"exp_avg": mean, "exp_avg_sq": square}
+            self._optimizer = FusedAdam(groups, **options, capturable=True)
+        for part, span in zip(parts, spans, strict=True):
+            part.grad = state.grads[span]
+            self._optimizer.state[part] = {"exp_avg": state.means[span], "exp_avg_sq": state.squares[span]}
+        self._state = state
 
-    def __call__(self, lr: float, done: int, divisor: float) -> None:
-        if divisor != 1:
-            torch._foreach_div_([grad for group in self._groups for grad in group.grads], divisor)
+    def __call__(self, controls: Controls) -> None:
+        """It may overwrite the gradients."""
+        # apex adds one to its count unless this flag is set, and FusedAdam looks while it is still the last step's.
+        self._optimizer._dummy_overflow_buf.zero_()
         for group in self._optimizer.param_groups:
-            group.update(lr=lr, step=done)  # apex adds one to the count before it uses it
-        self._optimizer.step()
+            group.update(lr=controls.lr, step=(controls.updates - 1).int().view(1))
+        scaler = SimpleNamespace(  # all that apex asks of a `GradScaler`
+            _check_inf_per_device=lambda _: {controls.skips.device: controls.skips.float().view(1)},
+            _get_scale_async=lambda: controls.factor.reciprocal().view(1),
+        )
+        self._optimizer.step(grad_scaler=scaler)
+        if self._state.copies is not None:
+            self._state.copies.copy_(self._state.masters)
+
+
+def with_apex(ops: Backend) -> Backend:
+    """For checking it. It sets apex up anew for each update, which a run does once."""
+    return replace_ops(ops, update=lambda state, rule, controls: ApexUpdate(state, rule)(controls))

@@ -1,17 +1,16 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from paribus.engine.config import OptimSettings
 from paribus.engine.errors import UserError
-from paribus.engine.train.optim.nvidia import ApexRule, apex_problem, build_guide
-from paribus.engine.train.optim.rules import AdamW, Group, Lamb, Rule
+from paribus.engine.model.compute import Compute
+from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide
+from paribus.kernels.backend import Controls, FlatState, Rule
 
-Library = Literal["apex", "torch"]
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+Library = Literal["apex", "torch"]  # the second stands for the backend's own `update`
 
 
 def pick_library(wanted: Library | Literal["auto"], device: torch.device) -> Library:
@@ -24,32 +23,40 @@ def pick_library(wanted: Library | Literal["auto"], device: torch.device) -> Lib
 
 
 class Optimizer:
-    """Holds the moments by parameter name, whichever library updates them."""
+    """Owns the moments and their count, whichever library updates them. So a run can resume with the other."""
 
-    def __init__(self, module: nn.Module, settings: OptimSettings, library: Library = "torch") -> None:
-        named: dict[str, Tensor] = dict(module.named_parameters())
-        self.moments = {
-            f"{name}.{moment}": torch.zeros_like(parameter) for name, parameter in named.items() for moment in _MOMENTS
-        }
-        self.updates = 0
-        self._clip = settings.clip
+    def __init__(self, compute: Compute, settings: OptimSettings, library: Library = "torch") -> None:
+        flat, self._compute, self._clip = compute.flat, compute, settings.clip
+        masters, copies = flat.masters, None if flat.copies is flat.masters else flat.copies
+        means, squares = torch.zeros_like(masters), torch.zeros_like(masters)
+        bounds = masters.new_tensor(flat.bounds, dtype=torch.int32)
+        self._state = FlatState(masters, flat.grads, means, squares, copies, bounds, flat.bounds[-1])
+        self._rule = Rule(settings.betas, settings.eps, settings.weight_decay, settings.name == "lamb")
+        self.apex: Callable[[Controls], None] | None = None
+        if library == "apex":
+            self.apex = ApexUpdate(self._state, self._rule)
+        self._betas = masters.new_tensor(settings.betas, dtype=torch.float64)
+        self._lr, self._updates = masters.new_zeros([]), masters.new_zeros([], dtype=torch.int64)
+        buffers = {"exp_avg": means, "exp_avg_sq": squares}
+        self.moments = {f"{name}.{key}": x for key, each in buffers.items() for name, x in flat.by_name(each).items()}
 
-        groups = []
-        for is_matrix, decay in [(True, settings.weight_decay), (False, 0.0)]:  # vectors are biases and norms
-            if names := [name for name, parameter in named.items() if (parameter.ndim > 1) == is_matrix]:
-                means, squares = ([self.moments[f"{name}.{moment}"] for name in names] for moment in _MOMENTS)
-                groups.append(Group([named[name] for name in names], means, squares, decay))
-        rule = ApexRule if library == "apex" else Lamb if settings.name == "lamb" else AdamW
-        self._rule: Rule = rule(groups, settings)
+    @property
+    def updates(self) -> int:
+        """The steps that were not skipped. It waits for the device."""
+        return int(self._updates)
 
-    @torch.no_grad()
-    def update(self, lr: float, loss_scale: float, grad_norm: float) -> None:
-        """One update from gradients that carry `loss_scale`. `grad_norm` is their norm without it, and finite."""
-        excess = max(1.0, (grad_norm + 1e-6) / self._clip) if self._clip else 1.0
-        self._rule(lr, self.updates, loss_scale * excess)
-        self.updates += 1
+    def update(self, lr: float, unscale: Tensor, grad_norm: Tensor, applies: Tensor) -> None:
+        """The gradients times `unscale` are the true ones, and `grad_norm` is the norm of those."""
+        factor = unscale * (self._clip / (grad_norm + 1e-6)).clamp_(max=1) if self._clip else unscale
+        self._updates += applies
+        corrections = (1 - self._betas**self._updates).float()
+        controls = Controls(self._lr.fill_(lr), factor, corrections, ~applies, self._updates)
+        if self.apex:
+            self.apex(controls)
+        else:
+            self._compute.ops.update(self._state, self._rule, controls)
 
     def restore(self, moments: Mapping[str, Tensor], updates: int) -> None:
         for name, moment in self.moments.items():
             moment.copy_(moments[name])
-        self.updates = updates
+        self._updates.fill_(updates)

@@ -40,9 +40,9 @@ T* data(const Array& array, const char* name, std::initializer_list<int64_t> sha
     return static_cast<T*>(array.data());
 }
 
-inline const int32_t* indices(const Array& array, const char* name, int64_t count, int64_t limit) {
+inline const int32_t* indices(const Array& array, const char* name, int64_t count, int64_t limit, int32_t least = 0) {
     const int32_t* ids = data<int32_t>(array, name, {count});
-    require(std::all_of(ids, ids + count, [=](int32_t id) { return 0 <= id && id < limit; }), name,
+    require(std::all_of(ids, ids + count, [=](int32_t id) { return least <= id && id < limit; }), name,
             "has an index out of range");
     return ids;
 }

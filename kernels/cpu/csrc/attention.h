@@ -45,6 +45,7 @@ class Head {
 
     Head(const Attention<T>& a, int64_t sequence, int head, float* scratch)
         : a(a),
+          sequence(sequence),
           start(a.offsets[sequence]),
           length(a.offsets[sequence + 1] - start),
           head(head),
@@ -105,7 +106,9 @@ class Head {
 
     // With P the softmax and D the dropout factors: dV = (P D).T dO, dS = P (D dO V.T - rowsum(dO O)), dQ = dS K
     // and dK = dS.T Q. Queries beyond the sequence have dO = 0, so they add nothing.
-    void backward(const Head& next, const T* context_grad, T* qkv_grad) {
+    // Adds dQ and dV to this sequence's row of bias_sums. The keys' bias has no gradient: a softmax ignores a shift.
+    void backward(const Head& next, const T* context_grad, T* qkv_grad, float* bias_sums) {
+        float *q_sums = bias_sums + (3 * sequence * a.heads + head) * a.size, *v_sums = q_sums + 2 * a.heads * a.size;
         Lookahead ahead = next.inputs({context_grad, a.context});
         const Slice<const T> q_slice = slice(a.qkv, 0, 3), k_slice = slice(a.qkv, 1, 3), grad = slice(context_grad, 0, 1);
         const Matrix k = by_feature(take(padded_length, size / DEPTH), k_slice, 0, padded_length);
@@ -161,9 +164,11 @@ class Head {
 
             transpose(spare, q_grad, size, queries);
             slice(qkv_grad, 0, 3).set(query, queries, spare, scale);
+            sum_rows(q_sums, spare, std::min(TILE, length - query), scale);
         }
         slice(qkv_grad, 1, 3).set(0, length, k_grad, scale);
         slice(qkv_grad, 2, 3).set(0, length, v_grad, 1);
+        sum_rows(v_sums, v_grad, length, 1);
     }
 
    private:
@@ -250,6 +255,14 @@ class Head {
         for (int row = 0, rows = size; row < rows; ++row) store(context[row], load(context[row]) * factors);
     }
 
+    void sum_rows(float* sums, Matrix from, int rows, float factor) const {
+        each_vector(a.size, [&](int64_t i, auto n) {
+            Floats sum{};
+            for (int row = 0; row < rows; ++row) sum += load(from[row] + i);
+            add(sums + i, sum * factor, n);
+        });
+    }
+
     float dot(Slice<const T> x, Slice<const T> y, int row) const {
         Floats sum{};
         for (int i = 0; i < size; i += LANES) sum += x.get(row, i) * y.get(row, i);
@@ -257,7 +270,7 @@ class Head {
     }
 
     const Attention<T>& a;
-    const int64_t start;
+    const int64_t sequence, start;
     const int length, head, size, padded_length;
     const float scale;
     const Stream stream;
@@ -272,8 +285,9 @@ void each_head(const Attention<T>& a, Body body) {
     std::vector<int64_t> order(a.sequences);
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(), [&](int64_t x, int64_t y) { return length(x) > length(y); });
+    while (!length(order.back())) order.pop_back();
 
-    const int64_t tasks = a.sequences * a.heads, scratch_size = Head<T>::scratch_size(length(order[0]), a.size);
+    const int64_t tasks = order.size() * a.heads, scratch_size = Head<T>::scratch_size(length(order[0]), a.size);
     const int workers = std::min<int64_t>(a.threads, tasks);
     Buffer scratch(workers * scratch_size);
     std::atomic<int64_t> next{workers};

@@ -7,12 +7,18 @@
 
 namespace paribus {
 
+constexpr int32_t NO_TARGET = -1;
+
 template <class T>
 void cross_entropy(Rows rows, int64_t columns, T* logits, const float* bias, const int32_t* targets, float scale,
                    float* losses, float* bias_grad) {
     rows.each_summing({bias_grad}, [=](int64_t row, float* scratch, float* sums) {
         T* x = logits + row * columns;
         const int32_t target = targets[row];
+        if (target == NO_TARGET) {
+            losses[row] = 0;
+            return std::fill(x, x + columns, T{});
+        }
 
         Floats largest = splat(-INF), sum{};
         each_vector(rows.width, [&](int64_t i, auto n) {

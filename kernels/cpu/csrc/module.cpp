@@ -11,6 +11,7 @@
 #include "embedding.h"
 #include "product.h"
 #include "sums.h"
+#include "update.h"
 
 namespace paribus {
 namespace {
@@ -59,8 +60,8 @@ Attention<T> checked_attention(In qkv, In context, In log_sum, In offsets, In ke
     require(hidden % heads == 0, "heads", "does not divide the width");
     require(BIDIRECTIONAL <= mask && mask <= REVERSE, "mask", "is unknown");
     const int32_t *starts = data<int32_t>(offsets, "offsets", {sequences + 1}), *end = starts + sequences + 1;
-    require(starts[0] == 0 && starts[sequences] == tokens && std::adjacent_find(starts, end, std::greater_equal{}) == end,
-            "offsets", "must rise from 0 to the number of tokens");
+    require(starts[0] == 0 && starts[sequences] == tokens && std::is_sorted(starts, end), "offsets",
+            "must rise from 0 to the number of tokens");
     return {data<T>(qkv, "qkv", {tokens, 3 * hidden}), data<T>(context, "context", {tokens, hidden}),
             data<float>(log_sum, "log_sum", {heads, tokens}), tokens, sequences, int(heads), int(hidden / heads),
             starts, data<int64_t>(keys, "keys", {tokens}), Mask(mask), unpack(dropout), threads};
@@ -94,7 +95,7 @@ void define_norms(nb::module_& m) {
         });
     });
     define(m, "residual_norm_backward", +[](int threads, In grad, DropoutTuple dropout, In keys, In positions, In weight,
-                                            In normalized, In inverse_std, In x_grad, In bias_grad, In residual_grad,
+                                            In normalized, In inverse_std, In x_grad, In residual_grad, In bias_grad,
                                             In weight_grad, In shift_grad) {
         on_rows(grad, threads, [&](auto c) {
             residual_norm_backward(c, c.matrix(grad, "grad"), c.dropout(dropout, keys, positions),
@@ -138,13 +139,14 @@ void define_attention(nb::module_& m) {
         });
     });
     define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In offsets, In keys, int mask,
-                                        DropoutTuple dropout, In grad, In qkv_grad) {
+                                        DropoutTuple dropout, In grad, In qkv_grad, In sums) {
         dispatch(qkv, [&](auto element) {
             using T = decltype(element);
             auto a = checked_attention<T>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
             const T* from = data<T>(grad, "grad", {a.tokens, a.heads * a.size});
             T* to = data<T>(qkv_grad, "qkv_grad", {a.tokens, 3 * a.heads * a.size});
-            each_head(a, [=](auto head, auto next) { head.backward(next, from, to); });
+            float* bias_sums = data<float>(sums, "sums", {a.sequences, 3 * a.heads * a.size});
+            each_head(a, [=](auto head, auto next) { head.backward(next, from, to, bias_sums); });
         });
     });
 }
@@ -187,17 +189,36 @@ void define_others(nb::module_& m) {
                                c.vector(bias_grad, "bias_grad"));
         });
     });
-    define(m, "cross_entropy", +[](int threads, In logits, In bias, In targets, double scale, In losses, In bias_grad) {
+    define(m, "cross_entropy", +[](int threads, In logits, In bias, In targets, In scale, In losses, In bias_grad) {
         on_rows(logits, threads, [&](auto c) {
             const int64_t words = extent(bias, "bias", 0);
             require(words <= c.width, "bias", "is longer than a row of logits");
             cross_entropy(Rows{c.count, words, threads}, c.width, c.matrix(logits, "logits"),
-                          data<float>(bias, "bias", {words}), indices(targets, "targets", c.count, words), scale,
-                          data<float>(losses, "losses", {c.count}), data<float>(bias_grad, "bias_grad", {words}));
+                          data<float>(bias, "bias", {words}), indices(targets, "targets", c.count, words, NO_TARGET),
+                          *data<float>(scale, "scale", {}), data<float>(losses, "losses", {c.count}),
+                          data<float>(bias_grad, "bias_grad", {words}));
         });
     });
-    define(m, "column_sums", +[](int threads, In x, In out) {
-        on_rows(x, threads, [&](auto c) { column_sums(c, c.matrix(x, "x"), c.vector(out, "out")); });
+    define(m, "add_rows", +[](int threads, In x, In into) {
+        const Checked<float> c(x, threads);
+        add_rows(c, c.matrix(x, "x"), c.vector(into, "into"));
+    });
+}
+
+void define_update(nb::module_& m) {
+    using Numbers = std::tuple<double, double, double, double, double, double, double, double>;
+    define(m, "update", +[](int threads, In masters, In grads, In means, In squares, std::optional<Array> copies,
+                            In bounds, int64_t chunk, Numbers numbers, bool trusts) {
+        const int64_t size = extent(masters, "masters", 0), matrices = extent(bounds, "bounds", 0) - 1;
+        require(chunk > 0 && chunk % LANES == 0 && size % chunk == 0, "masters", "is not whole chunks");
+        const int32_t* starts = indices(bounds, "bounds", matrices + 1, size / chunk + 1);
+        require(std::is_sorted(starts, starts + matrices + 1), "bounds", "must rise");
+        const auto flat = [=](In array, const char* name) { return data<float>(array, name, {size}); };
+        const FlatState state{flat(masters, "masters"), flat(grads, "grads"), flat(means, "means"),
+                              flat(squares, "squares"), copies ? data<bf16>(*copies, "copies", {size}) : nullptr,
+                              chunk, size / chunk, starts, matrices};
+        nb::gil_scoped_release released;
+        update(state, std::make_from_tuple<Rule>(numbers), trusts, threads);
     });
     define(m, "sum_of_squares", +[](int threads, In x) {
         require(holds<float>(x), "x", "has the wrong dtype");
@@ -239,6 +260,7 @@ NAMED_MODULE(MODULE_NAME, m) {
     paribus::define_embedding(m);
     paribus::define_attention(m);
     paribus::define_others(m);
+    paribus::define_update(m);
 #if defined(__AVX2__)
     paribus::define_product(m);
 #endif

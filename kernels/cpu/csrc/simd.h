@@ -133,6 +133,15 @@ INLINE float max_lanes(Floats x) {
     return x[0];
 }
 
+INLINE Floats sqrt(Floats x) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_sqrt_ps(0xFFFF, x);
+#else
+    for (int i = 0; i < LANES; ++i) x[i] = __builtin_sqrtf(x[i]);  // compilers make one instruction of it
+    return x;
+#endif
+}
+
 // 2^x for x below 127, to 2e-7. Keeps NaN. Below -100 it gives exactly 0, which keeps slow subnormals out.
 INLINE Floats exp2(Floats x) {
     constexpr float ROUNDER = 12582912.0f + 127;  // 1.5 * 2^23 leaves round(x) + 127 in the low bits of the sum

@@ -1,4 +1,4 @@
-// The two plain reductions: a bias's gradient, and a gradient's squared norm.
+// The two plain reductions: the rows of partial sums, and a gradient's squared norm.
 #pragma once
 
 #include <numeric>
@@ -8,10 +8,11 @@
 
 namespace paribus {
 
-template <class T>
-void column_sums(Rows rows, const T* x, float* out) {
-    rows.each_summing({out}, [=](int64_t row, float*, float* sums) {
-        each_vector(rows.width, [&](int64_t i, auto n) { add(sums + i, load(x + row * rows.width + i, n)); });
+inline void add_rows(Rows rows, const float* x, float* into) {
+    each_vector(rows.width, [=](int64_t i, auto n) {
+        Floats sum{};
+        for (int64_t row = 0; row < rows.count; ++row) sum += load(x + row * rows.width + i, n);
+        add(into + i, sum, n);
     });
 }
 

@@ -4,16 +4,28 @@
 
 where `delta` is the sum of `dO O / c` along each row. One kernel owns queries and one owns keys. Both compute dS, which
 costs two more products than sharing it would, and spares the atomics that would make a run unrepeatable.
+
+Each program also sums its tile of dQ or dV, for the bias. The keys' bias has no gradient, as a softmax ignores a shift.
 """
 
 import triton
 import triton.language as tl
 
 from paribus.kernels.triton.dropout import VARYING, keep, open_stream
-from paribus.kernels.triton.flash.sequence import find_sequence, load_both_ways, load_tile, store_tile, visible_keys
+from paribus.kernels.triton.flash.sequence import (
+    find_sequence,
+    load_both_ways,
+    load_tile,
+    store_and_sum,
+    store_sums,
+    store_tile,
+    visible_keys,
+)
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E
 
 
+@Launcher
 @triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
 def attention_query_grad_kernel(
     qkv: tl.tensor,
@@ -22,6 +34,7 @@ def attention_query_grad_kernel(
     log_sums: tl.tensor,
     deltas: tl.tensor,
     qkv_grad: tl.tensor,
+    bias_sums: tl.tensor,
     offsets: tl.tensor,
     tokens: tl.tensor,
     mask: tl.tensor,
@@ -38,10 +51,12 @@ def attention_query_grad_kernel(
     KEYS: tl.constexpr,
     TRANSPOSES: tl.constexpr,
 ) -> None:
-    """Writes `deltas` and the queries' part of `qkv_grad`, for one tile of queries."""
+    """For one tile of queries, writes `deltas`, their part of `qkv_grad`, and `bias_sums` for queries and keys."""
     start, length, origin, step, reach = find_sequence(offsets, mask)
     first_query = (tl.num_programs(0) - 1 - tl.program_id(0)) * QUERIES
+    store_sums(bias_sums, 1, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
     if first_query >= length:
+        store_sums(bias_sums, 0, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
         return
     head = tl.program_id(1)
     in_qkv, in_context = start * (3 * WIDTH) + head * SIZE, start * WIDTH + head * SIZE
@@ -78,9 +93,12 @@ def attention_query_grad_kernel(
             scores_grad = weights * (weights_grad - delta[:, None])
             q_grad = tl.dot(scores_grad.to(k.dtype), k, q_grad, input_precision="ieee")
 
-    store_tile(qkv_grad + in_qkv, query_place, query < length, q_grad * (scale * keep_scale), 3 * WIDTH, SIZE)
+    q_grad *= scale * keep_scale
+    total = store_and_sum(qkv_grad + in_qkv, query_place, query < length, q_grad, 3 * WIDTH, SIZE)
+    store_sums(bias_sums, 0, total, WIDTH, SIZE)
 
 
+@Launcher
 @triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
 def attention_key_value_grad_kernel(
     qkv: tl.tensor,
@@ -88,6 +106,7 @@ def attention_key_value_grad_kernel(
     log_sums: tl.tensor,
     deltas: tl.tensor,
     qkv_grad: tl.tensor,
+    bias_sums: tl.tensor,
     offsets: tl.tensor,
     tokens: tl.tensor,
     mask: tl.tensor,
@@ -104,13 +123,15 @@ def attention_key_value_grad_kernel(
     KEYS: tl.constexpr,
     TRANSPOSES: tl.constexpr,
 ) -> None:
-    """Writes the keys' and values' parts of `qkv_grad`, for one tile of keys. Its scores are `[keys, queries]`.
+    """For one tile of keys, writes their and the values' parts of `qkv_grad`, and `bias_sums` for the values.
 
-    The end of the sequence needs no mask: a query beyond it loads zeros and adds zeros, and a key's row is not stored.
+    Its scores are `[keys, queries]`. In the loops the end of the sequence needs no mask: a query beyond it loads zeros
+    and adds zeros, and a key's row is left out at the end.
     """
     start, length, origin, step, reach = find_sequence(offsets, mask)
     first_key = tl.program_id(0) * KEYS  # the first are seen by the most queries
     if first_key >= length:
+        store_sums(bias_sums, 2, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
         return
     head = tl.program_id(1)
     in_qkv, in_context = start * (3 * WIDTH) + head * SIZE, start * WIDTH + head * SIZE
@@ -153,4 +174,6 @@ def attention_key_value_grad_kernel(
             k_grad = tl.dot(scores_grad.to(q.dtype), q, k_grad, input_precision="ieee")
 
     store_tile(qkv_grad + in_qkv + WIDTH, key_place, key < length, k_grad * (scale * keep_scale), 3 * WIDTH, SIZE)
-    store_tile(qkv_grad + in_qkv + 2 * WIDTH, key_place, key < length, v_grad * keep_scale, 3 * WIDTH, SIZE)
+    v_grad *= keep_scale
+    total = store_and_sum(qkv_grad + in_qkv + 2 * WIDTH, key_place, key < length, v_grad, 3 * WIDTH, SIZE)
+    store_sums(bias_sums, 2, total, WIDTH, SIZE)

@@ -3,9 +3,11 @@ import triton.language as tl
 
 from paribus.kernels.triton.dropout import VARYING, keep, open_stream
 from paribus.kernels.triton.flash.sequence import find_sequence, load_tile, store_tile, visible_keys
+from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E
 
 
+@Launcher
 @triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
 def attention_kernel(
     qkv: tl.tensor,

@@ -67,3 +67,23 @@ def store_tile(
 ) -> None:
     features = tl.arange(0, tile.shape[1])[None, :]
     tl.store(head + (places[:, None] * STRIDE + features), tile, exists[:, None] & (features < SIZE))
+
+
+@triton.jit
+def store_sums(sums: tl.tensor, PART: tl.constexpr, total: tl.tensor, WIDTH: tl.constexpr, SIZE: tl.constexpr) -> None:
+    """Write this program's share of the bias's gradient, for the queries (`PART` 0), keys (1) or values (2)."""
+    row, features = tl.program_id(2).to(tl.int64) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, total.shape[0])
+    tl.store(sums + (3 * row + PART) * WIDTH + tl.program_id(1) * SIZE + features, total, features < SIZE)
+
+
+@triton.jit
+def store_and_sum(
+    head: tl.tensor, places: tl.tensor, exists: tl.tensor, tile: tl.tensor, STRIDE: tl.constexpr, SIZE: tl.constexpr
+) -> tl.tensor:
+    """Store a tile, and read it back from the cache to sum its rows.
+
+    Summing a product's rows where they lie does not compile for sm_70, and makes later cards spill.
+    """
+    store_tile(head, places, exists, tile, STRIDE, SIZE)
+    tl.debug_barrier()
+    return tl.sum(load_tile(head, places, exists, STRIDE, SIZE, tile.shape[1]).to(tl.float32), 0)

@@ -8,7 +8,7 @@ from paribus.data.batches import Batch
 from paribus.data.glue.batches import encode, to_batch
 from paribus.data.glue.examples import Examples
 from paribus.engine.model.classifier import Classifier, TaskHead
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import Rows, to_device
 from paribus.engine.model.noise import Noise
@@ -27,7 +27,7 @@ def make_classifier(objectives, labels=("a", "b", "c"), combine=None, noise=Nois
     )
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
-        parameter.data = 0.2 * torch.randn(parameter.shape, generator=generator) + name.endswith("norm.weight")
+        parameter.data[:] = 0.2 * torch.randn(parameter.shape, generator=generator) + name.endswith("norm.weight")
     return model
 
 
@@ -56,8 +56,7 @@ def test_elmo_matches_a_plain_version(combine, regression, corpus):
         make_classifier(["l2r", "r2l"], () if regression else ("a", "b", "c"), combine),
         make_batch(corpus, labels),
     )
-    loss = model(to_device(batch, CPU), 1 / 3)
-    loss.backward()
+    loss, _ = models.backward(model, batch)
 
     weights = [member_of(model.state_dict(), index) for index in range(2)]
     berts, pooled = zip(*(plain_pooled(w, o, batch) for w, o in zip(weights, ["l2r", "r2l"], strict=True)), strict=True)
@@ -73,7 +72,7 @@ def test_elmo_matches_a_plain_version(combine, regression, corpus):
     expected = F.mse_loss(output[:, 0], targets) if regression else F.nll_loss(output, targets.long())
     expected.backward()
 
-    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
     for index, (bert, head) in enumerate(zip(berts, heads, strict=True)):
         ours = member_of(models.gradients(model), index)
         theirs = {f"bert.{k}": v for k, v in models.gradients(bert).items()} | {k: v.grad for k, v in head.items()}
@@ -85,9 +84,8 @@ def test_the_mixture_stays_finite_when_both_members_are_sure_and_wrong(corpus):
     model = make_classifier(["l2r", "r2l"], combine="mixture")
     for member in model.members:
         member.classifier.bias.data[0] = 500
-    loss = model(to_device(make_batch(corpus, np.ones(3, np.int32)), CPU))
-    loss.backward()
-    assert 1400 < loss.item() < 1600
+    loss, _ = models.backward(model, make_batch(corpus, np.ones(3, np.int32)), scale=1.0)
+    assert 1400 < loss < 1600
     assert all(grad.isfinite().all() for grad in models.gradients(model).values())
 
 
@@ -105,20 +103,26 @@ def test_an_example_gives_the_same_alone_and_in_a_batch_and_every_token_counts(o
 @pytest.mark.parametrize("labels", [(), ("a", "b")])
 def test_an_idle_rank_gives_zeros(labels):
     model = make_classifier(["l2r", "r2l"], labels, "mixture")
-    loss = model(to_device(Batch.idle(), CPU))
-    loss.backward()
-    assert loss.item() == 0
+    assert models.backward(model, Batch.idle(), scale=1.0)[0] == 0
     assert not any(grad.any() for grad in models.gradients(model).values())
 
 
 def test_leaving_rows_out_of_the_last_block_changes_nothing_under_dropout(corpus):
-    encoder = make_classifier(["mlm"], noise=Noise(0.3, 0.3)).members[0].encoder
-    inputs = to_device(make_batch(corpus, None), CPU)
+    encoders = [make_classifier(["mlm"], noise=Noise(0.3, 0.3)).members[0].encoder for _ in range(2)]
+    inputs, tapes = to_device(make_batch(corpus, None), CPU), ([], [])
     rows = Rows(inputs.packing.offsets[1:] - 1, inputs.packing)
-    few, picked = encoder(inputs, rows)[0], rows.take(encoder(inputs)[0])
-    assert_near(few, picked, 1e-5)
+    few = encoders[0](inputs, rows, tapes[0])
+    assert_near(few, rows.take(encoders[1](inputs, None, tapes[1])), 1e-5)
     grad = torch.randn(few.shape, generator=torch.Generator().manual_seed(0))
-    for got, wanted in zip(
-        *(torch.autograd.grad(y, [*encoder.parameters()], grad) for y in (few, picked)), strict=True
-    ):
+    for encoder, tape, each in zip(encoders, tapes, (grad, rows.spread(grad)), strict=True):
+        encoder.backward(each, tape, Backward(torch.tensor(1.0)))
+    for got, wanted in zip(*(models.gradients(encoder).values() for encoder in encoders), strict=True):
         assert_near(got, wanted, 1e-5)
+
+
+def test_two_members_finish_their_gradients_in_the_order_in_which_they_lie(corpus):
+    model, said = make_classifier(["l2r", "r2l"], combine="mixture"), []
+    inputs, grads = to_device(make_batch(corpus, np.ones(3, np.int32)), CPU), model.compute.flat.grads
+    model(inputs, Backward(torch.tensor(1.0), False, lambda end: said.append(grads[:end].clone())))
+    assert len(said) == 4
+    assert all(torch.equal(part, grads[: len(part)]) for part in said)

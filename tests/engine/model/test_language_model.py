@@ -7,22 +7,17 @@ import torch
 from paribus.data.batches import Batch
 from paribus.data.vocabulary import Vocabulary
 from paribus.engine.model import head
-from paribus.engine.model.inputs import to_device
+from paribus.engine.model.compute import Backward
+from paribus.engine.model.inputs import Rows, to_device
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights
 from tests.support import models
-from tests.support.models import CPU, OBJECTIVES, SHAPE, gradients, initial_weights, make_model, random_batch
+from tests.support.models import CPU, OBJECTIVES, SHAPE, backward, gradients, initial_weights, make_model, random_batch
 from tests.support.ops import assert_near, poisoned_memory
 
 objectives = pytest.mark.parametrize("objective", OBJECTIVES)
 NOISE = Noise(0.1, 0.2, seed=5)
-
-
-def backward(model, batch, scale=None):
-    loss = model(to_device(batch, model.head.bias.device), scale or 1 / len(batch.targets))
-    loss.backward()
-    return loss.item(), gradients(model)
 
 
 def assert_same_gradients(actual, expected, tolerance):
@@ -69,12 +64,11 @@ def test_leaving_other_rows_out_of_the_last_block_changes_nothing_with_dropout_o
     batch, model = random_batch(objective), make_model(objective, "cpu", noise=NOISE)
     loss, grads = backward(make_model(objective, "cpu", noise=NOISE), batch)
 
-    inputs = to_device(batch, CPU)
-    hidden, tied = model.encoder(inputs)
-    word, scale = model.encoder.embedding.word, 1 / len(batch.targets)
-    expected = model.head(hidden[inputs.target_rows], word, tied, inputs.targets, scale)
-    expected.backward()
-    assert loss == pytest.approx(expected.item(), rel=1e-6)
+    inputs, tape, how = to_device(batch, CPU), [], Backward(torch.tensor(1 / len(batch.targets)))
+    rows = Rows(inputs.target_rows, inputs.packing)
+    expected, grad = model.head.loss_and_grad(rows.take(model.encoder(inputs, None, tape)), inputs.targets, how)
+    model.encoder.backward(rows.spread(grad), tape, how)
+    assert loss == pytest.approx(expected.item() / len(batch.targets), rel=1e-6)
     assert_same_gradients(grads, gradients(model), 1e-5)
 
 
@@ -99,10 +93,25 @@ def test_chunking_the_head_changes_nothing(monkeypatch):
     assert_same_gradients(grads, expected, 1e-5)
 
 
-def test_the_head_obeys_an_upstream_gradient():
-    batch, model = random_batch("mlm"), make_model("mlm")
-    (3 * model(to_device(batch, CPU), 0.5)).backward()
-    assert_same_gradients(gradients(model), backward(make_model("mlm"), batch, scale=1.5)[1], 1e-5)
+@pytest.mark.parametrize("backend", ["cpu", "reference", "triton"])
+def test_a_first_micro_batch_replaces_the_gradients_and_a_later_one_adds(backend):
+    batch, model = random_batch("mlm", [9, 23]), make_model("mlm", backend)
+    once = backward(model, batch, scale=0.5)[1]
+    assert_same_gradients(backward(model, batch, scale=1.0, adds=True)[1], {k: 3 * x for k, x in once.items()}, 1e-5)
+    assert_same_gradients(backward(model, batch, scale=0.5)[1], once, 0)
+
+
+@pytest.mark.parametrize("shape", [SHAPE, Shape(67, layers=2, hidden=9, heads=3, intermediate=5, positions=80)])
+def test_gradients_stay_in_their_places_and_are_final_when_they_are_said_to_be(shape):
+    model, said = make_model("l2r", shape=shape), []
+    flat, batch = model.compute.flat, random_batch("l2r", vocabulary=Vocabulary(shape.vocabulary, 2, 3, 4))
+    model(to_device(batch, CPU), Backward(torch.tensor(1.0), False, lambda end: said.append(flat.grads[:end].clone())))
+    assert [0 < len(part) <= flat.dense_end for part in said] == [True, True]
+    assert all(torch.equal(part, flat.grads[: len(part)]) for part in said)
+    for parameter in model.parameters():
+        assert parameter.grad.any()
+        parameter.grad.zero_()
+    assert not flat.grads.any()
 
 
 def test_fp16_keeps_the_softmax_gradient_at_the_papers_target_count():
@@ -148,8 +157,7 @@ def test_activations_are_freed_by_backward_without_the_garbage_collector(monkeyp
     )
     gc.disable()
     try:
-        loss = model(to_device(random_batch("mlm"), CPU))
-        loss.backward()
+        backward(model, random_batch("mlm"))
         assert [reference() for reference in seen] == [None] * 3
     finally:
         gc.enable()

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -44,3 +46,23 @@ def test_missing_gpus_are_named(monkeypatch):
         monkeypatch.setenv(name, value)
     with pytest.raises(UserError, match="9 ranks on a node with 8 GPUs"):
         pick_device("auto")
+
+
+def test_a_kernel_is_timed_by_the_cards_clock_over_a_long_sample_that_is_queued_ahead(monkeypatch):
+    """A launch takes the host 100 µs, and the card 7."""
+    log = []
+
+    class Event:
+        def __init__(self, *_):
+            self.at, self.synchronize = log.count("work"), lambda: None
+
+        def elapsed_time(self, end):
+            return 0.007 * (end.at - self.at)
+
+    monkeypatch.setattr(hardware, "seconds", lambda *_: 100e-6)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "_sleep", log.append)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(record_event=lambda event: event))
+    assert hardware.kernel_seconds(lambda: log.append("work"), CUDA) == pytest.approx(7e-6)
+    _, cycles, *sample = log
+    assert cycles / 2e9 >= len(sample) * 100e-6 >= 0.02

@@ -1,29 +1,57 @@
 import pytest
 import torch
 
-from paribus.engine.errors import TrainingError
-from paribus.engine.train.loss_scale import LossScale
+from paribus.engine.errors import Diverged
+from paribus.engine.model import block
+from paribus.engine.train import loss_scale
+from paribus.engine.train.loss_scale import PATIENCE, rescale
+from paribus.engine.train.run import Run
+from paribus.engine.train.step import Trainer
+from tests.support.runs import lines, run_here, weights
+
+
+def scale_after(value, overflows):
+    value, good_steps = torch.tensor([value, 0.0]).unbind()
+    for overflowed in overflows:
+        rescale(value, good_steps, torch.tensor(not overflowed))
+    return value.item()
 
 
 def test_it_halves_on_overflow_and_doubles_after_2000_good_steps():
-    scale = LossScale.for_dtype(torch.float16)
-    for overflowed in [False] * 1999 + [True] + [False] * 1999:
-        scale.update(overflowed)
-    assert scale.value == 2**15
-    scale.update(False)
-    assert scale.value == 2**16
+    steps = [False] * 1999 + [True] + [False] * 1999
+    assert [scale_after(2.0**16, steps + [False] * more) for more in (0, 1, 2000, 2001)] == [2**15, 2**16, 2**16, 2**17]
 
 
-def test_it_never_falls_below_one():
-    scale = LossScale.for_dtype(torch.float16)
-    for _ in range(16):
-        scale.update(True)
-    with pytest.raises(TrainingError, match="loss scale of 1"):
-        scale.update(True)
+def test_it_stays_between_one_and_its_largest():
+    assert (scale_after(4.0, [True] * 5), scale_after(2.0**24, [False] * 2000)) == (1, 2**24)
 
 
-def test_other_precisions_are_never_scaled():
-    scale = LossScale.for_dtype(torch.bfloat16)
-    for _ in range(2001):
-        scale.update(False)
-    assert scale.value == 1
+@pytest.fixture
+def spoil(monkeypatch):
+    """Add the numbers of steps to it, and their gradients are NaN."""
+    numbers, step, backward, done = set(), Trainer.step, block.backward, []
+    monkeypatch.setattr(Trainer, "step", lambda *arguments: done.append(1) or step(*arguments))
+    monkeypatch.setattr(
+        block, "backward", lambda x, *rest: backward(x * torch.nan if len(done) in numbers else x, *rest)
+    )
+    return numbers
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_gradients_that_are_not_finite_are_skipped_and_logged(precision, spoil, corpus, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(loss_scale, "GROWTH_INTERVAL", 1)  # which is for fp16 alone
+    spoil |= {2, *range(4, 3 + PATIENCE), PATIENCE + 5}
+    assert run_here(corpus, tmp_path, train__precision=precision, train__steps=PATIENCE + 5) == "finished"
+    assert {line["step"] for line in lines(tmp_path, "skipped")} == spoil
+    assert "step 2 was skipped" in capsys.readouterr().err
+    manifest = Run(tmp_path).checkpoints.newest(print).manifest
+    assert (manifest.updates, manifest.loss_scale.value) == (4, 1)
+    assert all(weight.isfinite().all() for weight in weights(tmp_path).values())
+
+
+@pytest.mark.parametrize(("steps", "last"), [(50, 1 + PATIENCE), (3, 3)])
+@pytest.mark.parametrize("time_limit", [None, 1e-9])
+def test_a_run_of_them_ends_the_training_however_often_it_resumes(steps, last, time_limit, spoil, corpus, tmp_path):
+    spoil |= set(range(2, 99))
+    with pytest.raises(Diverged, match=f"after step {last}. For {last - 1} steps in a row"):
+        list(iter(lambda: run_here(corpus, tmp_path, train__steps=steps, runtime__time_limit=time_limit), "finished"))

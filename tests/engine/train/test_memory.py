@@ -6,19 +6,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from paribus.bench.counting.steps import counted_workload, gpu_trainer
 from paribus.data.batches import Step
 from paribus.data.vocabulary import Vocabulary
+from paribus.engine.config import updated
 from paribus.engine.errors import TrainingError
-from paribus.engine.job import build_trainer
-from paribus.engine.model.compute import Compute
-from paribus.engine.model.inputs import to_device
-from paribus.engine.model.language_model import LanguageModel
-from paribus.engine.model.noise import Noise
+from paribus.engine.job import build_trainer, with_micro_batch
 from paribus.engine.model.shape import Shape
 from paribus.engine.plan import Plan, shape_from
 from paribus.engine.recipe import load_settings
 from paribus.engine.train.memory import USABLE_SHARE, Footprint
-from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.step import Trainer
 from paribus.engine.train.world import World
 from paribus.kernels import cpu
@@ -72,23 +69,15 @@ def test_the_count_bounds_real_steps_closely(objective, precision, attention):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_bert_base_at_32_by_512_fits_a_16_gb_v100(objective, monkeypatch):
     """The Triton backend's own allocations, on tensors without memory and with its kernels left out."""
-    from triton.runtime.interpreter import InterpretedFunction
-    from triton.runtime.jit import KernelInterface
+    from paribus.kernels.triton.offline import listed_launches
 
-    from paribus.kernels import triton as ops
-
-    for launcher in (KernelInterface, InterpretedFunction):
-        monkeypatch.setattr(launcher, "__getitem__", lambda *_: lambda *_, **__: None)
-    monkeypatch.setattr("paribus.kernels.triton.runtime.architecture", lambda: 70)
-    settings = load_settings("bert-base", [f"objective={objective}", "train.precision=fp16", "train.attention=fused"])
-    inputs = to_device(full_batch(settings, BERT_BASE, 32), torch.device("meta"))
-    with Allocations() as allocations:
-        with torch.device("meta"):
-            model = LanguageModel(BERT_BASE, objective, Compute(ops, torch.float16), Noise(0.1, 0.1))
-        optimizer = Optimizer(model, settings.optim)
-        for _ in range(2):
-            model(inputs).backward()
-    assert optimizer.moments
+    workload = counted_workload(
+        "bert-base", [f"objective={objective}", "train.precision=fp16", "train.attention=fused"]
+    )
+    settings = updated(workload.settings, {"train.batch_size": 256})
+    with listed_launches(70, lambda *_: None), Allocations() as allocations:
+        trainer = gpu_trainer(workload, BERT_BASE, torch.device("meta"))
+        trainer.queue(Step([full_batch(settings, BERT_BASE, 32)] * 2), lr=0.0)
 
     pretend_card(monkeypatch, (7, 0), gib=15.7)
     alone, eight = (Footprint(BERT_BASE, settings, World(CUDA, size=ranks)) for ranks in (1, 8))
@@ -102,6 +91,20 @@ def test_the_micro_batch_is_the_largest_that_fits(monkeypatch):
     footprint = Footprint(shape_from(settings, 30522), settings, World(CUDA, size=8))
     size, room = footprint.fit(), USABLE_SHARE["cuda"] * 16 * 2**30 - footprint.state()
     assert footprint.activations(size) <= room < footprint.activations(size + 1)
+
+
+def test_graphs_get_room_for_their_pool_or_stay_off(monkeypatch, capsys):
+    pretend_card(monkeypatch, (7, 0), gib=16)
+
+    def chosen(*overrides):
+        settings = load_settings("bert-base", ["train.precision=fp16", *overrides])
+        runtime = with_micro_batch(Plan(settings, BERT_BASE), World(CUDA)).settings.runtime
+        return runtime.micro_batch_size, runtime.graphs
+
+    (eager, _), (halved, has_graphs) = chosen("runtime.graphs=false"), chosen("runtime.graphs=true")
+    assert (has_graphs, 0.45 * eager < halved <= 0.5 * eager, capsys.readouterr().err) == (True, True, "")
+    assert chosen("runtime.graphs=true", f"runtime.micro_batch_size={eager}") == (eager, False)
+    assert "without CUDA graphs" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])

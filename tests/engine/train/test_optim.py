@@ -1,16 +1,20 @@
 import sys
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
 
 from paribus.engine import job
-from paribus.engine.config import OptimSettings
+from paribus.engine.config import OptimSettings, Settings, updated
 from paribus.engine.errors import UserError
-from paribus.engine.train import loss_scale
+from paribus.engine.train import loss_scale, startup
 from paribus.engine.train.optim.nvidia import apex_problem
 from paribus.engine.train.optim.optimizer import Optimizer, pick_library
 from paribus.engine.train.run import Run
+from paribus.kernels import cpu
 from tests.support import fake_apex
+from tests.support.models import CPU, SHAPE, backward, make_model, random_batch, rough_weights
 from tests.support.runs import column, lines, run_here
 
 CUDA = torch.device("cuda")
@@ -26,16 +30,18 @@ def install(monkeypatch):
     return install
 
 
-def updated_weights(library, settings, loss_scale, device="cpu"):
+def updated_weights(library, settings, loss_scale, backend="cpu"):
+    """After four updates, and one that is skipped."""
     torch.manual_seed(0)
-    module = torch.nn.Sequential(torch.nn.Linear(7, 33), torch.nn.LayerNorm(33)).to(device)
-    optimizer = Optimizer(module, settings, library)
-    for size in (0.01, 5.0, 0.3, 0.02):
-        grads = [size * torch.randn(parameter.shape) for parameter in module.parameters()]
-        for parameter, grad in zip(module.parameters(), grads, strict=True):
-            parameter.grad = (grad * loss_scale).to(device)
-        optimizer.update(0.1, loss_scale, torch.cat([grad.flatten() for grad in grads]).norm().item())
-    return module.state_dict()
+    model = make_model("mlm", backend)
+    optimizer, grads = Optimizer(model.compute, settings, library), model.compute.flat.grads
+    for size in (1e-4, 0.05, torch.inf, 3e-3, 2e-4):
+        for parameter in model.parameters():
+            parameter.grad.copy_(size * loss_scale * torch.randn(parameter.shape))
+        norm = grads.norm() / loss_scale
+        optimizer.update(0.1, grads.new_tensor(1 / loss_scale), norm, norm.isfinite())
+    assert optimizer.updates == 4
+    return model.state_dict()
 
 
 @names
@@ -54,14 +60,31 @@ def test_nvidias_own_apex_agrees(name):
     if problem := apex_problem():
         pytest.skip(problem)
     settings = OptimSettings(name=name, clip=3)
-    torch.testing.assert_close(*(updated_weights(library, settings, 4096.0, CUDA) for library in ("apex", "torch")))
+    torch.testing.assert_close(*(updated_weights(library, settings, 4096.0, "triton") for library in ("apex", "torch")))
 
 
-def test_lamb_moves_a_matrix_by_the_rate_times_its_norm():
-    module = torch.nn.Linear(20, 30, bias=False)
-    before, module.weight.grad = module.weight.detach().clone(), torch.randn(30, 20)
-    Optimizer(module, OptimSettings(name="lamb")).update(0.01, 1.0, module.weight.grad.norm().item())
-    assert (module.weight - before).norm().item() == pytest.approx(0.01 * before.norm().item(), rel=1e-4)
+def test_lamb_moves_each_matrix_by_the_rate_times_its_norm():
+    model = make_model("mlm")
+    optimizer, before = Optimizer(model.compute, OptimSettings(name="lamb")), rough_weights()
+    backward(model, random_batch("mlm"))
+    optimizer.update(0.01, torch.tensor(1.0), torch.tensor(1.0), torch.tensor(True))
+    moved = [
+        ((x - before[name]).norm() / before[name].norm()).item() for name, x in model.state_dict().items() if x.ndim > 1
+    ]
+    assert moved == pytest.approx([0.01] * 12, rel=1e-4)
+
+
+@names
+@pytest.mark.parametrize("wanted", ["auto", "apex"])
+def test_apex_is_checked_before_it_is_trusted(name, wanted, install, monkeypatch, capsys):
+    install(fake_apex.modules())
+    monkeypatch.setattr(startup, "pick_library", lambda *_: "apex")
+    settings = updated(Settings(), {"optim.name": name, "runtime.optimizer": wanted, "train.precision": "bf16"})
+    pick = partial(startup.pick_optimizer, cpu, SHAPE, settings, CPU)
+    assert pick() == "apex"
+    monkeypatch.setattr(fake_apex._Fused, "_ask", lambda _, scaler: scaler._get_scale_async())  # it never skips
+    with pytest.raises(UserError, match="wrong numbers") if wanted == "apex" else nullcontext():
+        assert (pick(), "without apex" in capsys.readouterr().err) == ("torch", True)
 
 
 @names
@@ -71,7 +94,8 @@ def test_a_run_changes_library_at_every_step_and_skips_overflow(name, corpus, tm
     options = {"optim__name": name, "train__precision": "fp16", "train__steps": 10}
     run_here(corpus, tmp_path / "torch", **options)
     for library in ["apex", "torch"] * 5:
-        monkeypatch.setattr(job, "pick_library", lambda *_, library=library: library)
+        for module in (job, startup):
+            monkeypatch.setattr(module, "pick_library", lambda *_, library=library: library)
         run_here(corpus, tmp_path / "mixed", runtime__time_limit=1e-9, **options)
 
     assert [launch.runtime.optimizer for launch in Run(tmp_path / "mixed").record().launches[:2]] == ["apex", "torch"]

@@ -1,16 +1,25 @@
 """The choice of attention, with the C++ kernels standing in for a card's."""
 
+import errno
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from paribus.engine.config import Settings, updated
 from paribus.engine.errors import UserError
+from paribus.engine.job import settle
+from paribus.engine.model.shape import Shape
+from paribus.engine.plan import Plan
 from paribus.engine.train import startup
 from paribus.engine.train.run import Run
 from paribus.engine.train.startup import Findings, choose_attention
+from paribus.engine.train.world import World
 from paribus.kernels import cpu, sdpa
+from paribus.kernels.errors import BackendUnavailable
 from paribus.kernels.triton import runtime
+from paribus.kernels.triton.launcher import Launcher
 from tests.support.cards import CUDA, pretend_card
 from tests.support.runs import run_here
 
@@ -29,6 +38,10 @@ class Ranks:
 def choose(findings, wanted):
     said = []
     return choose_attention(findings[0], wanted, Ranks(findings), said.append), "".join(said)
+
+
+def scaled(backward, factor):
+    return lambda *arguments: ((grads := backward(*arguments))[0] * factor, grads[1])
 
 
 @pytest.fixture
@@ -78,7 +91,7 @@ def test_a_run_falls_back_says_why_and_keeps_its_choice(
             patch.setattr(startup, "missing_tensor_cores", lambda *_: "it is slow")
             patch.setattr(cpu, "attention", lambda *_: pytest.fail("this Triton might abort the process"))
         else:
-            patch.setattr(cpu, "attention_backward", lambda *a: backward(*a) * 1.01 if trouble == "wrong" else 1 / 0)
+            patch.setattr(cpu, "attention_backward", scaled(backward, 1.01) if trouble == "wrong" else lambda *_: 1 / 0)
         run_here(corpus, tmp_path, runtime__time_limit=1e-9)
     assert {"slow": "it is slow", "wrong": "wrong numbers", "no compile": "cannot compile"}[
         trouble
@@ -90,7 +103,7 @@ def test_a_run_falls_back_says_why_and_keeps_its_choice(
 def test_a_fused_run_does_not_resume_on_wrong_kernels(checking_on_cpu, corpus, tmp_path, monkeypatch):
     run_here(corpus, tmp_path, runtime__time_limit=1e-9)
     backward = cpu.attention_backward
-    monkeypatch.setattr(cpu, "attention_backward", lambda *arguments: -backward(*arguments))
+    monkeypatch.setattr(cpu, "attention_backward", scaled(backward, -1))
     with pytest.raises(UserError, match="attention kernel gives wrong numbers"):
         run_here(corpus, tmp_path)
 
@@ -104,6 +117,36 @@ def test_any_other_wrong_kernel_stops_the_run_before_it_starts(checking_on_cpu, 
 
 def test_sdpa_is_checked_too(checking_on_cpu, corpus, tmp_path, monkeypatch):
     backward = sdpa.attention_backward
-    monkeypatch.setattr(sdpa, "attention_backward", lambda *arguments: -backward(*arguments))
+    monkeypatch.setattr(sdpa, "attention_backward", scaled(backward, -1))
     with pytest.raises(UserError, match="SDPA kernel gives wrong numbers"):
         run_here(corpus, tmp_path, train__attention="sdpa")
+
+
+def test_a_stale_file_handle_decides_nothing(checking_on_cpu, corpus, tmp_path, monkeypatch):
+    def stale(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cpu, "attention", stale)
+        with pytest.raises(BackendUnavailable, match="Stale file handle"):
+            run_here(corpus, tmp_path)
+    run_here(corpus, tmp_path)
+    assert Run(tmp_path).record().settings.train.attention == "fused"
+
+
+@pytest.mark.parametrize("cure", [True, False])
+def test_a_fault_of_our_launcher_falls_back_to_tritons(cure, monkeypatch, capsys):
+    monkeypatch.setattr(Launcher, "is_direct", True)
+    monkeypatch.setattr(startup, "examine_kernels", lambda *_: SOUND if cure and not Launcher.is_direct else WRONG)
+    assert startup.examine_launches(None, None, "auto") == (SOUND if cure else WRONG)
+    assert (Launcher.is_direct, "Triton's own launcher" in capsys.readouterr().err) == (not cure, cure)
+
+
+def test_the_check_runs_without_tf32_as_training_does(monkeypatch):
+    pretend_card(monkeypatch, (8, 0))
+    matmul, seen = SimpleNamespace(allow_tf32=True), []
+    monkeypatch.setattr(torch.backends.cuda, "matmul", matmul)
+    monkeypatch.setattr(startup, "examine", lambda *_: seen.append(matmul.allow_tf32) or SOUND)
+    settings = updated(Settings(), {"runtime.backend": "reference", "runtime.optimizer": "torch"})
+    settle(Plan(settings, Shape(100)), World(CUDA))
+    assert seen == [False]

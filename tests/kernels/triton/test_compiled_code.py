@@ -3,8 +3,10 @@
 import pytest
 import torch
 
-from paribus.kernels.backend import Mask, Tables
+from paribus.kernels.backend import NO_TARGET, Mask, Tables
 from tests.kernels.test_attention import attend, masks
+from tests.kernels.test_sums import sums
+from tests.kernels.test_update import update
 from tests.support.ops import Subject, dropout
 from tests.support.ptx.cards import emulated_card
 
@@ -29,8 +31,8 @@ def embedding():
         tokens, segments, packing = inputs.ids(ROWS, 20), inputs.ids(ROWS, 1), inputs.packing(LENGTHS)
         segments[:3] = 1
         out, saved = ops.embedding(tokens, segments, tables, inputs.norm(WIDTH), packing, dropout(0.1), inputs.dtype)
-        word_grad = inputs.parameter(20, WIDTH, std=30.0)
-        return out, ops.embedding_backward(inputs.activation(ROWS, WIDTH), saved, word_grad), word_grad
+        grads = Tables(*(inputs.parameter(*table.shape, std=30.0) for table in tables))
+        return out, ops.embedding_backward(inputs.activation(ROWS, WIDTH), saved, grads), grads
 
     return case
 
@@ -60,18 +62,26 @@ def bias_gelu():
 def cross_entropy():
     def case(ops, inputs):
         logits, targets = inputs.activation(23, PADDED_WORDS, std=4.0), inputs.ids(24, WORDS)[1:]
-        return ops.cross_entropy(logits, inputs.parameter(WORDS), targets, 0.37), logits
+        targets[7] = NO_TARGET
+        return ops.cross_entropy(logits, inputs.parameter(WORDS), targets, inputs.scalar(0.37)), logits
 
     return case
 
 
-def bias_grad():
-    return lambda ops, inputs: ops.linear_bias_grad(inputs.activation(301, 3 * WIDTH))
+def column_sums():
+    shapes = [[(70, 3 * WIDTH), (3, 3 * WIDTH), (1, 4 * WIDTH), (65, 3 * WIDTH)], [(9, WIDTH), (2, 2 * WIDTH)]]
+    shapes += [[(5, 2 * WIDTH)], [(10, PADDED_WORDS)]]
+    return lambda ops, inputs: [sums(*each)(ops, inputs) for each in shapes]
+
+
+def updates():
+    """AdamW, and LAMB with a matrix that its kernel for trust ratios must loop over."""
+    return lambda ops, inputs: [update(False)(ops, inputs), update(True, matrices=(3, 1, 515, 2))(ops, inputs)]
 
 
 @masks
 def test_attention_on_volta(compilers, mask):
-    compilers.run(check, 70, torch.float16, attend, [131, 1, 33], HEADS, 64, mask, 0.1)
+    compilers.run(check, 70, torch.float16, attend, [131, 1, 0, 33], HEADS, 64, mask, 0.1)
 
 
 @pytest.mark.parametrize(("arch", "dtype"), [(75, torch.float16), (80, torch.bfloat16)], ids=["sm_75", "sm_80"])
@@ -92,6 +102,6 @@ def test_other_variants_of_attention_on_volta(compilers, dtype, size, rate):
 @pytest.mark.parametrize(
     ("arch", "dtype"), [(70, torch.float16), (70, torch.float32), (80, torch.bfloat16)], ids=["sm_70", "fp32", "sm_80"]
 )
-@pytest.mark.parametrize("make_case", [embedding, norms, bias_gelu, cross_entropy, bias_grad])
+@pytest.mark.parametrize("make_case", [embedding, norms, bias_gelu, cross_entropy, column_sums, updates])
 def test_memory_bound_kernels(compilers, arch, dtype, make_case):
     compilers.run(check, arch, dtype, make_case)

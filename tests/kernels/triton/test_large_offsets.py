@@ -1,6 +1,7 @@
-"""Every kernel addresses elements beyond 2^31. The tensors are `meta`, and only the last block of a grid is executed.
+"""Every kernel that sees activations or flat buffers addresses elements beyond 2^31.
 
-An offset that wrapped around in int32 would fall before its tensor, which the PTX interpreter refuses.
+The tensors are `meta`, and only the last block of a grid is executed. An offset that wrapped around in int32 would fall
+before its tensor, which the PTX interpreter refuses.
 """
 
 from unittest import mock
@@ -8,7 +9,8 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.backend import Mask, Norm, Packing, Tables
+from paribus.kernels.backend import CHUNK, FlatState, Mask, Norm, Packing, Rule, Tables
+from paribus.kernels.samples import Inputs
 from tests.support.ops import dropout
 from tests.support.ptx.cards import emulated_card, run_launch
 
@@ -36,8 +38,10 @@ def launch_everything(ops):
     ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, Mask.CAUSAL, packing, dropout(0.1))[1])
     ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
     ops.bias_gelu_backward(ops.bias_gelu(x, vector), x, vector)
-    ops.linear_bias_grad(x)
-    ops.cross_entropy(meta(70400, 30528), meta(30522, dtype=torch.float32), ids[:70400] % 30522, 1.0)
+    flat, make, chunks = table.view(-1), Inputs(torch.float32, "cpu"), table.numel() // CHUNK
+    rule = Rule((0.9, 0.99), 1e-6, 0.1, False)
+    ops.update(FlatState(*[flat] * 4, x.view(-1), ids[:2], chunks), rule, make.controls(rule))
+    ops.cross_entropy(meta(70400, 30528), meta(30522, dtype=torch.float32), ids[:70400] % 30522, make.scalar(1))
 
 
 def farthest_elements(arch):
@@ -48,8 +52,7 @@ def farthest_elements(arch):
 
     def run_last_block(launch):
         name = launch.kernel.name
-        if name != "column_sum_kernel" or launch.grid[1] > 1:  # a single stripe would loop over all rows
-            farthest[name] = max(farthest.get(name, 0), run_launch(launch, blocks=slice(-1, None)).farthest)
+        farthest[name] = max(farthest.get(name, 0), run_launch(launch, blocks=slice(-1, None)).farthest)
 
     a_stripe_for_each_tile = BY_ARCHITECTURE[arch]._replace(programs=2**30)
     with mock.patch.dict(BY_ARCHITECTURE, {arch: a_stripe_for_each_tile}), emulated_card(arch, run_last_block):

@@ -23,6 +23,7 @@ _FUNCTIONS = {
     "not": np.invert,
     "or": np.bitwise_or,
     "rsqrt": lambda a: 1 / np.sqrt(a),
+    "sqrt": np.sqrt,
     "sub": np.subtract,
     "xor": np.bitwise_xor,
 }
@@ -40,7 +41,7 @@ _COMPARISONS = {
 @instruction(rf"(mad|mul)\.lo\.({_INTEGER})")
 @instruction(rf"(and|not|or|xor)\.({_BITS}|pred)")
 @instruction(r"(mul|fma(?=\.rn))(?:\.rn)?(?:\.ftz)?\.(f32)")
-@instruction(r"(ex2|rsqrt)\.approx(?:\.ftz)?\.(f32)")
+@instruction(r"(ex2|rsqrt|sqrt)\.approx(?:\.ftz)?\.(f32)")
 @instruction(r"(div)\.full\.(f32)")
 def elementwise(machine, name, kind, target, *sources):
     machine.write(target, _FUNCTIONS[name](*(machine.read(source, kind) for source in sources)))

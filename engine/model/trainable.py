@@ -1,0 +1,27 @@
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+from paribus.engine.model.compute import Backward, Compute
+from paribus.engine.model.flat import Flat
+from paribus.engine.model.inputs import Inputs
+from paribus.engine.model.layers import Dense
+
+
+class Trainable(nn.Module, ABC):
+    """A whole model. Backward is written by hand, and puts each gradient straight into its place in `compute.flat`."""
+
+    def lay_out(self, compute: Compute) -> None:
+        """The last thing that a constructor does."""
+        dense = [layer.weight for layer in self.modules() if isinstance(layer, Dense)]
+        self.compute, compute.flat = compute, Flat(self, dense, compute.dtype)
+
+    def forward(self, inputs: Inputs, backward: Backward | None = None) -> Tensor:
+        """The loss summed over the targets, and if asked, the gradients."""
+        if backward and not backward.adds:
+            flat = self.compute.flat
+            flat.grads[flat.dense_end :].zero_()  # a dense layer's product can overwrite, and all else only adds
+        return self.summed_loss(inputs, backward)
+
+    @abstractmethod
+    def summed_loss(self, inputs: Inputs, backward: Backward | None) -> Tensor: ...

@@ -1,0 +1,42 @@
+"""Fill a batch up to one of a few sizes, so that one CUDA graph serves many batches.
+
+The filling is whole sequences that no target depends on. It changes no loss and no gradient, except by rounding.
+"""
+
+import numpy as np
+
+from paribus.data.batches import Batch
+from paribus.engine.model.flat import round_up
+from paribus.kernels.backend import NO_TARGET
+
+LEAST_STEP = 64
+
+
+def _step(count: int) -> int:
+    """From one size to the next. Beyond 2,048 it is at most 3% of the count."""
+    return max(1 << count.bit_length() >> 6, LEAST_STEP)
+
+
+def filled(batch: Batch, longest: int) -> Batch:
+    """`longest` is the most tokens that a sequence may have."""
+    count, sequences, step = len(batch.tokens), len(batch.keys), _step(len(batch.tokens))
+    extra, spare = round_up(count, step) - count, -(-step // longest)
+    ends = np.minimum(longest * np.arange(1, spare + 1), extra)  # the last of them may be empty
+    places = np.arange(extra, dtype=np.int32)
+
+    rows, targets = batch.target_rows, batch.targets
+    if len(targets) != sequences:  # with one for each sequence, as in fine-tuning, their number does not vary
+        missing = round_up(max(len(targets), 1), _step(len(targets))) - len(targets)
+        is_free = np.ones(count + extra, bool)
+        is_free[rows] = False
+        rows = np.concatenate([rows, np.flatnonzero(is_free)[:missing]])
+        targets = np.concatenate([targets, np.full(missing, NO_TARGET)], dtype=np.int32)
+    return Batch(
+        tokens=np.concatenate([batch.tokens, batch.tokens[places % count]]),
+        positions=np.concatenate([batch.positions, places % longest]),
+        segments=np.concatenate([batch.segments, np.zeros_like(places)]),
+        offsets=np.concatenate([batch.offsets, count + ends], dtype=np.int32),
+        keys=np.concatenate([batch.keys, np.zeros(spare, batch.keys.dtype)]),
+        target_rows=rows,
+        targets=targets,
+    )
