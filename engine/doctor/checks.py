@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from paribus.engine.config import Settings
-from paribus.engine.doctor.collectives import collectives_problem
+from paribus.engine.doctor.collectives import CollectivesFailed, all_reduce_speed
 from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train import hardware, startup
@@ -21,6 +21,10 @@ from paribus.kernels.sdpa import with_sdpa
 from paribus.kernels.select import load_backend, resolve_backend
 
 _BERT_BASE = Shape(vocabulary=30522)
+_PARAMETERS = 110e6  # of BERT-Base
+# Estimates of its backward on 32 × 512 tokens, by major compute capability.
+_BACKWARD_MS = {7: ("a V100", 110), 8: ("an A100", 40), 9: ("an H100", 16)}
+_WORTH_SAVING = 0.05  # of a step
 _V100_STACK = "Run `make install STACK=v100`, under Python 3.10 to 3.12."
 
 
@@ -33,6 +37,9 @@ class Finding:
 
 
 def diagnose() -> Iterator[Finding]:
+    # The ranks go first. A card in exclusive-process mode takes one CUDA context, and this process would keep its own
+    # to the end. Of torch.cuda's functions, only `is_available` and `device_count` are sure to make none.
+    collectives, speed = _collectives("cuda" if torch.cuda.is_available() else "cpu")
     device = pick_device("auto")
     yield _card(device)
     yield _stack(device)
@@ -45,7 +52,9 @@ def diagnose() -> Iterator[Finding]:
     except BackendUnavailable as error:
         yield Finding("kernels", "the fused backend cannot run", str(error), ok=False)
     yield _apex(device)
-    yield _collectives(device)
+    yield collectives
+    if speed:
+        yield _bandwidth(device, speed)
 
 
 def _card(device: torch.device) -> Finding:
@@ -126,13 +135,42 @@ def _apex(device: torch.device) -> Finding:
     return Finding("apex", "FusedAdam and FusedLAMB are built")
 
 
-def _collectives(device: torch.device) -> Finding:
-    library, ranks = ("NCCL", torch.cuda.device_count()) if device.type == "cuda" else ("gloo", 2)
-    if problem := collectives_problem(ranks):
+def _collectives(device_type: str) -> tuple[Finding, float | None]:
+    """Also the speed of an all-reduce, if there was one to measure."""
+    library, ranks = "NCCL" if device_type == "cuda" else "gloo", _ranks(device_type)
+    try:
+        speed = all_reduce_speed(device_type, ranks)
+    except CollectivesFailed as problem:
         fix = (
             "Run again with NCCL_DEBUG=INFO. If it hangs, set NCCL_P2P_DISABLE=1; in a container, enlarge /dev/shm."
-            if device.type == "cuda"
+            if device_type == "cuda"
             else "Set GLOO_SOCKET_IFNAME to a network interface, such as lo."
         )
-        return Finding("collectives", f"{library} on {ranks} ranks: {problem}", fix, ok=False)
-    return Finding("collectives", f"{library} sums correctly over {ranks} local ranks")
+        return Finding("collectives", f"{library} on {ranks} ranks: {problem}", fix, ok=False), None
+    return Finding("collectives", f"{library} sums correctly over {ranks} local ranks"), speed
+
+
+def _ranks(device_type: str) -> int:
+    return torch.cuda.device_count() if device_type == "cuda" else 2
+
+
+def _bandwidth(device: torch.device, speed: float) -> Finding:
+    ranks, sum_ms = _ranks(device.type), 1000 * 4 * _PARAMETERS / speed
+    bus = speed * 2 * (ranks - 1) / ranks  # what each rank of a ring sends, as nccl-tests reports it
+    found = (
+        f"{bus / 1e9:.1f} GB/s of bus bandwidth, measured within this node only. "
+        f"Summing BERT-Base's fp32 gradients takes {sum_ms:,.0f} ms"
+    )
+    if device.type != "cuda":
+        return Finding("bandwidth", found)
+    card, backward_ms = _BACKWARD_MS[min(max(hardware.capability(device)[0], 7), 9)]
+
+    def step_ms(sum_ms: float) -> float:
+        """Forward, then backward beside the blocks' sums, then the word table's, whose gradient comes last."""
+        words_ms = sum_ms * _BERT_BASE.vocabulary * _BERT_BASE.hidden / _PARAMETERS
+        return backward_ms / 2 + max(backward_ms, sum_ms - words_ms) + words_ms
+
+    saved = 1 - step_ms(sum_ms / 2) / step_ms(sum_ms)
+    found += f"; 16 bits would save an estimated {saved:.0%} of a step of 32 × 512 tokens a card, at {card}'s speed"
+    fix = "For speed, set runtime.allreduce_16bit=true in every run that you will compare."
+    return Finding("bandwidth", found, fix if saved >= _WORTH_SAVING else None)
