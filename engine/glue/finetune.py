@@ -20,7 +20,7 @@ from paribus.engine.glue.start import Start, task_head
 from paribus.engine.job import deadline_from_now, run_job
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.plan import Plan, resolve
-from paribus.engine.predictions import outputs_of, predictions_from
+from paribus.engine.predictions import outputs_of, prediction_tokens, predictions_from
 from paribus.engine.train.loop import Validate
 from paribus.engine.train.run import Run, Status
 from paribus.engine.train.world import World, pick_device
@@ -59,10 +59,10 @@ class _Labelled:
 
     def validation(self, module: nn.Module, settings: Settings, world: World) -> Validate:
         assert isinstance(module, Classifier)
-        return partial(self._validate, module, settings.runtime.micro_batch_size or 1, world)
+        return partial(self._validate, module, prediction_tokens(settings, self._train, world), world)
 
-    def _validate(self, classifier: Classifier, micro_batch_size: int, world: World, is_last: bool) -> dict[str, float]:
-        outputs = outputs_of(classifier, self._dev, micro_batch_size, world).cpu()
+    def _validate(self, classifier: Classifier, batch_tokens: int, world: World, is_last: bool) -> dict[str, float]:
+        outputs = outputs_of(classifier, self._dev, batch_tokens, world).cpu()
         predictions = predictions_from(outputs, classifier.head).numpy()
         dev_score = score(self._task.metric, predictions, self._labels)
         if is_last and world.is_first:  # before the last checkpoint, so that a finished run always has its results

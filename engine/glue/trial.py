@@ -21,7 +21,7 @@ from paribus.engine.job import build_trainer, record_of, with_micro_batch
 from paribus.engine.messages import say_aloud
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.flops import finetuning_flops
-from paribus.engine.predictions import outputs_of, predictions_from
+from paribus.engine.predictions import Stopped, outputs_of, prediction_tokens, predictions_from
 from paribus.engine.train.checkpoint import Checkpoints
 from paribus.engine.train.journal import Journal
 from paribus.engine.train.loop import train
@@ -33,6 +33,8 @@ from paribus.kernels.backend import Backend
 
 
 class _Saver(Journal):
+    """It leaves out the last step, whose checkpoint is of use only to a run that is stopped while it predicts."""
+
     def __init__(self, save: Callable[[Position], None], steps: int) -> None:
         self._save, self._steps, self.end = save, steps, Position()
 
@@ -53,34 +55,40 @@ class Runner:
     should_stop: Callable[[], bool]
 
     def run(self, data: Splits, trial: Trial, saved: Checkpoints, leads: Callable[[float], bool]) -> Result | None:
-        """Predicts dev, and the other splits too if its score `leads`. None if it was stopped."""
+        """Predicts dev, and the other splits too if its score `leads`. None if it was stopped, and saved."""
         started, tokenizer, checkpoint = time.monotonic(), self.start.tokenizer, saved.newest(say_aloud)
         plan = self.start.plan(updated(self.settings, trial.changes), data.task, data.size)
         plan = with_micro_batch(plan, self.world)
         settings, share = plan.settings, self.world.share(plan.settings)
         encoded = partial(data.encoded, tokenizer=tokenizer, seq_len=settings.train.seq_len)
         batches = ExampleBatches(encoded("train"), seed=trial.seed, batch_size=trial.batch_size, **share)
+        batch_tokens = prediction_tokens(settings, encoded("train"), self.world)
         predictions, dev_score = {}, math.nan
 
         def predict(split: str) -> NDArray[np.float32]:
             assert isinstance(trainer.module, Classifier)
-            outputs = outputs_of(trainer.module, encoded(split), share["micro_batch_size"], self.world)
+            outputs = outputs_of(trainer.module, encoded(split), batch_tokens, self.world, self.should_stop)
             return predictions_from(outputs, trainer.module.head).cpu().numpy()
 
         with explain_out_of_memory(share["micro_batch_size"]):
             trainer = build_trainer(plan, self.ops, self.world, checkpoint)
             record = record_of(plan, data.fingerprint, tokenizer, batches, trainer, checkpoint)
-            saver = _Saver(partial(saved.save, trainer, record=record, tokenizer=tokenizer), settings.train.steps)
+            save = partial(saved.save, trainer, record=record, tokenizer=tokenizer)
+            saver = _Saver(save, settings.train.steps)
             position = checkpoint.manifest.position if checkpoint else Position()
             try:
                 if train(trainer, batches.__getitem__, settings, position, saver, None, self.should_stop) == "stopped":
                     return None
                 predictions["dev"] = predict("dev")
                 dev_score = score(data.task.metric, predictions["dev"], data.dev_labels)
+                if math.isfinite(dev_score) and leads(dev_score):
+                    predictions |= {split: predict(split) for split in data.predicted if split != "dev"}
             except Diverged:
                 pass  # at a high rate that is a finding and no fault
-            if math.isfinite(dev_score) and leads(dev_score):
-                predictions |= {split: predict(split) for split in data.predicted if split != "dev"}
+            except Stopped:
+                if position.step < saver.end.step:  # or else it resumed from this very checkpoint
+                    save(saver.end)
+                return None
 
         facts = Facts(
             score=dev_score if math.isfinite(dev_score) else None,

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import statistics
 import zipfile
 
@@ -22,6 +23,7 @@ from paribus.engine.glue.start import finetune_settings
 from paribus.engine.glue.submit import submit
 from paribus.engine.glue.summary import summarize
 from paribus.engine.glue.tasks import EIGHT
+from paribus.engine.model.classifier import Classifier
 from tests.support import runs
 from tests.support.faults import forked
 from tests.support.tasks import write_glue, write_own_task
@@ -106,6 +108,41 @@ def test_starting_again_repeats_nothing_and_a_grid_may_grow(run_grid, trained, t
     assert len(trained) == 4
     run_grid(tmp_path, "seed=1,2,3")
     assert [trial.seed for trial in trained[4:]] == [3, 3]
+
+
+@pytest.mark.parametrize(("precision", "split"), [("fp32", "dev"), ("fp16", "test")])
+def test_a_run_that_is_stopped_while_it_predicts_only_predicts_again(precision, split, run_grid, tmp_path, monkeypatch):
+    options, outputs, batches = [*SINGLE, f"train.precision={precision}"], Classifier.outputs, []
+    options.append("runtime.micro_batch_size=8")  # so that a split has several batches
+
+    def run(name, stop_at=None):
+        def watched(classifier, inputs):
+            if not classifier.training:
+                batches.append(len(inputs.packing.offsets) - 1)
+                if stop_at and sum(batches) >= stop_at:
+                    signal.raise_signal(signal.SIGUSR1)
+            return outputs(classifier, inputs)
+
+        batches.clear()
+        monkeypatch.setattr(Classifier, "outputs", watched)
+        return run_grid(tmp_path / name, *options)
+
+    assert run("whole") == "finished"
+    first_row = {"dev": 1, "test": 65}[split]
+    for _ in range(2):
+        assert run("broken", stop_at=first_row) == "stopped"
+        assert sum(batches[:-1]) == first_row - 1
+        assert (tmp_path / "broken" / "status").read_text() == "stopped\n"
+        assert [path.name for path in (tmp_path / "broken").rglob("step-*")] == ["step-00000008"]
+    assert run("broken") == "finished"
+
+    (broken,), (whole,) = (results(tmp_path / name).values() for name in ("broken", "whole"))
+    assert broken.facts.launch.step == 8
+    for name in ("dev", "test"):
+        assert broken.predictions[name].tobytes() == whole.predictions[name].tobytes()
+    differing = {"seconds", "launch", "earlier_launches"}
+    assert broken.facts.model_dump(exclude=differing) == whole.facts.model_dump(exclude=differing)
+    assert not list(tmp_path.rglob("*.unfinished"))
 
 
 def test_a_missing_test_file_blocks_nothing_and_costs_one_run_when_it_comes(run_grid, trained, tmp_path):
