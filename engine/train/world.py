@@ -16,7 +16,8 @@ from torch import Tensor
 
 from paribus.engine.config import Settings
 from paribus.engine.errors import Diverged, UserError
-from paribus.engine.messages import under_torchrun
+from paribus.engine.messages import say, under_torchrun
+from paribus.engine.train.driver import why_unusable
 
 T = TypeVar("T")
 
@@ -32,14 +33,33 @@ def local_ranks() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def pick_device(name: str) -> torch.device:
-    """This process's device for `auto`, `cpu` or `cuda`."""
+def unusable_card() -> str | None:
+    """If the machine has a card that torch cannot use, the cause and its fix."""
+    return None if torch.cuda.is_available() else why_unusable(torch.version.cuda)
+
+
+def pick_device(name: str, *, fall_back: bool = False) -> torch.device:
+    """This process's device for `auto`, `cpu` or `cuda`.
+
+    `auto` refuses a machine whose card torch cannot use, since a run would keep the CPU's precision for good. Work
+    that records nothing may `fall_back` to the CPU with a warning.
+    """
     if name not in ("auto", "cpu", "cuda"):
         raise UserError(f"The device '{name}' is not one of auto, cpu and cuda.")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        raise UserError(f"The device is set to cuda, but torch {torch.__version__} sees no GPU. Run `paribus doctor`.")
+        found, problem = f"torch {torch.__version__} sees no GPU", unusable_card()
+        if name == "cuda":
+            raise UserError(f"The device is set to cuda, but {found}. {problem or 'Run `paribus doctor`.'}")
+        if problem and not fall_back:
+            raise UserError(
+                f"{found}. {problem}\n"
+                "To use the CPU on purpose, set runtime.device=cpu, or put CUDA_VISIBLE_DEVICES= before the command."
+            )
+        if problem:
+            say(f"Warning: {found}, so this runs on the CPU. {problem}")
+        return torch.device("cpu")
     if not under_torchrun():
         return torch.device("cuda", torch.cuda.current_device())
     if local_ranks() > torch.cuda.device_count():
