@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Pre-train under SLURM, over as many time slots as it takes. Activate the environment, then:
-#   sbatch [--nodes N] slurm.sbatch RECIPE CORPUS RUN [KEY=VALUE...]
+#   sbatch [--nodes N] [--mem SIZE] slurm.sbatch RECIPE CORPUS RUN [KEY=VALUE...]
 # With PARIBUS_COMMAND=study it runs a study, given STUDY CORPUS FOLDER --glue GLUE.
 #SBATCH --job-name=paribus
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
 #SBATCH --cpus-per-task=16
+#SBATCH --mem=128G
 #SBATCH --time=24:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue

@@ -1,6 +1,7 @@
 """The shipped scripts, with real torchrun and stand-ins for SLURM's two commands."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -76,3 +77,9 @@ def test_two_nodes_continue_a_run_with_fewer_rows_than_ranks(launch, corpus, tmp
         assert runs.finish(node).stdout == ""
     assert '"ranks": 2' in (tmp_path / "my run" / "run.json").read_text()
     runs.assert_same_curves(tmp_path / "my run", tmp_path / "alone")
+
+
+def test_the_job_asks_for_memory_for_each_of_its_ranks():
+    header = (LAUNCH / "slurm.sbatch").read_text().partition("\nset ")[0]  # sbatch reads up to the first command
+    options = dict(re.findall(r"^#SBATCH --([\w-]+)=(.*)", header, re.MULTILINE))
+    assert int(options["mem"].removesuffix("G")) >= 8 * int(options["gpus-per-node"])
