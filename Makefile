@@ -4,24 +4,32 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-# The stack is a file in requirements/. Volta and Turing cards (compute capability 7.x) need `v100`.
-CAPABILITY := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -m1 '^[0-9]')
-OLD_CARD := $(or $(filter 7.%,$(CAPABILITY)),$(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 -owE 'V100S?|T4'))
+# An environment keeps the Python that made it.
+OUR_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
+ANOTHER_PYTHON := pass PYTHON=python3.12$(if $(wildcard $(BIN)/python), with another VENV or after removing $(VENV))
+ifneq ($(shell $(OUR_PYTHON) -c 'import sys; print(sys.version_info >= (3, 10))'),True)
+$(error paribus needs Python 3.10 or newer: $(ANOTHER_PYTHON))
+endif
+
+# The stack is a file in requirements/: the one that is named, or installed, or that suits the card and its driver.
 INSTALLED := $(patsubst $(VENV)/stack-%,%,$(wildcard $(VENV)/stack-*))
-STACK ?= $(or $(INSTALLED),$(if $(OLD_CARD),v100,current))
+STACK := $(or $(STACK),$(INSTALLED),$(shell $(OUR_PYTHON) -I engine/train/driver.py))
 ifeq ($(wildcard requirements/$(STACK).txt),)
-$(error STACK=$(STACK) is unknown: use current, v100 or system)
+$(error $(if $(STACK),STACK=$(STACK) is unknown,No stack was picked): set STACK to current, cuda12, v100 or system)
 endif
 
 # Only Triton 3.1.0 compiles tensor-core code for a V100, and it exists for Python 3.10 to 3.12 on x86 Linux.
-CAN_VOLTA := $(shell $(PYTHON) -c 'import sys, sysconfig; \
+CAN_VOLTA := $(shell $(OUR_PYTHON) -c 'import sys, sysconfig; \
 	print("yes" * (sys.version_info < (3, 13) and sysconfig.get_platform() == "linux-x86_64"))')
 VOLTA_TRITON := $(if $(CAN_VOLTA),$(VENV)/triton-3.1.0)
 ifeq ($(STACK)$(CAN_VOLTA),v100)
-$(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: pass PYTHON=python3.12)
+$(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: $(ANOTHER_PYTHON))
 endif
 
-.PHONY: install demo bench test test-gpu test-v100 test-scores test-sanitized test-install lint
+HAS_CARD = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 '^GPU')
+TRITON_RELEASE ?= 3.6.0
+
+.PHONY: install demo bench gpu-report test test-gpu test-v100 test-triton test-scores test-sanitized test-install lint
 
 install: $(VENV)/built
 
@@ -41,9 +49,18 @@ test-v100:
 	$(MAKE) install STACK=v100 VENV=.venv-v100
 	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine $(ARGS)
 
+# Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
+test-triton: install $(VENV)/triton-$(TRITON_RELEASE)
+	PARIBUS_TEST_TRITON=$(abspath $(VENV)/triton-$(TRITON_RELEASE)) $(PYTEST) -k 'sm_80 or sm_90' $(addprefix \
+		tests/bench/test_compile.py::,test_a_step_suits_the_card test_every_tiling_on_offer_suits_the_card) $(ARGS)
+
+# Checks, short runs and benchmarks in under 8 minutes, as one Markdown file in runs/bench.
+gpu-report: install
+	$(BIN)/python -m paribus.bench gpu-report $(ARGS)
+
 # Every benchmark once, into runs/bench, beside the peer that suits the device. docs/performance.md has steadier commands.
 bench: install
-	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,$(if $(CAPABILITY)$(OLD_CARD),compiled,tuned)
+	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,$(if $(HAS_CARD),compiled,tuned)
 	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock --task mrpc
 	$(BIN)/python -m paribus.bench ops
 	$(BIN)/python -m paribus.bench profile
@@ -69,17 +86,26 @@ lint: $(VENV)/linters
 	$(BIN)/mypy
 
 $(VENV)/stack-$(STACK): requirements/$(STACK).txt
-	$(PYTHON) -m venv $(VENV)
+	$(if $(wildcard $(BIN)/pip),,$(PYTHON) -m venv $(VENV))
 ifeq ($(STACK),system)
 # Not --system-site-packages, which would skip over PYTHON's packages if that is itself in a virtual environment.
 	$(PYTHON) -c 'import sys, torch; print(*filter(None, sys.path), sep="\n")' > $(VENV)/system.pth
 	mv $(VENV)/system.pth $(VENV)/lib/python3*/site-packages
+else
+	rm -f $(VENV)/lib/python3*/site-packages/system.pth
+endif
+	rm -f $(VENV)/stack-*
+# Under STACK=system, a torch that none of our stacks put in the environment is the one to use.
+ifneq ($(filter-out system,$(STACK) $(INSTALLED)),)
+	requirements/remove-torch.sh $(VENV) $<
 endif
 	$(PIP) --requirement $<
-	rm -f $(VENV)/stack-* && touch $@
+	touch $@
 
 $(VENV)/built: $(VENV)/stack-$(STACK) pyproject.toml CMakeLists.txt $(wildcard kernels/cpu/csrc/*)
-	$(PIP) 'scikit-build-core>=1.0' 'nanobind>=2.4' $(if $(filter system,$(STACK)),,cmake ninja)
+# Our build needs pip's --config-settings. apex's needs it twice over, and a setuptools that can make a wheel.
+	$(PIP) 'pip>=23.1' 'setuptools>=70.1' 'scikit-build-core>=1.0' 'nanobind>=2.4' \
+		$(if $(filter system,$(STACK)),,cmake ninja)
 	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation --constraint requirements/$(STACK).txt \
 		--config-settings build-dir=$(VENV)/native --editable '.[test]'
 	touch $@
@@ -88,5 +114,5 @@ $(VENV)/linters: requirements/lint.txt | install
 	$(PIP) --requirement $<
 	touch $@
 
-$(VENV)/triton-3.1.0: | $(VENV)/stack-$(STACK)
-	$(PIP) --no-deps --target $@ triton==3.1.0
+$(VENV)/triton-%: | $(VENV)/stack-$(STACK)
+	$(PIP) --no-deps --target $@ triton==$*

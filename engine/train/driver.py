@@ -35,7 +35,7 @@ def cards() -> list[Card]:
     """All that nvidia-smi lists, whatever CUDA_VISIBLE_DEVICES says. They stay free for other processes."""
     rows = re.findall(r"^(.+), (\d+\.[\d.]+)$", query("name,driver_version"), re.MULTILINE)
     known = re.findall(r"^\d+\.\d+$", query("compute_cap"), re.MULTILINE) if rows else []
-    return [Card(*row, float(known[i]) if len(known) == len(rows) else None) for i, row in enumerate(rows)]
+    return [Card(name, driver, float(known[i]) if i < len(known) else None) for i, (name, driver) in enumerate(rows)]
 
 
 def first_card() -> Card | None:
