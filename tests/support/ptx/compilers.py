@@ -2,6 +2,8 @@
 
 The tests' own process has Triton in its interpreter mode, and in one release only. So a test hands a function to a
 worker that has the right release for an architecture, and there launches kernels through the backend as usual.
+
+From sm_80 on that is the installed release, unless PARIBUS_TEST_TRITON names a folder with another.
 """
 
 import multiprocessing
@@ -30,6 +32,10 @@ class Compilers:
 
     def folder(self, arch):
         """Where the Triton for `arch` lies, or None for the installed one."""
+        if arch >= 80 and (named := os.environ.get("PARIBUS_TEST_TRITON")):
+            if not (Path(named) / "triton").is_dir():
+                pytest.fail(f"PARIBUS_TEST_TRITON names {named}, which holds no Triton")
+            return Path(named)
         if arch >= 80 or metadata.version("triton") == "3.1.0":
             return None
         folder = Path(os.environ.get("PARIBUS_TEST_VOLTA_TRITON", Path(sys.prefix) / "triton-3.1.0"))
