@@ -3,6 +3,7 @@ import typer
 from paribus.bench.compile import compile_kernels
 from paribus.bench.count import count
 from paribus.bench.data import data
+from paribus.bench.gpu_report import gpu_report
 from paribus.bench.ops import ops
 from paribus.bench.profile import profile
 from paribus.bench.scaling import scaling
@@ -12,7 +13,7 @@ from paribus.engine.cli.exits import run_app
 app = typer.Typer(
     help="Measure the engine.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for command in (step, ops, profile, scaling, data, count):
+for command in (step, ops, profile, scaling, data, count, gpu_report):
     app.command()(command)
 app.command("compile")(compile_kernels)
 
