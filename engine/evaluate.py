@@ -27,7 +27,7 @@ class Evaluation:
 
 
 def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> Evaluation:
-    corpus, device = Corpus.open(data), pick_device("auto")
+    corpus, device = Corpus.open(data), pick_device("auto", fall_back=True)
     if not corpus.shards("validation"):
         raise UserError(f"{data} has no validation split. It takes whole documents: raise --validation.")
     source = open_model(name)

@@ -76,9 +76,7 @@ class Model:
             raise UserError(f"An example of {head.task} is {'one text' if head.texts == 1 else 'a pair of texts'}.")
         _check_texts([text for example in texts for text in example])
         encoded = encode(Examples.of(texts), self._tokenizer, seq_len)
-        return predictions_from(
-            outputs_of(self._module, encoded, max(1, BATCH_TOKENS // seq_len), World(self._device)), head
-        )
+        return predictions_from(outputs_of(self._module, encoded, BATCH_TOKENS, World(self._device)), head)
 
     @torch.no_grad()
     def _run(self, function: Callable[[Inputs], Tensor], texts: Sequence[str]) -> list[Tensor]:
@@ -125,5 +123,5 @@ def _batched(sequences: list[list[int]]) -> Iterator[list[list[int]]]:
 
 
 def load_model(name: str, device: str) -> Model:
-    chosen = pick_device(device)
+    chosen = pick_device(device, fall_back=True)
     return Model(open_members(name), chosen)

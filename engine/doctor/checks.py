@@ -1,5 +1,5 @@
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,9 +10,9 @@ from paribus.engine.doctor.collectives import CollectivesFailed, all_reduce_spee
 from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
 from paribus.engine.train import hardware, startup
-from paribus.engine.train.optim.nvidia import apex_problem, build_guide
-from paribus.engine.train.world import pick_device
-from paribus.kernels.backend import Backend, Mask
+from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
+from paribus.engine.train.world import pick_device, unusable_card
+from paribus.kernels.backend import CHUNK, Backend, Mask, Rule
 from paribus.kernels.check import OPS, Trial, check_op
 from paribus.kernels.dropout import Dropout, site_key
 from paribus.kernels.errors import BackendUnavailable
@@ -40,18 +40,20 @@ def diagnose() -> Iterator[Finding]:
     # The ranks go first. A card in exclusive-process mode takes one CUDA context, and this process would keep its own
     # to the end. Of torch.cuda's functions, only `is_available` and `device_count` are sure to make none.
     collectives, speed = _collectives("cuda" if torch.cuda.is_available() else "cpu")
-    device = pick_device("auto")
+    device = pick_device("cpu" if unusable_card() else "auto")
+    hardware.configure(device)
     yield _card(device)
     yield _stack(device)
     precision = hardware.best_precision(device)
     yield Finding("precision", precision + (" with dynamic loss scaling" if precision == "fp16" else ""))
     if _torch_problem(device):
         return  # nothing can run on the card
+    trial = startup.trial_for(_BERT_BASE, Settings(), device)
     try:
-        yield from _kernels(startup.trial_for(_BERT_BASE, Settings(), device))
+        yield from _kernels(trial)
+        yield _apex(trial) if device.type == "cuda" else Finding("apex", "not used on a CPU")
     except BackendUnavailable as error:
         yield Finding("kernels", "the fused backend cannot run", str(error), ok=False)
-    yield _apex(device)
     yield collectives
     if speed:
         yield _bandwidth(device, speed)
@@ -62,10 +64,9 @@ def _card(device: torch.device) -> Finding:
     if device.type == "cuda":
         major, minor = hardware.capability(device)
         return Finding("card", f"{torch.cuda.device_count()} × {name}, sm_{major}{minor}, {memory}")
-    found = f"training runs on {name}, {torch.get_num_threads()} threads, {memory}"
-    if fix := hardware.unusable_card():
-        return Finding("card", f"torch cannot use the GPU that nvidia-smi lists; {found}", fix, ok=False)
-    return Finding("card", f"none; {found}")
+    if fix := unusable_card():
+        return Finding("card", "torch cannot use this machine's GPU, so the checks below are of its CPU", fix, ok=False)
+    return Finding("card", f"none; training runs on {name}, {torch.get_num_threads()} threads, {memory}")
 
 
 def _torch_problem(device: torch.device) -> str | None:
@@ -87,7 +88,8 @@ def _stack(device: torch.device) -> Finding:
 
 def _kernels(trial: Trial) -> Iterator[Finding]:
     ops = load_backend("auto", trial.device, trial.dtype)
-    backend, found = resolve_backend("auto", trial.device, trial.dtype), startup.examine_kernels(ops, trial, "auto")
+    examine = startup.examine_launches if trial.device.type == "cuda" else startup.examine_kernels
+    backend, found = resolve_backend("auto", trial.device, trial.dtype), examine(ops, trial, "auto")
     faults = dict(found.faults)
     for mask in () if found.slow_attention else (Mask.CAUSAL, Mask.REVERSE):
         if fault := check_op("attention", ops, replace(trial, mask=mask)):
@@ -100,6 +102,17 @@ def _kernels(trial: Trial) -> Iterator[Finding]:
     if sound:
         yield Finding("kernels", f"{backend} matches the reference in {', '.join(sound)}")
     yield _attention(ops, trial) if "attention" in sound else Finding("attention", "runs will use torch's SDPA")
+    if trial.device.type == "cuda" and trial.dtype != torch.float32:
+        yield _blas(ops, trial)
+
+
+def _blas(ops: Backend, trial: Trial) -> Finding:
+    from paribus.engine.train.choices import choose_blas
+
+    if (blas := choose_blas(ops, trial, Settings().train.seq_len, None)) == "torch":
+        fix = "Training works. Install the pinned stack with `make install` to get the direct way."
+        return Finding("blas", "weight gradients go through torch, which rounds them to 16 bits and copies them", fix)
+    return Finding("blas", f"matrix products will use {blas}, which writes weight gradients in fp32")
 
 
 def _attention(ops: Backend, trial: Trial) -> Finding:
@@ -113,7 +126,7 @@ def _attention(ops: Backend, trial: Trial) -> Finding:
         def work() -> None:
             ops.attention_backward(grad, ops.attention(qkv, trial.heads, mask, packing, dropout)[1])
 
-        return 1000 * statistics.median([hardware.seconds(work, trial.device) for _ in range(6)][1:])
+        return _milliseconds(work, trial.device)
 
     fused, sdpa = (list(map(partial(milliseconds, each), Mask)) for each in (ops, with_sdpa(ops)))
     times = "; ".join(
@@ -126,13 +139,25 @@ def _attention(ops: Backend, trial: Trial) -> Finding:
     )
 
 
-def _apex(device: torch.device) -> Finding:
-    if device.type != "cuda":
-        return Finding("apex", "not used on a CPU")
+def _milliseconds(work: Callable[[], object], device: torch.device) -> float:
+    return 1000 * statistics.median(hardware.kernel_seconds(work, device) for _ in range(3))
+
+
+def _apex(trial: Trial) -> Finding:
     if problem := apex_problem():
         fix = f"It is optional, and is not the `apex` on PyPI. {build_guide()}"
-        return Finding("apex", f"{problem}; torch's optimizers will run", fix)
-    return Finding("apex", "FusedAdam and FusedLAMB are built")
+        return Finding("apex", f"{problem}; our own fused update will run", fix)
+    ops = load_backend("auto", trial.device, trial.dtype)
+    for name, is_lamb in [("AdamW", False), ("LAMB", True)]:
+        if fault := check_op("update", with_apex(ops), replace(trial, is_lamb=is_lamb)):
+            return Finding("apex", f"its {name} {fault}; our own fused update will run", build_guide())
+    make, rule = Inputs(trial.dtype, trial.device), Rule((0.9, 0.999), 1e-6, 0.01, is_lamb=False)
+    state = make.flat_state([trial.vocabulary * trial.hidden // CHUNK])
+    controls = make.controls(rule, lr=0.0)
+    updates = partial(ApexUpdate(state, rule), controls), partial(ops.update, state, rule, controls)
+    theirs, ours = (_milliseconds(update, trial.device) for update in updates)
+    found = f"it is built. AdamW on the word table takes {theirs:.2f} ms by apex, and {ours:.2f} ms by our own update"
+    return Finding("apex", found, "For speed, set runtime.optimizer=torch." if ours < 0.9 * theirs else None)
 
 
 def _collectives(device_type: str) -> tuple[Finding, float | None]:

@@ -17,6 +17,7 @@ from paribus.engine.study.report.write import write_report
 from paribus.engine.study.schedule import run_units, select_units
 from paribus.engine.train.run import STOP, Status
 from paribus.engine.train.stop import stop_requests, touched
+from paribus.engine.train.world import pick_device
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ def run_study(design: Design, out: Path, options: Options) -> Status:
     folder, deadline = Folder(out), deadline_from_now(design.base)
     is_asked = touched(out / STOP)
     test_scores = read_leaderboard(options.leaderboard, design.rows) if options.leaderboard else {}
-    study = open_study(design, folder, options)
     patterns = [pattern for pattern in options.only if pattern != REPORT]
+    if patterns or not options.only:
+        pick_device(design.base.runtime.device)  # it may refuse, and preparing a corpus takes hours
+    study = open_study(design, folder, options)
     units = select_units(study, patterns) if options.only else study.units
     if options.dry_run:
         if is_first_process():

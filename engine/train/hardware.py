@@ -5,7 +5,6 @@ import math
 import os
 import platform
 import re
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,18 +55,6 @@ def _check_card(device: torch.device, precision: Precision) -> None:
         )
     if precision == "bf16" and major < 8:
         raise UserError(f"The {device_name(device)} has no bf16. Set train.precision=fp16.")
-
-
-def unusable_card() -> str | None:
-    """If the machine has a GPU that torch cannot use, what to do about it."""
-    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return None
-    with suppress(OSError, subprocess.SubprocessError):
-        if "GPU 0" in subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True, timeout=20).stdout:
-            if torch.version.cuda:
-                return f"Check CUDA_VISIBLE_DEVICES, and that the driver is new enough for CUDA {torch.version.cuda}."
-            return "Replace this CPU build of torch: remove .venv and run `make install`."
-    return None
 
 
 def device_name(device: torch.device) -> str:

@@ -46,9 +46,11 @@ def _tilings(*rows: tuple[int, ...]) -> AttentionTilings:
 # True fp32 has no tensor cores, and its products unroll into one instruction a term: small tiles keep them compilable.
 _FP32 = _tilings((32, 16, 4, 1), (16, 16, 4, 1), (16, 16, 4, 1))
 
-# For each stage, Triton 3.6 copies a tile's row statistics eight times over, a float at a time. So its larger tiles of
-# keys get one stage less.
-_DEEP = 2 if runtime.TRITON == (3, 6) else 3
+# Triton 3.6 copies a tile's row statistics many times over for each stage, a float at a time. Under it, the larger
+# tilings for the gradient of keys and values must shrink.
+_MANY_KEYS, _MANY_QUERIES = (128, 32, 8, 3), (64, 64, 4, 3)
+if runtime.TRITON == (3, 6):
+    _MANY_KEYS, _MANY_QUERIES = (128, 32, 8, 2), (64, 32, 4, 2)
 
 _VOLTA = Settings(
     narrow_heads=_tilings((64, 64, 4, 1), (64, 32, 4, 1), (64, 32, 4, 1)),
@@ -68,7 +70,7 @@ _AMPERE = Settings(
     fp32=_FP32,
     programs=432,
     rivals=(
-        _tilings((128, 64, 8, 3), (128, 32, 8, 3), (128, 32, 8, _DEEP)),
+        _tilings((128, 64, 8, 3), (128, 32, 8, 3), _MANY_KEYS),
         _tilings((128, 32, 4, 3), (64, 32, 4, 2, 168), (64, 32, 4, 3)),
     ),
 )
@@ -76,8 +78,8 @@ _HOPPER = _AMPERE._replace(
     narrow_heads=_tilings((64, 64, 4, 3, 168), (64, 64, 4, 3, 168), (64, 32, 4, 3)),
     programs=528,
     rivals=(
-        _tilings((128, 64, 8, 3, 128), (128, 64, 8, 3), (64, 64, 4, _DEEP)),
-        _tilings((64, 128, 4, 2), (64, 32, 4, 3, 168), (128, 32, 8, _DEEP)),
+        _tilings((128, 64, 8, 3, 128), (128, 64, 8, 3), _MANY_QUERIES),
+        _tilings((64, 128, 4, 2), (64, 32, 4, 3, 168), _MANY_KEYS),
     ),
 )
 

@@ -1,18 +1,23 @@
 import json
 import re
+import sys
 
 import pytest
 import torch
 
 from paribus.engine.doctor import checks, collectives
+from paribus.engine.train import hardware
 from paribus.kernels import cpu
 from paribus.kernels.backend import Mask
 from paribus.kernels.check import Trial
 from paribus.kernels.triton import runtime
+from tests.support import fake_apex
 from tests.support.cards import CUDA, pretend_card
+from tests.support.nvidia_smi import write_nvidia_smi
 from tests.support.runs import paribus
 
 TOPICS = ["card", "stack", "precision", "kernels", "attention", "apex", "collectives", "bandwidth"]
+TRIAL = Trial(torch.device("cpu"), torch.float32, 32, 2, 64, 100, Mask.BIDIRECTIONAL, 0.1, 0.1)
 
 
 def test_this_machine_is_sound():
@@ -47,8 +52,7 @@ def test_a_triton_that_has_left_the_v100_behind(triton, ok, monkeypatch):
 def test_attention_that_is_wrong_under_one_mask(monkeypatch):
     attention = cpu.attention
     monkeypatch.setattr(cpu, "attention", lambda qkv, heads, mask, *rest: attention(qkv, heads, min(mask, 1), *rest))
-    trial = Trial(torch.device("cpu"), torch.float32, 32, 2, 64, 100, Mask.BIDIRECTIONAL, 0.1, 0.1)
-    problem, others, choice = checks._kernels(trial)
+    problem, others, choice = checks._kernels(TRIAL)
     assert (problem.ok, others.ok) == (False, True)
     assert "train.attention=sdpa" in problem.fix
     assert "SDPA" in choice.found
@@ -56,9 +60,21 @@ def test_attention_that_is_wrong_under_one_mask(monkeypatch):
 
 def test_a_missing_apex_is_advice_and_no_problem(monkeypatch):
     monkeypatch.setattr(checks, "apex_problem", lambda: "apex is not installed")
-    finding = checks._apex(CUDA)
+    finding = checks._apex(TRIAL)
     assert finding.ok
     assert "github.com/NVIDIA/apex" in finding.fix
+
+
+@pytest.mark.parametrize(("ours", "advises"), [(0.5, True), (0.95, False)])
+def test_a_built_apex_is_checked_and_timed_beside_our_update(ours, advises, monkeypatch):
+    for name, module in fake_apex.modules().items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(hardware, "kernel_seconds", lambda work, _: work() or (ours if work.func is cpu.update else 1))
+    finding = checks._apex(TRIAL)
+    assert f"1000.00 ms by apex, and {1000 * ours:.2f} ms by our own" in finding.found
+    assert (finding.fix == "For speed, set runtime.optimizer=torch.") == advises
+    monkeypatch.setattr(fake_apex.FusedMixedPrecisionLamb, "step", lambda *_, **__: None)
+    assert "its LAMB gives wrong numbers" in checks._apex(TRIAL).found
 
 
 def test_collectives_that_fail_or_hang_are_reported(monkeypatch):
@@ -108,11 +124,12 @@ def test_16_bits_are_advised_where_the_sum_holds_up_the_step(major, sum_ms, bus,
 
 
 def test_a_card_that_torch_cannot_use(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla V100'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
+    write_nvidia_smi(tmp_path, "Tesla V100", "535.104.05", 7.0)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert not checks._card(torch.device("cpu")).ok
+    monkeypatch.setattr(checks, "all_reduce_speed", lambda *_: None)
+    card = next(checks.diagnose())
+    assert (card.ok, "STACK=v100" in card.fix) == (False, True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert checks._card(torch.device("cpu")).ok

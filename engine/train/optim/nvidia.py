@@ -18,7 +18,7 @@ def build_guide() -> str:
     options = " ".join(f"--config-settings=--build-option=--{name}_ext" for name in ("cpp", "cuda"))
     return (
         f"With the nvcc of CUDA {torch.version.cuda}, in a clone of https://github.com/NVIDIA/apex at tag 25.04, run "
-        f"`pip install --no-build-isolation {options} .`"
+        f"`pip install 'pip>=23.1' 'setuptools>=70.1' && pip install --no-build-isolation {options} .`"
     )
 
 
