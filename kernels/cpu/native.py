@@ -6,6 +6,7 @@ from typing import Any
 
 import torch  # before the extension, so that the two share one pool of OpenMP threads
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from paribus.kernels.backend import Packing
 from paribus.kernels.dropout import Dropout
@@ -26,7 +27,10 @@ kernels = load(supported()[0])
 
 
 def run(name: str, *arguments: object) -> Any:
-    return getattr(kernels, name)(torch.get_num_threads(), *arguments)
+    # Left to itself, nanobind would ask for each capsule through `Tensor.__dlpack__`, which is slow Python.
+    return getattr(kernels, name)(
+        torch.get_num_threads(), *[to_dlpack(x) if type(x) is Tensor else x for x in arguments]
+    )
 
 
 def generator(dropout: Dropout) -> tuple[int, int, float]:

@@ -42,7 +42,9 @@ class Recording(TorchDispatchMode):
 
     def capture_begin(self, pool, capture_error_mode):
         kernels = {name: self._noting(x) if callable(x) else x for name, x in vars(native.kernels).items()}
-        self._patches.enter_context(mock.patch.object(native, "kernels", SimpleNamespace(**kernels)))
+        self._patches.enter_context(
+            mock.patch.multiple(native, kernels=SimpleNamespace(**kernels), to_dlpack=lambda x: x)
+        )
         self._patches.enter_context(mock.patch.object(Launcher, "launch", self._noting(Launcher.launch)))
         self._patches.enter_context(self)
 

@@ -77,12 +77,12 @@ class Head {
                     const Floats shift = max(top[at / LANES], largest(scores.from(0, i), keys) * to_log2);
                     const Floats decay = exp2(top[at / LANES] - shift);
                     const Stream dropout = stream;
-                    const Lookahead::Column wanted = ahead.next();
+                    const Lookahead::Column wanted = ahead.next(), also = ahead.next_if(length <= TILE);
                     Floats sum{};
                     for (int j = 0; j < keys; j += DEPTH) {
                         Floats p[DEPTH];
                         for (int d = 0; d < DEPTH; ++d) {
-                            wanted.fetch(j + d);
+                            wanted.fetch(j + d), also.fetch(j + d);
                             sum += p[d] = exp2(load(scores[j + d] + i) * to_log2 - shift);
                             p[d] *= dropout.along_column(query + at, key + j + d);
                         }
@@ -142,11 +142,11 @@ class Head {
                 for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
                     const Floats shift = load(shifts + at), mean = load(means + at);
                     const Stream dropout = stream;
-                    const Lookahead::Column wanted = ahead.next();
+                    const Lookahead::Column wanted = ahead.next(), also = ahead.next_if(length <= TILE);
                     for (int j = 0; j < keys; j += DEPTH) {
                         Floats g[DEPTH];
                         for (int d = 0; d < DEPTH; ++d) {
-                            wanted.fetch(j + d);
+                            wanted.fetch(j + d), also.fetch(j + d);
                             const Floats p = exp2(load(scores[j + d] + i) * to_log2 - shift);
                             const Floats factors = dropout.along_column(query + at, key + j + d);
                             g[d] = p * (load(p_grad[j + d] + i) * factors - mean);

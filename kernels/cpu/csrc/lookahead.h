@@ -35,6 +35,9 @@ class Lookahead {
         return {matrices_[matrix].address + row * matrices_[matrix].stride + line * LINE, matrices_[matrix].stride};
     }
 
+    // A sequence of one tile has few turns in which to fetch, so it takes two columns in each.
+    Column next_if(bool is_wanted) { return is_wanted ? next() : Column{reinterpret_cast<uintptr_t>(this), 0}; }
+
    private:
     std::array<Column, 5> matrices_;
     int rows_, lines_, count_ = 0, given_ = 0;

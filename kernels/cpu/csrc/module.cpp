@@ -242,6 +242,14 @@ bool can_run([[maybe_unused]] const char* name) {
     return !std::strcmp(name, "portable");
 }
 
+// OpenMP keeps the threads, asleep, for as long as the thread that calls this lives.
+void start_threads(int threads) {
+    [[maybe_unused]] volatile int anything;
+#pragma omp parallel num_threads(threads)
+#pragma omp master
+    anything = 0;
+}
+
 bool is_amd() {
 #if defined(__x86_64__)
     return __builtin_cpu_is("amd");
@@ -267,5 +275,6 @@ NAMED_MODULE(MODULE_NAME, m) {
     m.attr("has_fp32_product") = paribus::HAS_PRODUCT<float>;
     m.attr("has_bf16_product") = paribus::HAS_PRODUCT<paribus::bf16>;
     m.def("can_run", paribus::can_run);
+    m.def("start_threads", paribus::start_threads, nanobind::call_guard<nanobind::gil_scoped_release>());
     m.def("is_amd", paribus::is_amd);
 }

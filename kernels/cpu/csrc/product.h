@@ -1,7 +1,8 @@
 // c = a b.T + bias, or that added to c, with fp32 sums.
 //
-// Both operands are packed into words (see tile.h): b whole and first, and a by each task, a band at a time. The terms
-// of an element are summed in runs of one fixed length, so neither threads nor the other rows change a bit of it.
+// The operands are words (see tile.h). b is packed whole and first. a is read where it lies if it can be, and otherwise
+// each task packs it, a band at a time. The terms of an element are summed in runs of one fixed length, so neither
+// threads nor the other rows change a bit of it.
 #pragma once
 
 #include "tile.h"
@@ -44,6 +45,10 @@ class MatrixProduct {
         {
 #pragma omp for
             for (int64_t piece = 0; piece < steps * panels; ++piece) {  // in the order in which b lies in memory
+                // A piece is read across dozens of rows, which no prefetcher follows. But the pieces of those rows lie
+                // together, so each fetches its share of the rows that come next.
+                constexpr int PIECE = PANEL * LANES * DEPTH;
+                fetch<PIECE>(b.data, PIECE, piece + (b.is_transposed ? panels : steps), 1, b.rows * b.terms / PIECE);
                 b.is_transposed ? pack_panel(packed, piece % panels, piece / panels * LANES)
                                 : pack_panel(packed, piece / steps, piece % steps * LANES);
             }
@@ -52,7 +57,7 @@ class MatrixProduct {
             for (int64_t task = 0; task < groups * bands; ++task) {
                 const int64_t group = task / bands, top = task % bands * BAND;
                 const int64_t first = panels * group / groups, end = panels * (group + 1) / groups;
-                multiply(top, first, end, band, packed, sums);
+                multiply(top, (task + threads) % bands * BAND, first, end, band, packed, sums);
             }
         }
     }
@@ -65,20 +70,26 @@ class MatrixProduct {
         return (word * divide_up(b.rows, PANEL) + panel * run_length(word)) * PANEL;
     }
 
-    // One band of a with some panels of b.
-    void multiply(int64_t top, int64_t first, int64_t end, float* band, const float* packed, float* sums) const {
+    // One band of a with some panels of b. The band at next_top is the one that this thread is likely to get next.
+    void multiply(int64_t top, int64_t next_top, int64_t first, int64_t end, float* band, const float* packed,
+                  float* sums) const {
         const int height = std::min<int64_t>(BAND, a.rows - top);
         for (int64_t word = 0; word < words; word += RUN) {
             const int length = run_length(word);
             const bool is_last = word + length == words;
-            pack_band({band, STRIDE}, round_up(height, ROWS), top, word);
+            const Matrix left = band_of(band, top, height, word);
+            const int64_t share = divide_up(RUN * DEPTH, (end - first) * divide_up(height, ROWS));
+            int64_t coming = is_last ? 0 : (word + RUN) * DEPTH;
             const int64_t next_run = place(is_last ? 0 : word + RUN, first);
             for (int64_t panel = first; panel < end; ++panel) {
                 const float* right = packed + place(word, panel);
                 const float* next = packed + (panel + 1 < end ? place(word, panel + 1) : next_run);
                 for (int row = 0; row < height; row += ROWS) {
+                    if (a.is_transposed) fetch<BAND>(a.data + (is_last ? next_top : top), a.rows, coming, share, a.terms);
+                    if (is_last) fetch<PANEL>(c + panel * PANEL, b.rows, top + row, ROWS, a.rows);
+                    coming += share;
                     alignas(64) float block[ROWS * PANEL];
-                    multiply_block(block, band + row * STRIDE, right, length, next + row * length * PANEL / BAND);
+                    multiply_block(block, left.from(row), right, length, next + row * length * PANEL / BAND);
                     if (words > RUN) {
                         float* earlier = sums + ((panel - first) * BAND + row) * PANEL;
                         for (int i = 0; i < ROWS * PANEL; i += LANES) {
@@ -92,8 +103,25 @@ class MatrixProduct {
         }
     }
 
+    // Asks the cache for WIDTH columns of `count` rows from the `first`, as far as the matrix has so many `rows`.
+    template <int WIDTH, class U>
+    static INLINE void fetch(const U* x, int64_t stride, int64_t first, int64_t count, int64_t rows) {
+        for (int64_t row = first; row < std::min(first + count, rows); ++row) {
+            for (int i = 0; i < WIDTH; i += 64 / sizeof(U)) __builtin_prefetch(x + row * stride + i, 0, 2);
+        }
+    }
+
+    // A run of a band as [row][word], in a itself or else in `band`.
+    Matrix band_of(float* band, int64_t top, int height, int64_t word) const {
+        if (!a.is_transposed && a.terms == words * DEPTH && height % ROWS == 0) {
+            return {reinterpret_cast<float*>(const_cast<T*>(a.data)) + top * words + word, words};
+        }
+        pack_band({band, STRIDE}, round_up(height, ROWS), top, word);
+        return {band, STRIDE};
+    }
+
     // Each block also fetches its share of the panel that comes next.
-    static INLINE void multiply_block(float* to, const float* left, const float* right, int length, const float* next) {
+    static INLINE void multiply_block(float* to, Matrix left, const float* right, int length, const float* next) {
         Floats sums[ROWS * VECTORS] = {};
         int k = 0;
         do {
@@ -102,7 +130,7 @@ class MatrixProduct {
             for (int turn = 0; turn < TURNS; ++turn, ++k) {
 #pragma GCC unroll 24
                 for (int i = 0; i < ROWS * VECTORS; ++i) {
-                    const float* word = left + i / VECTORS * STRIDE + k;
+                    const float* word = left[i / VECTORS] + k;
                     sums[i] = W::multiply_add(sums[i], word, load(right + k * PANEL + i % VECTORS * LANES));
                 }
             }
