@@ -16,6 +16,7 @@ import torch
 
 from paribus.engine.config import Precision
 from paribus.engine.errors import UserError
+from paribus.engine.train.cores import share_when_contended
 from paribus.engine.train.version import code_version
 
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -85,6 +86,8 @@ def configure(device: torch.device) -> None:
     """Process-wide settings for training. Call it before the first matrix product, that of a check included."""
     if device.type == "cpu":
         keep_freed_memory()
+        if torch.get_num_threads() > 1:
+            share_when_contended()
         # oneDNN and torch's wrapper of it each keep 1024 compiled products. Nearly every batch has a new number of
         # tokens, so those caches would fill with gigabytes that are never used again.
         for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
