@@ -131,11 +131,14 @@ class Backend(Protocol):
     def attention_backward(self, grad: Tensor, saved: Saved) -> tuple[Tensor, Sums]:
         """The gradients of `qkv` and of the bias that was added to it."""
 
-    def bias_gelu(self, x: Tensor, bias: Tensor) -> Tensor:
-        """`gelu(x + bias)`, with the erf form of GELU."""
+    def bias_gelu(self, x: Tensor, bias: Tensor) -> tuple[Tensor, Saved]:
+        """`gelu(x + bias)`, with the erf form of GELU. May keep `x`, and overwrite it in backward."""
 
-    def bias_gelu_backward(self, grad: Tensor, x: Tensor, bias: Tensor) -> Sums:
-        """Turn `grad` into the gradient of `x`, in place; return the gradient of `bias`."""
+    def bias_gelu_backward(self, grad: Tensor, saved: Saved) -> tuple[Tensor, Sums]:
+        """Turn `grad` into the gradient of `x`, in place; return forward's result again, and the gradient of `bias`.
+
+        A backend keeps that result or computes it again, whichever costs it less.
+        """
 
     def residual_norm(
         self, x: Tensor, bias: Tensor, residual: Tensor, norm: Norm, packing: Packing, dropout: Dropout

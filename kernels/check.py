@@ -74,7 +74,8 @@ def _bias_gelu(ops: Backend, trial: Trial, make: Inputs) -> Any:
     results = []
     for width in (trial.intermediate, trial.hidden):
         x, grad, bias = make.activation(ROWS, width), make.activation(ROWS, width), make.parameter(width)
-        results.append((ops.bias_gelu(x, bias), ops.bias_gelu_backward(grad, x, bias), grad))
+        out, saved = ops.bias_gelu(x, bias)
+        results.append((out.clone(), ops.bias_gelu_backward(grad, saved), grad))
     return results
 
 

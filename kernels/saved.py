@@ -1,4 +1,4 @@
-"""What the fused kernels keep between forward and backward. The Triton and C++ backends keep the same things."""
+"""What the fused kernels keep between forward and backward."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,12 @@ class SavedAttention(NamedTuple):
     mask: Mask
     packing: Packing
     dropout: Dropout
+
+
+class SavedGelu(NamedTuple):
+    x: Tensor
+    bias: Tensor
+    out: Tensor
 
 
 class SavedNorm(NamedTuple):

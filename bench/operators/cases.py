@@ -98,7 +98,8 @@ class Cases:
         ops, wide = self.ops, self.shape.intermediate
 
         def ours(x: Tensor, bias: Tensor) -> tuple[Tensor, Backward]:
-            return ops.bias_gelu(x, bias), lambda grad: (grad, self._finish(ops.bias_gelu_backward(grad, x, bias)))
+            out, saved = ops.bias_gelu(x, bias)
+            return out, lambda grad: (grad, self._finish(ops.bias_gelu_backward(grad, saved)[1]))
 
         x = self._activation(wide)
         needs = _each_way(Need(2 * x.nbytes), Need(3 * x.nbytes))

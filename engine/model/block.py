@@ -38,8 +38,7 @@ class Activations(NamedTuple):
     context: Tensor
     attention_norm: Saved
     hidden: Tensor
-    up: Tensor
-    gelu: Tensor
+    gelu: Saved
     mlp_norm: Saved
     only: Rows | None
 
@@ -57,18 +56,18 @@ def forward(
     hidden, attention_norm = ops.residual_norm(out, w.out.bias, skip, w.attention_norm, packing, drop.after_attention)
 
     up = ops.linear(hidden, w.up.weight)
-    gelu = ops.bias_gelu(up, w.up.bias)
-    down = ops.linear(gelu, w.down.weight)
+    activated, gelu = ops.bias_gelu(up, w.up.bias)
+    down = ops.linear(activated, w.down.weight)
     y, mlp_norm = ops.residual_norm(down, w.down.bias, hidden, w.mlp_norm, packing, drop.after_mlp)
-    return y, Activations(x, attention, context, attention_norm, hidden, up, gelu, mlp_norm, only)
+    return y, Activations(x, attention, context, attention_norm, hidden, gelu, mlp_norm, only)
 
 
 def backward(grad: Tensor, w: Weights, saved: Activations, into: Grads, adds: bool, ops: Backend) -> Tensor:
     """The gradient of `x`. Those of the parameters go `into` their places."""
     mlp = ops.residual_norm_backward(grad, saved.mlp_norm)
-    ops.linear_weight_grad(mlp.x, saved.gelu, into.down, adds)
     grad = ops.linear_input_grad(mlp.x, w.down.weight)
-    up_sums = ops.bias_gelu_backward(grad, saved.up, w.up.bias)
+    activated, up_sums = ops.bias_gelu_backward(grad, saved.gelu)
+    ops.linear_weight_grad(mlp.x, activated, into.down, adds)
     ops.linear_weight_grad(grad, saved.hidden, into.up, adds)
     grad = ops.linear_input_grad(grad, w.up.weight, into=mlp.residual)
 

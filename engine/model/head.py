@@ -26,7 +26,7 @@ class Weights(NamedTuple):
 
 class Activations(NamedTuple):
     x: Tensor
-    dense: Tensor
+    gelu: Saved
     norm: Saved
 
 
@@ -37,14 +37,14 @@ class Grads(NamedTuple):
 
 
 def transform(x: Tensor, w: Weights, ops: Backend) -> tuple[Tensor, Activations]:
-    dense = ops.linear(x, w.transform.weight)
-    y, norm = ops.layer_norm(ops.bias_gelu(dense, w.transform.bias), w.norm)
-    return y, Activations(x, dense, norm)
+    activated, gelu = ops.bias_gelu(ops.linear(x, w.transform.weight), w.transform.bias)
+    y, norm = ops.layer_norm(activated, w.norm)
+    return y, Activations(x, gelu, norm)
 
 
 def transform_backward(grad: Tensor, w: Weights, saved: Activations, into: Grads, adds: bool, ops: Backend) -> Tensor:
     grad, norm_sums = ops.layer_norm_backward(grad, saved.norm)
-    ops.add_sums([ops.bias_gelu_backward(grad, saved.dense, w.transform.bias), norm_sums], into.vectors)
+    ops.add_sums([ops.bias_gelu_backward(grad, saved.gelu)[1], norm_sums], into.vectors)
     ops.linear_weight_grad(grad, saved.x, into.transform, adds)
     return ops.linear_input_grad(grad, w.transform.weight)
 

@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from paribus.kernels.backend import Sums
+from paribus.kernels.saved import SavedGelu
 from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E, load_vector, locate, tiles
 
@@ -73,17 +74,18 @@ def bias_gelu_backward_kernel(
     tl.store(partial_sums + stripe.to(tl.int64) * WIDTH + columns, total, columns < WIDTH)
 
 
-def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
+def bias_gelu(x: Tensor, bias: Tensor) -> tuple[Tensor, SavedGelu]:
     tiling = tiles(x)
     out = torch.empty_like(x)
     # With no partial sums to pay for, more stripes are free, and they hide more latency.
     stripes = min(4 * tiling.stripes, tiling.down)
     bias_gelu_kernel[tiling.across, stripes](x, bias, out, x.shape[0], **tiling.options)
-    return out
+    return out, SavedGelu(x, bias, out)
 
 
-def bias_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> Sums:
+def bias_gelu_backward(grad: Tensor, saved: SavedGelu) -> tuple[Tensor, Sums]:
+    x, bias, out = saved
     (height, width), tiling = x.shape, tiles(x)
     partial_sums = bias.new_empty((tiling.stripes, width))
     bias_gelu_backward_kernel[tiling.across, tiling.stripes](grad, x, bias, partial_sums, height, **tiling.options)
-    return Sums(partial_sums)
+    return out, Sums(partial_sums)

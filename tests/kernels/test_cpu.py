@@ -70,7 +70,7 @@ def test_bad_arguments_never_reach_a_kernel(call, message):
 
 def test_a_strided_output_is_refused_and_not_copied():
     with pytest.raises(TypeError):
-        cpu.bias_gelu_backward(make.activation(8, 4).T, make.activation(4, 8), make.parameter(8))
+        cpu.bias_gelu_backward(make.activation(8, 4).T, (make.activation(4, 8), make.parameter(8)))
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
-// gelu(x + bias), where gelu(x) = x * cdf(x) for the standard normal. Backward overwrites grad.
+// gelu(x + bias), where gelu(x) = x * cdf(x) for the standard normal. Backward overwrites grad, and x with
+// the result of forward.
 #pragma once
 
 #include "rows.h"
@@ -29,13 +30,14 @@ void bias_gelu(Rows rows, const T* x, const float* bias, T* out) {
 }
 
 template <class T>
-void bias_gelu_backward(Rows rows, T* grad, const T* x, const float* bias, float* bias_grad) {
+void bias_gelu_backward(Rows rows, T* grad, T* x, const float* bias, float* bias_grad) {
     rows.each_summing({bias_grad}, [=](int64_t row, float*, float* sums) {
         each_vector(rows.width, [=, at = row * rows.width](int64_t i, auto n) {
             Floats z = load(x + at + i, n) + load(bias + i, n);
             Normal at_z = normal(z);
             Floats g = load(grad + at + i, n) * (at_z.cdf + z * at_z.density);
             store(grad + at + i, g, n);
+            store(x + at + i, z * at_z.cdf, n);
             add(sums + i, g);
         });
     });

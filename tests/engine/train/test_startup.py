@@ -109,7 +109,7 @@ def test_a_fused_run_does_not_resume_on_wrong_kernels(checking_on_cpu, corpus, t
 
 
 def test_any_other_wrong_kernel_stops_the_run_before_it_starts(checking_on_cpu, corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(cpu, "bias_gelu", lambda x, bias: torch.relu(x + bias))
+    monkeypatch.setattr(cpu, "bias_gelu", lambda x, bias: (torch.relu(x + bias), (x, bias)))
     with pytest.raises(UserError, match=r"bias_gelu kernel gives wrong numbers.*runtime\.backend=reference"):
         run_here(corpus, tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -53,7 +53,7 @@ def bias_gelu():
         results = []
         for width in (WIDTH, 4 * WIDTH):
             x, grad, bias = inputs.activation(ROWS, width), inputs.activation(ROWS, width), inputs.parameter(width)
-            results += [ops.bias_gelu(x, bias), ops.bias_gelu_backward(grad, x, bias), grad]
+            results += [ops.bias_gelu_backward(grad, ops.bias_gelu(x, bias)[1]), grad]
         return results
 
     return case

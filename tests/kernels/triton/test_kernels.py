@@ -25,10 +25,11 @@ def subject():
 def test_gelu_is_the_erf_form_to_the_last_digits_of_fp32(subject):
     x = torch.linspace(-9, 9, 1 << 16, device=subject.device).view(64, -1)
     bias, slope = x.new_zeros(x.shape[1]), torch.ones_like(x)
-    subject.ops.bias_gelu_backward(slope, x, bias)
+    out, saved = subject.ops.bias_gelu(x, bias)
+    subject.ops.bias_gelu_backward(slope, saved)
     exact = x.double().requires_grad_()
     expected = torch.nn.functional.gelu(exact)
-    assert_near(subject.ops.bias_gelu(x, bias) / x, expected / exact, 5e-7)
+    assert_near(out / x, expected / exact, 5e-7)
     assert_near(slope, torch.autograd.grad(expected.sum(), exact)[0], 5e-7)
 
 

@@ -37,7 +37,7 @@ def launch_everything(ops):
     scatter_add([table, table], torch.stack([ids, ids // 64]), table)  # the last row alone, and in a whole chunk
     ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, Mask.CAUSAL, packing, dropout(0.1))[1])
     ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
-    ops.bias_gelu_backward(ops.bias_gelu(x, vector), x, vector)
+    ops.bias_gelu_backward(*ops.bias_gelu(x, vector))
     flat, make, chunks = table.view(-1), Inputs(torch.float32, "cpu"), table.numel() // CHUNK
     rule = Rule((0.9, 0.99), 1e-6, 0.1, False)
     ops.update(FlatState(*[flat] * 4, x.view(-1), ids[:2], chunks), rule, make.controls(rule))
