@@ -149,10 +149,10 @@ def _footprint(plan: Plan, world: World) -> Footprint:
 
 
 def with_micro_batch(plan: Plan, world: World) -> Plan:
-    footprint, runtime = _footprint(plan, world), plan.settings.runtime
+    footprint, train, runtime = _footprint(plan, world), plan.settings.train, plan.settings.runtime
     fitting = footprint.fit()  # even when a size is given, since it refuses a model that no size would fit
     size = runtime.micro_batch_size or fitting
-    if runtime.graphs is True and not footprint.has_room(min(size, plan.settings.train.batch_size)):
+    if runtime.graphs is True and not footprint.has_room(min(size, train.batch_size), with_graphs=True):
         say(f"Running without CUDA graphs, because micro-batches of {size} leave them no memory.")
         plan = plan.updated({"runtime.graphs": False})
     return plan.updated({"runtime.micro_batch_size": size})

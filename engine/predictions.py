@@ -30,8 +30,8 @@ def prediction_tokens(settings: Settings, train: Encoded, world: World) -> int:
     # A micro-batch that was lowered to fit may do so only because the task's texts are short.
     is_lowered = sequences * world.size < settings.train.batch_size
     length = train.lengths.mean() if is_lowered else settings.train.seq_len
-    # Training holds every block's activations. Predicting holds one block's, and up to half as much again in passing.
-    return min(int(sequences * length * max(1, settings.model.layers / 1.5)), _MOST_TOKENS[world.device.type])
+    # Training holds every block's activations. Predicting holds one block's, and up to as much again in passing.
+    return min(int(sequences * length * max(1, settings.model.layers / 2)), _MOST_TOKENS[world.device.type])
 
 
 def outputs_of(

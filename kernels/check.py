@@ -23,6 +23,7 @@ ROWS = sum(LENGTHS)
 
 # These tell of the machine or the moment, and nothing of a kernel.
 _NO_VERDICT = (OSError, ImportError, MemoryError, torch.OutOfMemoryError, subprocess.SubprocessError)
+_SAYS_NO_VERDICT = "C compiler|out of memory|ALLOC_FAILED|No space left"
 _WAYS_AROUND = {
     "attention": "train.attention=sdpa",
     "linear": "runtime.blas=torch",
@@ -163,7 +164,7 @@ def failure_of(op: str, work: Callable[[], object], attempts: int = 2) -> str | 
     except Exception as error:  # compilers and drivers raise what they like
         lines = str(error).strip().splitlines() or [""]
         cause = f"{type(error).__name__}: {lines[-1][:200]}"
-        if re.search(r"CUDA error(?!: out of memory)|Triton Error \[CUDA\](?!: out of memory)", str(error)):
+        if re.search(r"CUDA error|Triton Error \[CUDA\]", str(error)) and not _card_answers():
             fix = _WAYS_AROUND.get(op, "runtime.backend=reference")  # nothing more can run in this process
             raise BackendUnavailable(f"the {op} kernel fails ({lines[0]}). Set {fix}") from error
         if attempts > 1:
@@ -177,10 +178,19 @@ def failure_of(op: str, work: Callable[[], object], attempts: int = 2) -> str | 
     return None
 
 
+def _card_answers() -> bool:
+    """A refused launch or cuBLAS call leaves it usable. An illegal access fails every call from then on."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _is_verdict(error: BaseException | None) -> bool:
     if error is None:
         return True
-    is_the_machines = isinstance(error, _NO_VERDICT) or re.search("C compiler|out of memory|No space left", str(error))
+    is_the_machines = isinstance(error, _NO_VERDICT) or re.search(_SAYS_NO_VERDICT, str(error))
     return not is_the_machines and _is_verdict(error.__cause__)
 
 

@@ -191,8 +191,12 @@ class Cases:
         return _one_way("column sums", parts, lambda *parts: self._finish(*map(Sums, parts)), theirs)
 
     def gradient_norm(self) -> Case:
-        grads = self.make.parameter(CHUNK * sum(self._matrices()))
-        return _one_way("gradient norm", [grads], self.ops.gradient_norm, torch.linalg.vector_norm)
+        sizes = [CHUNK * chunks for chunks in self._matrices()]
+
+        def theirs(grads: Tensor) -> Tensor:
+            return torch.stack(torch._foreach_norm(grads.split_with_sizes(sizes))).square().sum().sqrt()
+
+        return _one_way("gradient norm", [self.make.parameter(sum(sizes))], self.ops.gradient_norm, theirs)
 
     def updates(self) -> Iterator[Case]:
         """Beside torch's fused AdamW and a copy. Where apex is built, it has a row of its own."""

@@ -14,7 +14,10 @@ from paribus.engine.study.file import Levels, StudyFile, System, same_level
 
 MAX_ROWS = 1000  # over all tables
 
-_FOR_BOTH_STAGES = ("train.precision", "train.attention", "runtime.device", "runtime.backend", "runtime.optimizer")
+_FOR_BOTH_STAGES = (
+    *("train.precision", "train.attention"),
+    *(f"runtime.{name}" for name in ("device", "backend", "optimizer", "blas", "graphs")),
+)
 
 
 @dataclass(frozen=True)

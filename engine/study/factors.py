@@ -23,8 +23,8 @@ Factors = dict[str, str | None]
 NONE, UNKNOWN = "none", "unknown"
 
 _SHORT = 12  # digits of a hash
-# Of `runtime`, only these change rounding.
-_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "blas", "graphs", "allreduce_16bit")
+# Of `runtime`, only these and `graphs` change rounding.
+_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "blas", "allreduce_16bit")
 
 
 def factors_at(path: Path) -> Factors:
@@ -127,6 +127,7 @@ def _launches(launches: Sequence[Launch]) -> Factors:
         "device": _distinct(launch.device for launch in launches),
         "ranks": _distinct(launch.ranks for launch in launches),
         **{f"runtime.{key}": _distinct(getattr(launch.runtime, key) for launch in launches) for key in _ROUNDING},
+        "runtime.graphs": _distinct(launch.runtime.graphs is True for launch in launches),  # no record means none
     }
 
 

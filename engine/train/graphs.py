@@ -24,16 +24,19 @@ MAX_GROWTH = 1 << 29  # bytes by which captures may outgrow the pool that was se
 
 
 class CudaPool:
-    """Captures graphs that share their memory, and so must not run at the same time."""
+    """Captures graphs that share their memory, and so must not run at the same time.
+
+    Drop them all together: in torch 2.13, freeing one frees the cuBLAS workspace that the others use.
+    """
 
     def __init__(self, size: int, device: torch.device, warm_up: Work) -> None:
         self._device, self._id, self._growth = device, torch.cuda.graph_pool_handle(), 0
+        gc.collect()  # an earlier run's graphs: freeing one from here on would break a capture
         stream = _capturing_stream(device)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             warm_up()  # cuBLAS makes a workspace for each stream, which must not come from the pool
         torch.cuda.synchronize()
-        gc.collect()  # an earlier run's graphs: freeing one during a capture would break it
         torch.cuda.empty_cache()
         # One block, which every graph then carves up. Otherwise each larger bucket would need blocks of its own.
         self._block = self.capture(lambda: torch.empty(size, dtype=torch.uint8, device=device)[:1].zero_())
@@ -70,6 +73,7 @@ class Graphs:
         """`outputs` are all that the work leaves behind, and `pool_size` is the bytes that it needs meanwhile."""
         self._outputs, self._device, self._longest, self._pool_size = outputs, outputs[0].device, longest, pool_size
         self._pool: CudaPool | None = None
+        self._has_given_up = Graphs.has_failed
         self._seen: dict[object, Batch] = {}
         self._replays: dict[object, Callable[[Batch], None]] = {}
 
@@ -81,10 +85,10 @@ class Graphs:
         def eager() -> None:
             run(to_device(batch, self._device, self._longest), adds)
 
-        if not replays or Graphs.has_failed:
+        if not replays:
             return eager
-        has_room = len(self._replays) < MAX_GRAPHS and not (self._pool and self._pool.is_full)
-        if bucket not in self._replays and has_room and (first := self._seen.setdefault(bucket, batch)) is not batch:
+        is_wanted = bucket not in self._replays and self._has_room()
+        if is_wanted and (first := self._seen.setdefault(bucket, batch)) is not batch:
             expected = self._checksums(eager)
             try:
                 replay = self._capture(run, first, adds)
@@ -92,9 +96,13 @@ class Graphs:
                     raise RuntimeError("a replay differs from the same work done eagerly")
                 self._replays[bucket] = replay
             except RuntimeError as error:
-                Graphs.has_failed, self._pool, self._replays = True, None, {}
+                Graphs.has_failed = not isinstance(error, torch.OutOfMemoryError)
+                self._pool, self._replays, self._has_given_up = None, {}, True
                 say_aloud(f"Going on without CUDA graphs, which changes no result: {str(error).splitlines()[0]}")
-        return partial(self._replays[bucket], batch) if bucket in self._replays else eager
+        return lambda: self._replays[bucket](batch) if bucket in self._replays else eager()
+
+    def _has_room(self) -> bool:
+        return not (self._has_given_up or len(self._replays) >= MAX_GRAPHS or (self._pool and self._pool.is_full))
 
     def _capture(self, run: Callable[[Inputs, bool], None], batch: Batch, adds: bool) -> Callable[[Batch], None]:
         device = self._device

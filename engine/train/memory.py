@@ -13,13 +13,16 @@ from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.model.head import MAX_LOGITS
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
-from paribus.engine.train.hardware import total_memory
+from paribus.engine.train.hardware import DTYPES, total_memory
 from paribus.engine.train.world import World, local_ranks
+from paribus.kernels.select import resolve_backend
 
 # The rest is left for the CUDA context, NCCL and the allocator's gaps; on a CPU, for other programs.
 USABLE_SHARE = {"cuda": 0.8, "cpu": 0.7}
 # Larger micro-batches are no faster.
 ENOUGH_TOKENS = {"cuda": 1 << 17, "cpu": 1 << 13}
+# Shrinking a micro-batch below this, to make room for graphs, would cost more than they gain.
+_FULL_SPEED_TOKENS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,10 @@ class Footprint:
         short = (self._element == 2) + (self.settings.runtime.allreduce_16bit and self.world.size > 1)
         return self.encoders * self._parameters * (16 + 2 * short)
 
-    def total(self, sequences: int) -> int:
+    def has_room(self, sequences: int, with_graphs: bool = False) -> bool:
         """Graphs keep a pool for their activations, and the batches that run eagerly need as much again."""
-        return self.state() + self.activations(sequences) * (2 if self.settings.runtime.graphs is True else 1)
-
-    def has_room(self, sequences: int) -> bool:
-        return self.total(sequences) <= USABLE_SHARE[self.world.device.type] * self._memory()
+        needed = self.state() + self.activations(sequences) * (2 if with_graphs else 1)
+        return needed <= USABLE_SHARE[self.world.device.type] * self._memory()
 
     def _memory(self) -> float:
         """All of it, and not what is free, so that a resumed run splits its steps alike."""
@@ -58,8 +59,10 @@ class Footprint:
     def activations(self, sequences: int) -> int:
         shape, size, train = self.shape, self._element, self.settings.train
         tokens = sequences * train.seq_len
-        # x, qkv, context, two normalized inputs and one output; the input and output of GELU; the statistics
-        block = (8 * shape.hidden + 2 * shape.intermediate) * size + 4 * (shape.heads + 2)
+        dtype = torch.float32 if train.precision == "auto" else DTYPES[train.precision]
+        keeps_gelu = resolve_backend(self.settings.runtime.backend, self.world.device, dtype) != "cpu"
+        # x, qkv, context, two normalized inputs and one output; the input of GELU and perhaps its output; statistics
+        block = (8 * shape.hidden + (1 + keeps_gelu) * shape.intermediate) * size + 4 * (shape.heads + 2)
         if train.attention == "sdpa":
             block += shape.hidden * size + 4 * shape.heads  # its padded output
         block_backward = (shape.intermediate + 10 * shape.hidden) * size
@@ -81,6 +84,9 @@ class Footprint:
         sequences = max(1, min(-(-train.batch_size // self.world.size), ENOUGH_TOKENS[device.type] // train.seq_len))
         while sequences > 1 and not self.has_room(sequences):
             sequences -= 1
+        if self.settings.runtime.graphs is True:
+            smaller = range(sequences, (_FULL_SPEED_TOKENS - 1) // train.seq_len, -1)
+            return next((size for size in smaller if self.has_room(size, with_graphs=True)), sequences)
         return sequences
 
 

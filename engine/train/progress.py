@@ -54,8 +54,8 @@ class ProgressReport:
         used, left = self._meter.read(sum(flops[1:]) / seconds), seconds / len(ends[1:]) * steps_left
         mfu = f"  MFU {used['mfu']:.0%}" if "mfu" in used else ""
         return (
-            f"{sum(tokens[1:]) / seconds:,.0f} tokens/s  {used['tflops']:g} TFLOP/s{mfu}  "
-            f"{used['peak_memory_bytes'] / 2**30:.1f} GiB  {timedelta(seconds=round(left))} left"
+            f"{sum(tokens[1:]) / seconds:,.0f} tokens/s  {timedelta(seconds=round(left))} left  "
+            f"{used['tflops']:g} TFLOP/s{mfu}  {used['peak_memory_bytes'] / 2**30:.1f} GiB"
         )
 
     def say(self, message: str) -> None:

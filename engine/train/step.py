@@ -40,7 +40,7 @@ class Trainer:
         self._report = torch.zeros(6, device=world.device)
         self._sums = self._report[:3]
         self._loss, self._norm, self._stops, self._finite, self._loss_scale, self._good_steps = self._report.unbind()
-        self._scale = torch.zeros([], device=world.device)  # of the summed loss
+        self._scale = torch.ones([], device=world.device)  # of the summed loss
         self._goes_on = torch.ones([], dtype=torch.bool, device=world.device)
         self.set_loss_scale(LossScale.for_dtype(self.compute.dtype))
         self._reducer = self._distribute(allreduce_16bit) if world.size > 1 else None

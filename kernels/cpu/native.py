@@ -6,7 +6,7 @@ from typing import Any
 
 import torch  # before the extension, so that the two share one pool of OpenMP threads
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from paribus.kernels.backend import Packing
 from paribus.kernels.dropout import Dropout

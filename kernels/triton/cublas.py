@@ -100,6 +100,9 @@ WAYS: dict[str, Callable[..., None]] = {"cublas": by_cublas, "cublaslt": by_cubl
 
 
 def use_blas(ops: Backend, name: str) -> Backend:
-    """Make all products by `cublas` or `cublaslt`, or leave them to `torch`. torch holds its part for the process."""
-    torch.backends.cuda.preferred_blas_library(name if name in WAYS else "cublas")
+    """Make products by `cublas` or `cublaslt`, or leave them to `torch`. torch holds its part for the whole process."""
+    # Before 2.8, torch lets cuBLASLt add partial sums in 16 bits, so there it makes only our weight gradients.
+    wants_lt = name == "cublaslt" and torch.__version__ >= "2.8"
+    if wants_lt != ("Cublaslt" in str(torch.backends.cuda.preferred_blas_library())):  # setting it warns
+        torch.backends.cuda.preferred_blas_library("cublaslt" if wants_lt else "cublas")
     return replace_ops(ops, linear_weight_grad=WAYS[name]) if name in WAYS else ops

@@ -37,17 +37,17 @@ def test_step_runs_contenders_in_processes_and_writes_json(tmp_path):
 def test_profile_accounts_for_the_whole_step(tmp_path):
     report = json.loads(bench("profile", "--out", tmp_path, "--steps", 2, "--json").stdout)
     regions = {row["name"]: row for row in report["regions"]}
-    assert (regions["attention"]["calls"], regions["optimizer"]["calls"]) == (4, 2)
+    assert (regions["attention"]["calls"], regions["update"]["calls"]) == (4, 2)
     assert regions["everything else"]["share"] > 0
     assert json.loads(next(tmp_path.glob("*.trace.json")).read_text())["traceEvents"]
 
 
-@pytest.mark.parametrize(("objective", "mflop", "useful"), [("mlm", 588, 561), ("r2l", 682, 682)])
-def test_flops_of_bert_base(objective, mflop, useful):
+@pytest.mark.parametrize(("objective", "mflop"), [("mlm", 588), ("r2l", 682)])
+def test_flops_of_bert_base(objective, mflop):
     workload = Workload.parse("bert-base", [f"objective={objective}"], None)
     (step,) = workload.steps(1)
     assert pretraining_flops(workload.shape, objective, step) / step.tokens / 1e6 == pytest.approx(mflop, abs=1)
-    assert workload.flops([step])[0] / step.tokens / 1e6 == pytest.approx(useful, abs=1)
+    assert workload.flops([step]) == [pretraining_flops(workload.shape, objective, step)]
 
 
 @pytest.mark.parametrize(("objective", "mode"), [("mlm", "stock"), ("mlm", "tuned"), ("l2r", "stock")])
@@ -62,7 +62,7 @@ def test_the_peer_computes_our_loss_on_partly_filled_batches(objective, mode, tm
     (batch,) = step.micro_batches
     assert len(batch.tokens) < 4 * 32
     torch.testing.assert_close(
-        peer.loss(padded(batch, workload, workload.device)), ours(to_device(batch, workload.device), 1 / step.targets)
+        peer.loss(padded(batch, workload, workload.device)), ours(to_device(batch, workload.device)) / step.targets
     )
 
 
@@ -75,7 +75,7 @@ def test_the_peer_computes_our_fine_tuning_loss_with_dynamic_padding(task):
     (batch,) = step.micro_batches
     theirs = padded(batch, workload, workload.device)
     assert theirs.inputs["input_ids"].shape == (32, max(batch.positions) + 1) < (32, 32)
-    torch.testing.assert_close(peer.loss(theirs), ours(to_device(batch, workload.device), 1 / step.targets))
+    torch.testing.assert_close(peer.loss(theirs), ours(to_device(batch, workload.device)) / step.targets)
 
 
 def test_real_mrpc_is_as_long_as_its_random_stand_in(real_data):

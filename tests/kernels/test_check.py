@@ -1,6 +1,7 @@
 import errno
 import subprocess
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -50,6 +51,7 @@ def test_a_small_fault_in_a_long_sequence_is_found_in_bf16(mask, monkeypatch):
 def failing(monkeypatch, *errors):
     """Attention raises these, and then works."""
     attention, left = cpu.attention, list(errors)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
 
     def flaky(*arguments):
         if left:
@@ -62,8 +64,17 @@ def failing(monkeypatch, *errors):
 @pytest.mark.parametrize("prefix", ["CUDA error", "Triton Error [CUDA]"])
 def test_a_fault_that_kills_the_device_names_the_way_around(prefix, monkeypatch):
     failing(monkeypatch, RuntimeError(f"{prefix}: an illegal memory access was encountered"))
+    monkeypatch.setattr(torch.cuda, "synchronize", mock.Mock(side_effect=RuntimeError("CUDA error")))
     with pytest.raises(BackendUnavailable, match=r"illegal memory access.*train\.attention=sdpa"):
         check_op("attention", cpu, trial(torch.float32))
+
+
+@pytest.mark.parametrize(
+    "message", ["CUDA error: CUBLAS_STATUS_NOT_SUPPORTED", "Triton Error [CUDA]: invalid argument"]
+)
+def test_one_that_leaves_the_device_usable_rules_out_the_kernel_alone(message, monkeypatch):
+    failing(monkeypatch, *[RuntimeError(message)] * 9)
+    assert message in check_op("attention", cpu, trial(torch.float32))
 
 
 def caused_by(cause):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from paribus.data.errors import DataError
@@ -114,6 +114,9 @@ TEXT = st.text(' ab",;|\t\n\\é\u2028', max_size=6).map(lambda text: f"x{text}".
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=4), st.sampled_from(",;\t"))
 def test_any_text_survives_a_csv_writer(read, texts, delimiter):
+    for row in (saved([pair], delimiter=delimiter).strip().split("\n") for pair in texts):
+        # Such lines are also sound rows of a TSV without quoting, as GLUE's are, and are read as those.
+        assume(delimiter != "\t" or len(row) == 1 or {line.count("\t") for line in row if line} != {1})
     content = saved([("sentence1", "sentence2"), *texts], delimiter=delimiter)
     assert read(content, split="test").texts == texts
 

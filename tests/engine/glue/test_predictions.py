@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from threading import Barrier
 
@@ -10,7 +11,7 @@ from paribus.data.glue.batches import Encoded, to_batch
 from paribus.engine.config import updated
 from paribus.engine.glue.start import finetune_settings
 from paribus.engine.model.classifier import Classifier, TaskHead
-from paribus.engine.model.compute import Compute
+from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.inputs import to_device
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import initialize
@@ -63,8 +64,10 @@ def test_predicting_takes_no_more_memory_than_training(layers, ops, micro_batch_
     settings = finetune_settings(["train.batch_size=8", "train.seq_len=64"])
     settings = updated(settings, {"model.layers": layers, "runtime.micro_batch_size": micro_batch_size})
     model, split = classifier(layers, ops), examples([length] * 128)
+    train = partial(model, inputs(split, range(micro_batch_size)), Backward(torch.tensor(1.0)))
+    train()  # makes the views of the flat buffers, which are no activations
     with Allocations() as training:
-        model(inputs(split, range(micro_batch_size))).backward()
+        train()
     with Allocations() as predicting:
         outputs_of(model, split, prediction_tokens(settings, split, World(CPU)), World(CPU))
     assert predicting.peak <= training.peak
@@ -75,8 +78,8 @@ def test_a_gpu_predicts_in_large_batches_up_to_a_bound():
         sizes = {"train.batch_size": batch_size, "runtime.micro_batch_size": micro_batch_size}
         return prediction_tokens(updated(finetune_settings([]), sizes), examples([30]), World(CUDA, size=ranks))
 
-    assert (tokens(16, 16), tokens(32, 32), tokens(256, 256)) == (16_384, 32_768, 32_768)
-    assert (tokens(32, 4, ranks=8), tokens(32, 4)) == (8 * 4 * 128, 8 * 4 * 30)
+    assert (tokens(16, 16), tokens(32, 32), tokens(256, 256)) == (12_288, 24_576, 32_768)
+    assert (tokens(32, 4, ranks=8), tokens(32, 4)) == (6 * 4 * 128, 6 * 4 * 30)
 
 
 def test_a_stop_that_one_rank_sees_stops_all_at_the_same_batch(monkeypatch):

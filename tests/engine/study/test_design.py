@@ -76,6 +76,11 @@ def test_later_sources_win(design):
     assert (rows[0].parts[0].axes.seeds, rows[0].parts[0].settings.train.precision) == ((7, 8), "fp16")
 
 
+def test_how_to_compute_reaches_fine_tuning_too(design):
+    (row,) = design("systems: {A: {}}", "runtime.graphs=false", "runtime.blas=torch").rows
+    assert (row.parts[0].settings.runtime.graphs, row.parts[0].settings.runtime.blas) == (False, "torch")
+
+
 def test_original_elmo_is_a_setting_of_joint_systems_only(design):
     rows = design("finetune: {model.combine: concatenation}\nsystems: {A: {}, B: {joint: [A, {objective: r2l}]}}").rows
     assert [row.parts[0].settings.model.combine for row in rows] == [None, "concatenation"]

@@ -29,11 +29,16 @@ class Volta:
 
     def __init__(self):
         self.costs, self.launched, self.checked, self.fault = {}, [], [], None
+        self.preferred = "cublas"
 
     def launch(self, kernel, arguments):
         self.launched.append((kernel, arguments["QUERIES"], arguments["KEYS"]) if arguments else kernel)
         if isinstance(cost := self.costs.get(self.launched[-1]), Exception):
             raise cost
+
+    def prefer(self, name=None):
+        self.preferred = name or self.preferred
+        return f"_BlasBackend.{self.preferred.title()}"
 
     def seconds(self, work, _):
         self.launched.clear()
@@ -56,7 +61,7 @@ def card(monkeypatch, tmp_path):
     monkeypatch.setattr(choices, "kernel_seconds", card.seconds)
     monkeypatch.setattr(choices, "check_op", card.check)
     monkeypatch.setitem(cublas.WAYS, "cublaslt", lambda *_: card.launch("cublasLtMatmul", {}))
-    monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", lambda name: setattr(card, "preferred", name))
+    monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", card.prefer)
     with listed_launches(70, card.launch):
         yield card
 
@@ -114,7 +119,8 @@ def test_a_damaged_memory_of_a_choice_is_timed_again(card, tmp_path):
 @pytest.mark.parametrize(("cost", "faster"), [(0.9, "cublaslt"), (0.99, "cublas"), (RuntimeError("no"), "cublas")])
 def test_the_faster_blas_is_taken_and_remembered(cost, faster, card):
     card.costs["cublasLtMatmul"] = cost
-    assert choices.choose_blas(ops, TRIAL, 32, None) == card.preferred == faster
+    assert choices.choose_blas(ops, TRIAL, 32, None) == faster
+    assert card.preferred == (faster if torch.__version__ >= "2.8" else "cublas")
     card.costs["cublasLtMatmul"] = 5 if faster == "cublaslt" else 0
     assert choices.choose_blas(ops, TRIAL, 32, None) == faster
     assert card.checked == [cublas.WAYS[faster]] * 2
@@ -167,7 +173,7 @@ def test_a_run_records_its_choices_and_resumes_on_them(corpus, tmp_path, monkeyp
     monkeypatch.setattr(startup, "as_chosen", lambda ops, settings: used.append(settings.runtime) or ops)
     monkeypatch.setattr(tuning, "candidates", lambda _: list(zip(DEFAULT, FAST, strict=True)))
     monkeypatch.setattr(choices, "check_op", lambda *_: None)
-    monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", lambda _: None)
+    monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", Volta().prefer)
     for fastest in ({"attention": FAST, "linear": ["cublaslt"]}, {"attention": DEFAULT, "linear": ["cublas"]}):
         monkeypatch.setattr(choices, "_fastest", lambda op, *_, fastest=fastest: fastest[op])
         run_here(corpus, tmp_path, runtime__time_limit=1e-9, train__precision="bf16")

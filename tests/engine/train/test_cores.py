@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,7 +26,7 @@ def test_idle_threads_outnumber_the_cores_only_while_they_are_contended(tmp_path
     wait_for(lambda: new_threads() > 1 + len(os.sched_getaffinity(0)))
     contended.clear()
     wait_for(lambda: new_threads() == 1)
-    ended.set()
+    path.unlink()
     watcher.join()
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -150,6 +151,15 @@ def test_a_baked_in_value_is_found_and_the_run_goes_on_aloud(
     (said,) = (line for line in capsys.readouterr().err.splitlines() if "without CUDA graphs" in line)
     assert cause in said
     assert_same_bits(tmp_path / "baked", tmp_path / "sound")
+
+
+@pytest.mark.parametrize(("error", "tries_again"), [(torch.OutOfMemoryError, True), (RuntimeError, False)])
+def test_only_a_lack_of_memory_lets_the_next_run_try_again(error, tries_again, captures, corpus, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(graphs.CudaPool, "capture", refusal := mock.Mock(side_effect=error("no")))
+        run_here(corpus, tmp_path / "first", **LONG)
+    run_here(corpus, tmp_path / "second", **LONG)
+    assert (refusal.call_count, bool(captures)) == (1, tries_again)
 
 
 @pytest.mark.parametrize("bound", ["number", "memory"])

@@ -105,6 +105,8 @@ def test_graphs_get_room_for_their_pool_or_stay_off(monkeypatch, capsys):
     assert (has_graphs, 0.45 * eager < halved <= 0.5 * eager, capsys.readouterr().err) == (True, True, "")
     assert chosen("runtime.graphs=true", f"runtime.micro_batch_size={eager}") == (eager, False)
     assert "without CUDA graphs" in capsys.readouterr().err
+    pretend_card(monkeypatch, (7, 0), gib=10)  # half of its micro-batch would be too small
+    assert chosen("runtime.graphs=true") == chosen("runtime.graphs=false")
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
