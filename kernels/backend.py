@@ -96,8 +96,8 @@ class Controls(NamedTuple):
 
 
 class Backend(Protocol):
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """`x @ weight.T + bias`. This bias alone is in the compute dtype, as the libraries require."""
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+        """`x @ weight.T + bias`, perhaps in `out`. This bias alone is in the compute dtype, as libraries require."""
 
     def linear_input_grad(self, grad: Tensor, weight: Tensor, into: Tensor | None = None) -> Tensor:
         """`grad @ weight + into`. May overwrite `into`."""

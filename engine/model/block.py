@@ -111,5 +111,12 @@ class Block(nn.Module):
     def grads(self) -> Grads:
         flat, layers = self.compute.flat, (self.qkv, self.out, self.up, self.down)
         qkv, out, up, down = (self.compute.grad_of(layer.weight) for layer in layers)
-        vectors = flat.vector_grads(self.qkv.bias, self.mlp_norm.bias)
+        vectors = flat.grads_between(self.qkv.bias, self.mlp_norm.bias)
         return Grads(qkv, out, up, down, vectors, flat.end_of(self.qkv.weight))
+
+    @cached_property
+    def spare(self) -> Tensor | None:
+        """The matrices' gradients as memory for activations, unless gaps lie among them, which must stay zero."""
+        memory = self.compute.flat.grads_between(self.down.weight, self.qkv.weight)
+        is_whole = len(memory) == sum(grad.numel() for grad in self.grads[:4])
+        return memory.view(self.compute.dtype) if is_whole and memory.is_cpu else None

@@ -79,7 +79,7 @@ class Classifier(Trainable):
         with torch.set_grad_enabled(bool(backward)):
             for member in self._each:
                 rows, tape = member.pooled_rows(inputs, max(labelled, 1)), list[Saved]() if backward else None
-                states = member.encoder(inputs, rows, tape).requires_grad_()
+                states = member.encoder(inputs, rows, tape, bool(backward and not backward.adds)).requires_grad_()
                 logits.append(member(states, rows))
                 passes.append((member.encoder, states, tape))
             loss = self.loss(self._combined(torch.stack(logits))[:labelled], inputs.targets)

@@ -26,7 +26,7 @@ class Embedding(nn.Module):
     @cached_property
     def grads(self) -> tuple[Tables, Tensor]:
         tables = Tables(*map(self.compute.grad_of, (self.word, self.position, self.segment)))
-        return tables, self.compute.flat.vector_grads(self.norm.weight, self.norm.bias)
+        return tables, self.compute.flat.grads_between(self.norm.weight, self.norm.bias)
 
     def forward(self, inputs: Inputs, dropout: Dropout) -> tuple[Tensor, Saved]:
         ops, dtype = self.compute.ops, self.compute.dtype

@@ -8,6 +8,7 @@ from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.embedding import Embedding
 from paribus.engine.model.inputs import Inputs, Rows
+from paribus.engine.model.lending import lending
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.kernels.backend import Mask, Saved
@@ -27,14 +28,18 @@ class Encoder(nn.Module):
         self.noise = noise
         self.compute = compute
 
-    def forward(self, inputs: Inputs, only: Rows | None = None, tape: list[Saved] | None = None) -> Tensor:
+    def forward(
+        self, inputs: Inputs, only: Rows | None = None, tape: list[Saved] | None = None, replaces_grads: bool = False
+    ) -> Tensor:
         """The `[tokens, hidden]` states, or `only` some rows. A `tape` gets what backward needs."""
-        noise, ops, last = self.noise if self.training else NO_NOISE, self.compute.ops, self._stack[-1]
+        noise, last, spare = self.noise if self.training else NO_NOISE, self._stack[-1], None
         keep: Callable[[Saved], None] = (lambda _: None) if tape is None else tape.append
         x, saved = self.embedding.forward(inputs, noise.embedding())
         keep(saved)
         for index, each in enumerate(self._stack):
-            rows = only if each is last else None
+            rows, ops = only if each is last else None, self.compute.ops
+            ops = ops if spare is None else lending(ops, spare)
+            spare = each.spare if replaces_grads else None  # for the block above, whose backward comes first
             x, saved = block.forward(x, each.weights, self.mask, inputs.packing, noise.block(index), rows, ops)
             keep(saved)
             del saved

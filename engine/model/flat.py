@@ -63,8 +63,8 @@ class Flat:
     def by_name(self, buffer: Tensor) -> dict[str, Tensor]:
         return {name: self.view(buffer, parameter) for name, parameter in self._named.items()}
 
-    def vector_grads(self, first: Tensor, last: Tensor) -> Tensor:
-        """Of one block's vectors from `first` to `last`, as one vector."""
+    def grads_between(self, first: Tensor, last: Tensor) -> Tensor:
+        """Of the parameters that lie from `first` to `last`, as one vector."""
         return self.grads[self._starts[first] : self.end_of(last)]
 
     def end_of(self, parameter: Tensor) -> int:

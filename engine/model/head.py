@@ -87,7 +87,7 @@ class Head(nn.Module):
 
     @cached_property
     def grads(self) -> Grads:
-        grad_of, vectors = self.compute.grad_of, self.compute.flat.vector_grads(self.transform.bias, self.norm.bias)
+        grad_of, vectors = self.compute.grad_of, self.compute.flat.grads_between(self.transform.bias, self.norm.bias)
         decoder = Affine(grad_of(self._tied[0], padded=True), grad_of(self.bias, padded=True))
         return Grads(grad_of(self.transform.weight), vectors, decoder)
 

@@ -26,7 +26,8 @@ class LanguageModel(Trainable):
         if not backward:
             return self.head.loss(self.encoder(inputs, rows), targets)
         tape: list[Saved] = []
-        loss, grad = self.head.loss_and_grad(self.encoder(inputs, rows, tape), targets, backward)
+        hidden = self.encoder(inputs, rows, tape, not backward.adds)
+        loss, grad = self.head.loss_and_grad(hidden, targets, backward)
         self.encoder.backward(grad, tape, backward)
         return loss
 

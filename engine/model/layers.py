@@ -10,8 +10,8 @@ from paribus.kernels.backend import Norm
 
 
 def parameter(*shape: int) -> nn.Parameter:
-    """Uninitialised: a model moves it into a flat buffer, and then loads its values."""
-    return nn.Parameter(torch.empty(shape))
+    """It has no memory yet. A model gives it a place in a flat buffer, and then loads its values."""
+    return nn.Parameter(torch.empty([]).expand(shape))
 
 
 class Affine(NamedTuple):

@@ -5,7 +5,6 @@ product for each new number of tokens. Elsewhere they are torch's: MKL in fp32, 
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from paribus.kernels.cpu import native
@@ -27,10 +26,10 @@ def _own_product(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None, 
     return out
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     if _is_own(x.dtype):
-        return _own_product(x, weight, bias, None, False)
-    return F.linear(x, weight, bias)
+        return _own_product(x, weight, bias, out, False)
+    return torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
 
 
 def linear_input_grad(grad: Tensor, weight: Tensor, into: Tensor | None = None) -> Tensor:

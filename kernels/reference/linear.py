@@ -8,7 +8,7 @@ def _product(a: Tensor, b: Tensor, addend: Tensor | None) -> Tensor:
     return product if addend is None else product + addend
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     return _product(x, weight.T, bias).to(x.dtype)
 
 

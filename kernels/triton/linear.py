@@ -11,7 +11,7 @@ from paribus.kernels import reference
 from paribus.kernels.triton import runtime
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     return (reference.linear if runtime.INTERPRETED else F.linear)(x, weight, bias)
 
 

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,11 +8,13 @@ import torch
 from paribus.data.batches import Batch
 from paribus.data.vocabulary import Vocabulary
 from paribus.engine.model import head
+from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward
 from paribus.engine.model.inputs import Rows, to_device
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights
+from paribus.kernels import cpu
 from tests.support import models
 from tests.support.models import CPU, OBJECTIVES, SHAPE, backward, gradients, initial_weights, make_model, random_batch
 from tests.support.ops import assert_near, poisoned_memory
@@ -112,6 +115,22 @@ def test_gradients_stay_in_their_places_and_are_final_when_they_are_said_to_be(s
         assert parameter.grad.any()
         parameter.grad.zero_()
     assert not flat.grads.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("lengths", [[9, 23], [70] * 3], ids=["all fit", "some fit"])
+def test_activations_in_the_gradients_memory_change_no_bit(dtype, lengths, monkeypatch):
+    shape, outs = replace(SHAPE, layers=3, hidden=64, intermediate=128), []
+    monkeypatch.setattr(cpu, "linear", lambda *given, linear=cpu.linear: outs.extend(given[3:]) or linear(*given))
+
+    def two_micro_batches():
+        model = make_model("l2r", "cpu", dtype, NOISE, shape)
+        return [backward(model, random_batch("l2r", lengths), adds=adds) for adds in (False, True)]
+
+    lent = two_micro_batches()
+    assert 0 < sum(out is not None for out in outs) <= 2 * 4
+    monkeypatch.setattr(Block, "spare", None)
+    torch.testing.assert_close(lent, two_micro_batches(), rtol=0, atol=0)
 
 
 def test_fp16_keeps_the_softmax_gradient_at_the_papers_target_count():
