@@ -52,7 +52,8 @@ test-v100:
 # Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
 test-triton: install $(VENV)/triton-$(TRITON_RELEASE)
 	PARIBUS_TEST_TRITON=$(abspath $(VENV)/triton-$(TRITON_RELEASE)) $(PYTEST) -k 'sm_80 or sm_90' $(addprefix \
-		tests/bench/test_compile.py::,test_a_step_suits_the_card test_every_tiling_on_offer_suits_the_card) $(ARGS)
+		tests/bench/test_compile.py::,test_a_step_suits_the_card test_every_tiling_on_offer_suits_the_card) \
+		tests/kernels/triton/test_launcher.py $(ARGS)
 
 # Checks, short runs and benchmarks in under 8 minutes, as one Markdown file in runs/bench.
 gpu-report: install
