@@ -125,6 +125,7 @@ def test_16_bits_are_advised_where_the_sum_holds_up_the_step(major, sum_ms, bus,
 
 def test_a_card_that_torch_cannot_use(tmp_path, monkeypatch):
     write_nvidia_smi(tmp_path, "Tesla V100", "535.104.05", 7.0)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

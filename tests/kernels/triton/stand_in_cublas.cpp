@@ -4,6 +4,10 @@
 #include <cstring>
 
 #ifdef HAS_HEADERS
+#define __CUDA_FP16_H__  // the headers of 16-bit arithmetic need others, which do not come with torch
+#define __CUDA_BF16_H__
+struct __half;
+struct __nv_bfloat16;
 #include <cublasLt.h>
 #else
 enum { CUBLAS_STATUS_SUCCESS = 0, CUBLAS_STATUS_NOT_INITIALIZED = 1, CUBLAS_STATUS_INVALID_VALUE = 7 };
