@@ -3,9 +3,12 @@
 import json
 import math
 import os
+import time
 from pathlib import Path
 
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from paribus.data.files import atomic_write
 
@@ -20,22 +23,28 @@ class Metrics:
             with path.open("rb") as old, atomic_write(path) as new:
                 new.writelines(line for line in old if _step_of(line) <= resumed_at)
         self._file = path.open("a")
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_at + 1, flush_secs=30)
+        # Not `SummaryWriter`: its thread dies with a traceback on a full disk, and then `flush` may wait for ever.
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        self._board = RecordWriter((folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("ab", 0))
+        self._show(file_version="brain.Event:2")
+        self._show(step=resumed_at + 1, session_log=SessionLog(status=SessionLog.START))  # hides that step and later
 
     def write(self, step: int, **values: float) -> None:
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
         print(json.dumps({"step": step, **dict.fromkeys(values), **finite}), file=self._file, flush=True)
-        for name, value in finite.items():
-            self._board.add_scalar(name, value, step)
+        scalars = [Summary.Value(tag=name, simple_value=value) for name, value in finite.items()]
+        self._show(step=step, summary=Summary(value=scalars))
 
     def sync(self) -> None:
         """Call before a checkpoint, so that no crash leaves the log shorter than the run."""
         os.fsync(self._file.fileno())
-        self._board.flush()
 
     def close(self) -> None:
         self._board.close()
         self._file.close()
+
+    def _show(self, **event: object) -> None:
+        self._board.write(Event(wall_time=time.time(), **event).SerializeToString())
 
 
 def read_column(folder: Path, name: str) -> list[tuple[int, float]]:
