@@ -31,6 +31,7 @@ from paribus.engine.train.run import STOP, Run, Status
 from paribus.engine.train.schedule import warmup_steps
 from paribus.engine.train.step import Trainer
 from paribus.engine.train.stop import stop_requests
+from paribus.engine.train.version import NUMERICS
 from paribus.engine.train.world import World, join
 from paribus.kernels.backend import Backend
 from paribus.kernels.select import load_backend, resolve_backend
@@ -141,7 +142,9 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
 
 def _launch(settings: Settings, world: World, step: int) -> Launch:
     device, versions = hardware.device_name(world.device), hardware.library_versions()
-    return Launch(step=step, ranks=world.size, device=device, runtime=settings.runtime, versions=versions)
+    return Launch(
+        step=step, ranks=world.size, device=device, runtime=settings.runtime, versions=versions, numerics=NUMERICS
+    )
 
 
 def _footprint(plan: Plan, world: World) -> Footprint:

@@ -15,7 +15,7 @@ Verdict = Literal["confound", "declared", "follows", "rounding"]  # the gravest 
 _AMOUNT = ("tokens", "flops")
 _BATCHES = ("data_order", *_AMOUNT)
 _EPOCH = ("corpus", "tokenizer", "train.batch_size", "train.seq_len", "train.share", "train.max_rows")  # its length
-_ROUNDING = ("runtime", "device", "ranks", "libraries")
+_ROUNDING = ("runtime", "device", "ranks", "libraries", "code")
 
 # What cannot stay the same when a factor of its own stage changes.
 _EFFECTS: dict[str, tuple[str, ...]] = {
@@ -30,6 +30,7 @@ _EFFECTS: dict[str, tuple[str, ...]] = {
     "train.steps": ("train.epochs", *_AMOUNT),
     "train.epochs": ("train.steps", *_AMOUNT),
     "progress": _AMOUNT,
+    "code": ("numerics",),
     "models": ("model.combine", "flops"),
 }
 

@@ -122,6 +122,7 @@ def _launches(launches: Sequence[Launch]) -> Factors:
         return ", ".join(f"{name} {version}" for name, version in launch.versions.items() if name != "paribus")
 
     return {
+        "numerics": _distinct(launch.numerics for launch in launches),
         "code": _distinct(launch.versions.get("paribus") for launch in launches),
         "libraries": _distinct(map(libraries, launches)),
         "device": _distinct(launch.device for launch in launches),

@@ -37,6 +37,7 @@ class Launch(BaseModel, frozen=True):
     device: str
     runtime: RuntimeSettings
     versions: dict[str, str]
+    numerics: int = 1  # of the releases that did not record it
 
 
 class RateSearch(BaseModel, frozen=True):

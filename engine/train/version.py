@@ -1,21 +1,24 @@
-"""Which code is computing."""
+"""Which code is computing, and which results it gives."""
 
 from functools import cache
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
 from paribus.data.files import file_digest, json_digest
 
+# Raise it when the same settings and data give other results, beyond rounding. A test holds it to stored losses.
+NUMERICS = 1
+
 _PACKAGES = ("data", "engine", "kernels")
-_NO_PART_IN_RESULTS = ("_root", "cli", "doctor", "report", "study")
+_NO_PART_IN_RESULTS = ("_root", "audit", "cli", "doctor", "report", "study")
 
 
 @cache
 def code_version() -> str:
-    """The release, and a digest of the source that decides results. It is the same in a checkout and in its wheel."""
+    """The release, and a digest of the source that computes. It is the same in a checkout and in its wheel."""
     digests = {}
     for package in _PACKAGES:
-        folder = Path(import_module(f"paribus.{package}.errors").__file__ or "").parent
+        folder = Path(__file__).parents[2] / package
         for path in folder.rglob("*"):
             name = path.relative_to(folder)
             if path.suffix in (".py", ".h", ".cpp") and name.parts[0] not in _NO_PART_IN_RESULTS:

@@ -59,8 +59,18 @@ def test_each_pair_is_judged_by_what_differs_within_it(finished_run):
     factors = factors_at(finished_run)
     seeded = factors | {"pretrain.seed": "1", "pretrain.initial_weights": "b"}
     assert audit({"a": factors, "b": seeded}, ["seed"]).confounds == []
-    for name in ("pretrain.initial_weights", "pretrain.code"):
+    for name in ("pretrain.initial_weights", "pretrain.numerics"):
         assert audit({"a": factors, "b": seeded, "c": factors | {name: "c"}}, ["seed"]).confounds == [name]
+
+
+def test_other_code_is_shown_and_only_other_numerics_confound(corpus, finished_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("paribus.engine.train.hardware.code_version", lambda: "a later release")
+    run_here(corpus, tmp_path / "upgraded")
+    assert verdicts([finished_run, tmp_path / "upgraded"]) == {"code": "rounding"}
+    monkeypatch.setattr("paribus.engine.job.NUMERICS", 0)
+    run_here(corpus, tmp_path / "changed")
+    assert verdicts([finished_run, tmp_path / "changed"]) == {"numerics": "confound", "code": "rounding"}
+    assert verdicts([finished_run, tmp_path / "changed"], "code") == {"code": "declared", "numerics": "follows"}
 
 
 def test_rates_are_no_confound_if_they_were_tuned_alike(corpus, tmp_path):

@@ -79,10 +79,10 @@ def test_a_confound_is_announced_above_the_tables(studies, study_file, out):
     for path in out.glob("units/glue-*/grid.json"):
         grid = json.loads(path.read_text())
         run = grid["searches"][0]["origin"]["histories"][-1]["run"]
-        run["launches"][0]["versions"]["paribus"] = run["settings"]["objective"]
+        run["launches"][0]["numerics"] = ["mlm", "l2r", "r2l"].index(run["settings"]["objective"])
         path.write_text(json.dumps(grid))
     studies.run(study_file, out, only=["report"])
-    assert "Undeclared differences: pretrain.code" in (out / "report" / "report.md").read_text().split("## ")[0]
+    assert "Undeclared differences: pretrain.numerics" in (out / "report" / "report.md").read_text().split("## ")[0]
 
 
 def test_users_text_stays_text_and_the_page_stands_alone(studies, out, tmp_path):
