@@ -136,7 +136,7 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
         sequences = min(settings.runtime.micro_batch_size or settings.train.batch_size, settings.train.batch_size)
         trainer.use_graphs(settings.train.seq_len, _footprint(plan, world).activations(sequences))
     if checkpoint:
-        checkpoint.restore(trainer)
+        trainer.restore(checkpoint.state())
     return trainer
 
 

@@ -73,7 +73,10 @@ class Runner:
         with explain_out_of_memory(share["micro_batch_size"]):
             trainer = build_trainer(plan, self.ops, self.world, checkpoint)
             record = record_of(plan, data.fingerprint, tokenizer, batches, trainer, checkpoint)
-            save = partial(saved.save, trainer, record=record, tokenizer=tokenizer)
+
+            def save(position: Position) -> None:
+                saved.save(trainer.module.state_dict(), trainer.state(), position, record, tokenizer)
+
             saver = _Saver(save, settings.train.steps)
             position = checkpoint.manifest.position if checkpoint else Position()
             try:

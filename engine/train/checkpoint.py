@@ -21,9 +21,8 @@ from paribus.engine.folders import PARTIAL, atomic_folder, remove_folder
 from paribus.engine.messages import say_aloud
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.weights import member_of
-from paribus.engine.train.loss_scale import LossScale
 from paribus.engine.train.record import History, NewerFormat, Position, Record, read_versioned
-from paribus.engine.train.step import Trainer
+from paribus.engine.train.state import LossScale, UpdateState
 
 MANIFEST, WEIGHTS, MOMENTS = "checkpoint.json", "model.safetensors", "optimizer.safetensors"
 
@@ -66,10 +65,8 @@ class Checkpoint:
     def weights(self) -> dict[str, Tensor]:
         return read_tensors(self.path / WEIGHTS)
 
-    def restore(self, trainer: Trainer) -> None:
-        """All state but the weights, which a module needs before it can have a trainer."""
-        trainer.optimizer.restore(read_tensors(self.path / MOMENTS), self.manifest.updates)
-        trainer.set_loss_scale(self.manifest.loss_scale)
+    def state(self) -> UpdateState:
+        return UpdateState(read_tensors(self.path / MOMENTS), self.manifest.updates, self.manifest.loss_scale)
 
     def members(self, name: str) -> list[Pretrained]:
         """One, or the two that were fine-tuned together."""
@@ -120,14 +117,16 @@ class Checkpoints:
         except UserError:
             return None
 
-    def save(self, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:
+    def save(
+        self, weights: dict[str, Tensor], state: UpdateState, position: Position, record: Record, tokenizer: Tokenizer
+    ) -> None:
         path = self._path(position.step)
         self._remove_leftovers()
         if path.exists():  # the run came by here before, and then fell back because this one is damaged
             self._set_aside(path)
         try:
             with atomic_folder(path) as partial:
-                _write(partial, trainer, position, record, tokenizer)
+                _write(partial, weights, state, position, record, tokenizer)
         except (OSError, SafetensorError) as error:
             raise TrainingError(f"Cannot write {path}: {error}. Earlier checkpoints are untouched.") from error
         runtime = record.settings.runtime
@@ -176,12 +175,19 @@ def _remove(path: Path) -> None:
         say_aloud(f"Cannot delete {path} yet: {error.strerror}.")
 
 
-def _write(folder: Path, trainer: Trainer, position: Position, record: Record, tokenizer: Tokenizer) -> None:
-    save_file(trainer.module.state_dict(), folder / WEIGHTS)
-    save_file(trainer.optimizer.moments, folder / MOMENTS)
+def _write(
+    folder: Path,
+    weights: dict[str, Tensor],
+    state: UpdateState,
+    position: Position,
+    record: Record,
+    tokenizer: Tokenizer,
+) -> None:
+    save_file(weights, folder / WEIGHTS)
+    save_file(state.moments, folder / MOMENTS)
     tokenizer.save(folder)
     files = {file.name: file_digest(file) for file in sorted(folder.iterdir())}
     content = _Manifest(
-        position=position, updates=trainer.optimizer.updates, loss_scale=trainer.loss_scale, run=record, files=files
+        position=position, updates=state.updates, loss_scale=state.loss_scale, run=record, files=files
     ).model_dump(mode="json")
     (folder / MANIFEST).write_text(json.dumps(content | {"sha256": json_digest(content)}, indent=2) + "\n")

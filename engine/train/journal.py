@@ -88,7 +88,8 @@ class RunJournal(Journal):
     def checkpoint(self, position: Position) -> None:
         started = time.monotonic()
         self._metrics.sync()
-        self._run.checkpoints.save(self._trainer, position, self._record, self._tokenizer)
+        weights, state = self._trainer.module.state_dict(), self._trainer.state()
+        self._run.checkpoints.save(weights, state, position, self._record, self._tokenizer)
         self._metrics.write(position.step, checkpoint_s=round(time.monotonic() - started, 3))
 
     def close(self, position: Position, status: Status) -> None:

@@ -12,7 +12,7 @@ from paribus.data.prefetch import prefetch
 from paribus.engine.config import Settings
 from paribus.engine.errors import Diverged, TrainingError
 from paribus.engine.train.journal import Journal
-from paribus.engine.train.loss_scale import DIVERGED
+from paribus.engine.train.loss_scale import DIVERGED, check_divergence
 from paribus.engine.train.record import Position
 from paribus.engine.train.run import Status
 from paribus.engine.train.schedule import learning_rate
@@ -72,7 +72,7 @@ def train(
                 step = queued.popleft()
                 outcome, position = step.outcome(), position.after(step.batch)
                 journal.step(position, outcome, step.lr, step.batch, time.perf_counter() - started, step.waited)
-                trainer.loss_scale.check(is_last)
+                check_divergence(trainer.loss_scale, is_last)
                 if validate and validates:
                     journal.validation(position, measures := validate(is_last))
                     if is_last and not math.isfinite(measures["validation_loss"]):  # no later step would notice

@@ -15,9 +15,10 @@ from paribus.engine.model.compute import Backward
 from paribus.engine.model.inputs import Inputs, to_device
 from paribus.engine.model.trainable import Trainable
 from paribus.engine.train.graphs import Graphs
-from paribus.engine.train.loss_scale import LossScale, rescale
+from paribus.engine.train.loss_scale import after_step, initial_scale, rescale
 from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.reducer import Reducer
+from paribus.engine.train.state import LossScale, UpdateState
 from paribus.engine.train.world import World
 
 
@@ -42,8 +43,15 @@ class Trainer:
         self._loss, self._norm, self._stops, self._finite, self._loss_scale, self._good_steps = self._report.unbind()
         self._scale = torch.ones([], device=world.device)  # of the summed loss
         self._goes_on = torch.ones([], dtype=torch.bool, device=world.device)
-        self.set_loss_scale(LossScale.for_dtype(self.compute.dtype))
+        self.set_loss_scale(initial_scale(self.compute.dtype))
         self._reducer = self._distribute(allreduce_16bit) if world.size > 1 else None
+
+    def state(self) -> UpdateState:
+        return UpdateState(self.optimizer.moments, self.optimizer.updates, self.loss_scale)
+
+    def restore(self, state: UpdateState) -> None:
+        self.optimizer.restore(state.moments, state.updates)
+        self.set_loss_scale(state.loss_scale)
 
     def set_loss_scale(self, scale: LossScale) -> None:
         self.loss_scale = scale  # after the last step whose outcome was read
@@ -103,7 +111,7 @@ class Trainer:
 
     def _outcome(self, report: Callable[[], list[float]], targets: int) -> Outcome:
         loss, norm, stops, is_finite, loss_scale, good_steps = report()
-        self.loss_scale = self.loss_scale.after(not is_finite, loss_scale, int(good_steps))
+        self.loss_scale = after_step(self.loss_scale, not is_finite, loss_scale, int(good_steps))
         return Outcome(loss / targets, norm, skipped=not is_finite, stop=stops > 0)
 
     def _distribute(self, allreduce_16bit: bool) -> Reducer:
