@@ -9,8 +9,7 @@ from pathlib import Path
 from paribus.data.errors import DataError
 from paribus.data.files import file_digest, json_digest
 from paribus.data.manifest import MANIFEST, PROGRESS, Manifest, ShardEntry, Split, content_fingerprint
-from paribus.data.objectives import MAX_SEQ_LEN
-from paribus.data.sequences import INDEX_VERSION, Sequences, cached_offsets, sequence_offsets
+from paribus.data.sequences import INDEX_VERSION, MAX_SEQ_LEN, Sequences, cached_offsets, sequence_offsets
 from paribus.data.shards import Shard, damaged
 from paribus.data.tokenizer import CONFIG, DEFINITION, Tokenizer
 

@@ -11,8 +11,6 @@ from paribus.data.vocabulary import Vocabulary
 Objective = Literal["mlm", "l2r", "r2l"]
 Int32 = NDArray[np.int32]
 
-MAX_SEQ_LEN = 1 << 16  # a position takes 16 bits of a masking score
-
 
 def apply_objective(
     objective: Objective, tokens: Int32, offsets: Int32, keys: Keys, vocabulary: Vocabulary

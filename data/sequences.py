@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from paribus.data.errors import DataError
 from paribus.data.files import atomic_write, cache_folder, json_digest
-from paribus.data.order import subset_rows
 from paribus.data.shards import Shard
 from paribus.data.stamps import Stamp
 
 INDEX_VERSION = 1
+MAX_SEQ_LEN = 1 << 16  # a position takes 16 bits of a masking score
 
 _MAGIC = b"PRBSSEQ\0"
 _HEADER = struct.Struct("<8sQ32s")  # magic, version, SHA-256 of the fingerprint and the offsets
@@ -38,6 +38,7 @@ class Sequences:
     def __init__(self, shards: Sequence[Shard], index: Index, fingerprint: str) -> None:
         self.fingerprint = fingerprint
         self._index, self._count = index, len(index.offsets) - 1
+        self._rows: Callable[[Offsets], Offsets] = np.asarray
         self._tokens = [shard.map_tokens() for shard in shards]
         self._stamps = [shard.stamp for shard in shards]
         self._shard_starts = np.cumsum([0, *(shard.tokens for shard in shards)])
@@ -45,12 +46,13 @@ class Sequences:
     def __len__(self) -> int:
         return self._count
 
-    def subset(self, count: int) -> "Sequences":
-        """That many, from all over the corpus. A smaller subset lies within every larger one."""
+    def subset(self, count: int, rows: Callable[[Offsets, int], Offsets]) -> "Sequences":
+        """That many. Sequence i of the subset is sequence `rows(i, len(self))` of the whole."""
         if count >= len(self):
             return self
         subset = copy.copy(self)
         subset.fingerprint, subset._count = json_digest([self.fingerprint, count]), count
+        subset._rows = lambda indices: rows(indices, len(self))
         return subset
 
     def __getitem__(self, index: int) -> NDArray[np.integer]:
@@ -58,8 +60,7 @@ class Sequences:
 
     def take(self, indices: NDArray[np.int64]) -> list[NDArray[np.integer]]:
         """Copies of these sequences. Each file is checked before it is read, and after, for a change meanwhile."""
-        if len(self) < (total := len(self._index.offsets) - 1):
-            indices = subset_rows(indices, total)
+        indices = self._rows(indices)
         self._index.stamp.check(is_cache=True)
         starts, ends = self._index.offsets[indices], self._index.offsets[indices + 1]
         self._index.stamp.check(is_cache=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from paribus.data.batches import TrainingBatches, validation_step
 from paribus.data.corpus import Corpus
 from paribus.data.files import json_digest
+from paribus.data.order import subset_rows
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.job import deadline_from_now, run_job
@@ -78,7 +79,7 @@ class Text:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         # An index is built on first use, which can take longer than a rank may wait in a collective.
         whole, self._held_out = (corpus.sequences(split, settings.train.seq_len) for split in ("train", "validation"))
-        self._train = whole.subset(settings.train.rows_of(len(whole)))
+        self._train = whole.subset(settings.train.rows_of(len(whole)), subset_rows)
         self.tokenizer, self.fingerprint, self.size = corpus.tokenizer, corpus.fingerprint, len(self._train)
 
     def batches(self, settings: Settings, world: World) -> TrainingBatches:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from paribus.data.batches import make_batch
-from paribus.data.objectives import MAX_SEQ_LEN, count_targets
+from paribus.data.objectives import count_targets
+from paribus.data.sequences import MAX_SEQ_LEN
 from paribus.data.vocabulary import Vocabulary
 
 UNK, CLS, SEP, MASK, LATE_SPECIAL = 1, 2, 3, 4, 999

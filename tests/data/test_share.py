@@ -13,7 +13,7 @@ def test_subsets_nest_and_come_from_all_over():
 
 def test_a_subset_of_sequences_is_those_rows_under_its_own_fingerprint(tmp_path):
     whole = make_corpus(tmp_path).sequences("train", 32)
-    subset = whole.subset(20)
+    subset = whole.subset(20, subset_rows)
     assert [text.tolist() for text in subset] == [whole[row].tolist() for row in subset_rows(np.arange(20), len(whole))]
-    assert len({whole.fingerprint, subset.fingerprint, whole.subset(21).fingerprint}) == 3
-    assert whole.subset(len(whole)) is whole
+    assert len({whole.fingerprint, subset.fingerprint, whole.subset(21, subset_rows).fingerprint}) == 3
+    assert whole.subset(len(whole), subset_rows) is whole
