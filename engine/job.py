@@ -25,7 +25,7 @@ from paribus.engine.train.journal import Journal, RunJournal
 from paribus.engine.train.loop import Validate, train
 from paribus.engine.train.memory import Footprint, explain_out_of_memory
 from paribus.engine.train.metrics import has_saved
-from paribus.engine.train.optim.optimizer import Optimizer, pick_library
+from paribus.engine.train.optim.optimizer import Optimizer, pick_library, pick_optimizer
 from paribus.engine.train.record import Launch, Position, Record
 from paribus.engine.train.run import STOP, Run, Status
 from paribus.engine.train.schedule import warmup_steps
@@ -92,7 +92,7 @@ def _examine(plan: Plan, device: torch.device) -> tuple[Plan, Backend, startup.F
     runtime, dtype = plan.settings.runtime, hardware.compute_dtype(plan.settings.train.precision, device)
     hardware.configure(device)
     ops, backend = load_backend(runtime.backend, device, dtype), resolve_backend(runtime.backend, device, dtype)
-    library = startup.pick_optimizer(ops, plan.shape, plan.settings, device)
+    library = pick_optimizer(ops, plan.shape, plan.settings, device)
     plan = plan.updated({"runtime.device": device.type, "runtime.backend": backend, "runtime.optimizer": library})
     findings = startup.examine(ops, plan.shape, plan.settings, device)
     return plan.updated(startup.time_choices(ops, findings, plan.shape, plan.settings, device)), ops, findings

@@ -11,8 +11,6 @@ from paribus.engine.messages import say_aloud
 from paribus.engine.model.encoder import MASKS
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.hardware import capability, compute_dtype
-from paribus.engine.train.optim.nvidia import with_apex
-from paribus.engine.train.optim.optimizer import Library, pick_library
 from paribus.engine.train.world import World
 from paribus.kernels.backend import Backend
 from paribus.kernels.check import OPS, Trial, check_op
@@ -97,16 +95,6 @@ def choose_attention(findings: Findings, wanted: str, world: World, say: Callabl
             say(f"Attention will be slow: on rank {rank} {reason}.")
             break
     return "fused"
-
-
-def pick_optimizer(ops: Backend, shape: Shape, settings: Settings, device: torch.device) -> Library:
-    library = pick_library(settings.runtime.optimizer, device)
-    if library == "apex" and (fault := check_op("update", with_apex(ops), trial_for(shape, settings, device))):
-        if settings.runtime.optimizer == "apex":
-            raise UserError(f"runtime.optimizer=apex, but its update {fault}. Set it to torch, or build apex again.")
-        say_aloud(f"The update runs without apex, whose own {fault}.")
-        return "torch"
-    return library
 
 
 def time_choices(

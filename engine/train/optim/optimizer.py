@@ -4,11 +4,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from paribus.engine.config import OptimSettings
+from paribus.engine.config import OptimSettings, Settings
 from paribus.engine.errors import UserError
+from paribus.engine.messages import say_aloud
 from paribus.engine.model.compute import Compute
-from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide
-from paribus.kernels.backend import Controls, FlatState, Rule
+from paribus.engine.model.shape import Shape
+from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
+from paribus.engine.train.startup import trial_for
+from paribus.kernels.backend import Backend, Controls, FlatState, Rule
+from paribus.kernels.check import check_op
 
 Library = Literal["apex", "torch"]  # the second stands for the backend's own `update`
 
@@ -20,6 +24,16 @@ def pick_library(wanted: Library | Literal["auto"], device: torch.device) -> Lib
     if problem and wanted == "apex":
         raise UserError(f"runtime.optimizer=apex, but {problem}. Set it to auto to do without. {build_guide()}")
     return "torch" if problem else "apex"
+
+
+def pick_optimizer(ops: Backend, shape: Shape, settings: Settings, device: torch.device) -> Library:
+    library = pick_library(settings.runtime.optimizer, device)
+    if library == "apex" and (fault := check_op("update", with_apex(ops), trial_for(shape, settings, device))):
+        if settings.runtime.optimizer == "apex":
+            raise UserError(f"runtime.optimizer=apex, but its update {fault}. Set it to torch, or build apex again.")
+        say_aloud(f"The update runs without apex, whose own {fault}.")
+        return "torch"
+    return library
 
 
 class Optimizer:

@@ -8,7 +8,8 @@ import torch
 from paribus.engine import job
 from paribus.engine.config import OptimSettings, Settings, updated
 from paribus.engine.errors import UserError
-from paribus.engine.train import loss_scale, startup
+from paribus.engine.train import loss_scale
+from paribus.engine.train.optim import optimizer as picking
 from paribus.engine.train.optim.nvidia import apex_problem
 from paribus.engine.train.optim.optimizer import Optimizer, pick_library
 from paribus.engine.train.run import Run
@@ -78,9 +79,9 @@ def test_lamb_moves_each_matrix_by_the_rate_times_its_norm():
 @pytest.mark.parametrize("wanted", ["auto", "apex"])
 def test_apex_is_checked_before_it_is_trusted(name, wanted, install, monkeypatch, capsys):
     install(fake_apex.modules())
-    monkeypatch.setattr(startup, "pick_library", lambda *_: "apex")
+    monkeypatch.setattr(picking, "pick_library", lambda *_: "apex")
     settings = updated(Settings(), {"optim.name": name, "runtime.optimizer": wanted, "train.precision": "bf16"})
-    pick = partial(startup.pick_optimizer, cpu, SHAPE, settings, CPU)
+    pick = partial(picking.pick_optimizer, cpu, SHAPE, settings, CPU)
     assert pick() == "apex"
     monkeypatch.setattr(fake_apex._Fused, "_ask", lambda _, scaler: scaler._get_scale_async())  # it never skips
     with pytest.raises(UserError, match="wrong numbers") if wanted == "apex" else nullcontext():
@@ -94,7 +95,7 @@ def test_a_run_changes_library_at_every_step_and_skips_overflow(name, corpus, tm
     options = {"optim__name": name, "train__precision": "fp16", "train__steps": 10}
     run_here(corpus, tmp_path / "torch", **options)
     for library in ["apex", "torch"] * 5:
-        for module in (job, startup):
+        for module in (job, picking):
             monkeypatch.setattr(module, "pick_library", lambda *_, library=library: library)
         run_here(corpus, tmp_path / "mixed", runtime__time_limit=1e-9, **options)
 
