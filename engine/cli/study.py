@@ -33,7 +33,9 @@ def study(
 
     from paribus.engine.study.command import Options, run_study
     from paribus.engine.study.design import design_of
+    from paribus.engine.study.report.write import reporter
 
     names = [task.strip() for task in tasks.split(",")] if tasks is not None else []
-    options = Options(data or [], glue, names, only or [], dry_run, leaderboard)
-    exit_if_stopped(run_study(design_of(file, overrides or []), out, options))
+    options = Options(data or [], glue, names, only or [], dry_run)
+    design = design_of(file, overrides or [])
+    exit_if_stopped(run_study(design, out, options, reporter(design, leaderboard)))

@@ -1,6 +1,6 @@
 """A study from end to end. All that can be wrong with its inputs is found before any long work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,6 @@ from paribus.engine.study.folder import Folder, StudyStatus
 from paribus.engine.study.inputs import corpus_inputs, open_corpus, read_tasks, with_demo_data
 from paribus.engine.study.listing import REPORT, listing
 from paribus.engine.study.plan import Study, plan_study
-from paribus.engine.study.report.leaderboard import read_leaderboard
-from paribus.engine.study.report.write import write_report
 from paribus.engine.study.schedule import run_units, select_units
 from paribus.engine.train.run import STOP, Status
 from paribus.engine.train.stop import stop_requests, touched
@@ -27,7 +25,6 @@ class Options:
     tasks: Sequence[str] = ()
     only: Sequence[str] = ()
     dry_run: bool = False
-    leaderboard: Path | None = None
 
 
 def open_study(design: Design, folder: Folder, options: Options) -> Study:
@@ -40,10 +37,9 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
     return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
 
 
-def run_study(design: Design, out: Path, options: Options) -> Status:
+def run_study(design: Design, out: Path, options: Options, write_report: Callable[[Study], str]) -> Status:
     folder, deadline = Folder(out), deadline_from_now(design.base)
     is_asked = touched(out / STOP)
-    test_scores = read_leaderboard(options.leaderboard, design.rows) if options.leaderboard else {}
     patterns = [pattern for pattern in options.only if pattern != REPORT]
     if patterns or not options.only:
         pick_device(design.base.runtime.device)  # it may refuse, and preparing a corpus takes hours
@@ -66,7 +62,7 @@ def run_study(design: Design, out: Path, options: Options) -> Status:
                 say("Stopped. Run the same command to go on.")
                 return (status := outcome)
         if is_first_process() and (REPORT in options.only or not options.only):
-            print(write_report(study, test_scores))
+            print(write_report(study))
         if faults:
             raise Diverged("\n  ".join(["The study is done, but for what needs these models:", *faults]))
         return (status := "finished")

@@ -14,6 +14,7 @@ from paribus.engine.recipe import load_settings
 from paribus.engine.study.command import Options, run_study
 from paribus.engine.study.design import design_of
 from paribus.engine.study.file import read_study
+from paribus.engine.study.report.write import reporter
 from paribus.engine.train.step import Trainer
 from tests.support.runs import ROOT, column
 from tests.support.studies import sheet
@@ -46,6 +47,6 @@ def test_a_finished_study_finds_its_units_and_trains_nothing(tmp_path, monkeypat
     home = shutil.copytree(STORED / "study", tmp_path / "study")
     monkeypatch.setattr(Trainer, "step", lambda *_: pytest.fail("a unit has another name now"))
     design = design_of(read_study(str(home / "study.yaml")), [])
-    assert run_study(design, home / "out", Options(data=[corpus])) == "finished"
+    assert run_study(design, home / "out", Options(data=[corpus]), reporter(design)) == "finished"
     assert sheet(home / "out", "scores")[0]["dev_mean"] == "50.0"
     assert sheet(home / "out", "compute")[0]["pretraining_tokens"] == "24"

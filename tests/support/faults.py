@@ -19,7 +19,8 @@ import torch
 import torch.distributed as dist
 
 import paribus.engine.glue.finetune
-import paribus.engine.study.command  # noqa: F401
+import paribus.engine.study.command
+import paribus.engine.study.report.write  # noqa: F401
 from paribus.data.batches import TrainingBatches
 from paribus.data.writer import CorpusWriter
 from paribus.engine.cli import main

@@ -8,6 +8,7 @@ from paribus.engine.study.command import Options, open_study, run_study
 from paribus.engine.study.design import design_of
 from paribus.engine.study.file import read_study
 from paribus.engine.study.folder import Folder
+from paribus.engine.study.report.write import reporter
 from tests.support.runs import TINY
 
 SYSTEMS = {
@@ -41,8 +42,9 @@ class Runner:
     def plan(self, file, out, *overrides, **options):
         return open_study(design_of(read_study(str(file)), overrides), Folder(out), Options(**self._data | options))
 
-    def run(self, file, out, *overrides, **options):
-        return run_study(design_of(read_study(str(file)), overrides), out, Options(**self._data | options))
+    def run(self, file, out, *overrides, leaderboard=None, **options):
+        design = design_of(read_study(str(file)), overrides)
+        return run_study(design, out, Options(**self._data | options), reporter(design, leaderboard))
 
 
 def sheet(out, name):

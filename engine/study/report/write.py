@@ -1,11 +1,13 @@
 """Assemble the report, and write it in every format. It holds no date, path or timing, so it repeats exactly."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from paribus.data.files import atomic_write
 from paribus.engine.study.audit import Audit
+from paribus.engine.study.design import Design
 from paribus.engine.study.plan import Study
 from paribus.engine.study.report import method_sections, score_sections, sheets
 from paribus.engine.study.report.compute import compute_of, histories
@@ -13,12 +15,17 @@ from paribus.engine.study.report.document import Block, Document, Figure, Paragr
 from paribus.engine.study.report.fairness import audits, entangled
 from paribus.engine.study.report.html import to_html
 from paribus.engine.study.report.latex import to_latex
-from paribus.engine.study.report.leaderboard import TestScores
+from paribus.engine.study.report.leaderboard import TestScores, read_leaderboard
 from paribus.engine.study.report.markdown import to_markdown
 from paribus.engine.study.report.results import Results, collect
 from paribus.engine.study.report.submissions import write_submissions
 
 PAGE = "report.html"
+
+
+def reporter(design: Design, leaderboard: Path | None = None) -> Callable[[Study], str]:
+    """Reads the test scores now, so that a fault in their file is found before any long work."""
+    return partial(write_report, test_scores=read_leaderboard(leaderboard, design.rows) if leaderboard else {})
 
 
 def write_report(study: Study, test_scores: TestScores) -> str:
