@@ -26,7 +26,7 @@ def data(
     """Time prepare beside bare tokenizers, its growth with the corpus, and the loader."""
     from paribus.bench.pipeline.survey import GROWTH, survey
     from paribus.bench.results import new_stem, new_table, publish
-    from paribus.data.python_docs import write_python_docs
+    from paribus.data.demo.python_docs import write_python_docs
 
     stem = new_stem(out, "data")
     with tempfile.TemporaryDirectory() as scratch:

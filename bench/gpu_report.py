@@ -19,7 +19,7 @@ import typer
 
 from paribus.bench.options import RESULTS, Out
 from paribus.bench.stages import Stage, run_stage
-from paribus.data.files import write_text
+from paribus.data.io.files import write_text
 from paribus.engine.cli.exits import FAILED
 from paribus.engine.messages import say
 from paribus.engine.train.driver import cards, query

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from paribus.bench.workload import Workload
-from paribus.data.batches import Batch, Step
+from paribus.data.loader.batches import Batch, Step
 from paribus.engine.errors import UserError
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS
 from paribus.engine.train.hardware import keep_freed_memory

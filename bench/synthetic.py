@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from paribus.data.batches import Step, Targets, make_batch
-from paribus.data.glue.batches import Encoded
-from paribus.data.glue.tasks import Task
-from paribus.data.objectives import Objective
-from paribus.data.order import share
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.loader.batches import Step, Targets, make_batch
+from paribus.data.loader.objectives import Objective
+from paribus.data.loader.order import share
+from paribus.data.tasks.catalog import Task
+from paribus.data.tasks.example_batches import Encoded
+from paribus.data.tokenizer.vocabulary import Vocabulary
 
 BERT_VOCABULARY = Vocabulary(30522, cls=101, sep=102, mask=103, special_ids=frozenset({0, 100}))
 

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from paribus.bench.synthetic import BERT_VOCABULARY, full_step, random_examples
-from paribus.data.batches import Step, TrainingBatches
-from paribus.data.corpus import Corpus
-from paribus.data.glue.batches import Encoded, ExampleBatches, encode
-from paribus.data.glue.examples import read_examples
-from paribus.data.glue.tasks import Task, find_task
-from paribus.data.prepare import DEFAULT_TOKENIZER
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.loader.batches import Step, TrainingBatches
+from paribus.data.prepare.preparation import DEFAULT_TOKENIZER
+from paribus.data.tasks.catalog import Task, find_task
+from paribus.data.tasks.example_batches import Encoded, ExampleBatches, encode
+from paribus.data.tasks.examples import read_examples
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.glue.start import finetune_settings, task_head

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from paribus.data.batches import validation_step
-from paribus.data.corpus import Corpus
-from paribus.data.objectives import Objective
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.loader.batches import validation_step
+from paribus.data.loader.objectives import Objective
 from paribus.engine.errors import UserError
 from paribus.engine.inference import BATCH_TOKENS, fp32_model
 from paribus.engine.plan import check_length

@@ -6,10 +6,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from paribus.data.batches import Batch
-from paribus.data.glue.batches import encode
-from paribus.data.glue.examples import Examples
-from paribus.data.objectives import Objective
+from paribus.data.loader.batches import Batch
+from paribus.data.loader.objectives import Objective
+from paribus.data.tasks.example_batches import encode
+from paribus.data.tasks.examples import Examples
 from paribus.engine.errors import UserError
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.compute import Compute

@@ -8,8 +8,8 @@ from typing import Protocol
 import torch
 from torch import nn
 
-from paribus.data.batches import Step
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.loader.batches import Step
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config import Settings, flatten
 from paribus.engine.errors import UserError
 from paribus.engine.messages import say

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from paribus.data.glue.batches import Encoded, Int64, to_batch
+from paribus.data.tasks.example_batches import Encoded, Int64, to_batch
 from paribus.engine.config import Settings
 from paribus.engine.model.classifier import Classifier, TaskHead
 from paribus.engine.model.inputs import to_device

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from paribus.data.batches import TrainingBatches, validation_step
-from paribus.data.corpus import Corpus
-from paribus.data.files import json_digest
-from paribus.data.order import subset_rows
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.io.files import json_digest
+from paribus.data.loader.batches import TrainingBatches, validation_step
+from paribus.data.loader.order import subset_rows
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.job import deadline_from_now, run_job

@@ -2,7 +2,7 @@
 
 import pytest
 
-from paribus.data.glue.tasks import GLUE
+from paribus.data.tasks.catalog import GLUE
 from paribus.engine.glue.axes import grid_settings
 from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.search import search

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from paribus.bench.compilation.request import Request
-from paribus.data.batches import Step, make_batch
-from paribus.data.objectives import Objective
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.loader.batches import Step, make_batch
+from paribus.data.loader.objectives import Objective
+from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.config import OptimSettings
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.language_model import LanguageModel

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from paribus.bench.compilation.cards import CARDS
 from paribus.bench.compilation.request import Request
 from paribus.bench.compilation.step import run_step
-from paribus.data.objectives import Objective
+from paribus.data.loader.objectives import Objective
 from paribus.kernels.triton.offline import Launch, absent_card
 from paribus.kernels.triton.resources import measure
 from paribus.kernels.triton.runtime import VERSION

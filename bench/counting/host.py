@@ -16,8 +16,8 @@ from torch import Tensor
 from paribus.bench.counting.steps import A100, gpu_trainer
 from paribus.bench.processes import in_new_process
 from paribus.bench.workload import Workload
-from paribus.data.batches import Step, make_batch
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.loader.batches import Step, make_batch
+from paribus.data.tokenizer.vocabulary import Vocabulary
 
 _WARMUP, _STEPS = 10, 100
 

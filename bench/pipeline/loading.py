@@ -4,9 +4,9 @@ import statistics
 import time
 from pathlib import Path
 
-from paribus.data.batches import TrainingBatches
-from paribus.data.corpus import Corpus
-from paribus.data.objectives import Objective
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.loader.batches import TrainingBatches
+from paribus.data.loader.objectives import Objective
 
 BATCH_SIZE, SEQ_LEN = 256, 512
 _MICRO_BATCH_SIZE, _STEPS = 32, 30

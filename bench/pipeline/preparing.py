@@ -10,12 +10,12 @@ from pathlib import Path
 import tokenizers
 
 from paribus.bench.processes import peak_resident_bytes
-from paribus.data.forms import Context
-from paribus.data.inputs import list_inputs
-from paribus.data.overrides import Overrides
-from paribus.data.prepare import prepare
-from paribus.data.readers import Text, find_sources
-from paribus.data.tokenizer import DEFINITION
+from paribus.data.prepare.forms import Context
+from paribus.data.prepare.input_files import list_inputs
+from paribus.data.prepare.overrides import Overrides
+from paribus.data.prepare.preparation import prepare
+from paribus.data.prepare.readers import Text, find_sources
+from paribus.data.tokenizer.tokenizer import DEFINITION
 from paribus.engine.errors import UserError
 
 _SENTENCES_AT_ONCE = 4096

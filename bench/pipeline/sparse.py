@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from paribus.data.corpus import Corpus
-from paribus.data.files import file_digest
-from paribus.data.manifest import MANIFEST, ShardEntry, content_fingerprint
-from paribus.data.shards import ShardWriter
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.manifest import MANIFEST, ShardEntry, content_fingerprint
+from paribus.data.corpus.shards import ShardWriter
+from paribus.data.io.files import file_digest
 
 _SEQUENCE_TOKENS, _SEQUENCES_IN_A_DOCUMENT = 256, 4  # Wikipedia's sequences of up to 512 average 257
 

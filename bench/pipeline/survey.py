@@ -11,8 +11,8 @@ from paribus.bench.pipeline.preparing import Usage, copy_texts, time_prepare, ti
 from paribus.bench.pipeline.sparse import sparse_corpus
 from paribus.bench.processes import in_new_process
 from paribus.bench.synthetic import BERT_VOCABULARY
-from paribus.data.objectives import Objective
-from paribus.data.prepare import prepare
+from paribus.data.loader.objectives import Objective
+from paribus.data.prepare.preparation import prepare
 from paribus.engine.messages import say
 
 GROWTH = 10

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from paribus.data.errors import DataError
+from paribus.data.io.errors import DataError
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.messages import under_torchrun
 from paribus.kernels.errors import BackendUnavailable

@@ -12,8 +12,8 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Verify a corpus's checksums and show what it holds."""
-    from paribus.data.corpus import Corpus
-    from paribus.data.summary import describe, summarize
+    from paribus.data.corpus.corpus import Corpus
+    from paribus.data.corpus.description import describe, summarize
 
     corpus = Corpus.open(path)
     corpus.verify()

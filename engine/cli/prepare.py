@@ -55,9 +55,9 @@ def prepare(
     ] = None,
 ) -> None:
     """Turn raw text into a corpus of token shards."""
-    from paribus.data import prepare as data
-    from paribus.data.overrides import Overrides
-    from paribus.data.summary import describe
+    from paribus.data.corpus.description import describe
+    from paribus.data.prepare import preparation as data
+    from paribus.data.prepare.overrides import Overrides
 
     meter = _Meter()
     try:

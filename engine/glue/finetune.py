@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from paribus.data.glue.batches import ExampleBatches
-from paribus.data.glue.tasks import Task
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.tasks.catalog import Task
+from paribus.data.tasks.example_batches import ExampleBatches
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
 from paribus.engine.glue.results import write_results

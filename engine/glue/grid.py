@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from paribus.data.files import PARTIAL, atomic_write, write_text
-from paribus.data.glue.tasks import Metric
+from paribus.data.io.files import PARTIAL, atomic_write, write_text
+from paribus.data.tasks.catalog import Metric
 from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import Axes, Trial

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from paribus.data.files import write_text
-from paribus.data.glue.tasks import Task
+from paribus.data.io.files import write_text
+from paribus.data.tasks.catalog import Task
 
 DEV, RESULT = "dev.tsv", "result.json"
 

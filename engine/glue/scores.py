@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
-from paribus.data.glue.tasks import Metric
+from paribus.data.tasks.catalog import Metric
 
 
 def score(metric: Metric, predictions: NDArray[np.float32], labels: NDArray[Any]) -> float:

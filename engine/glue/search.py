@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from paribus.data.files import write_text
-from paribus.data.glue.tasks import Task
+from paribus.data.io.files import write_text
+from paribus.data.tasks.catalog import Task
 from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import Axes, Trial

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from paribus.data.batches import Targets
-from paribus.data.errors import DataError
-from paribus.data.files import json_digest
-from paribus.data.glue.batches import Encoded, encode
-from paribus.data.glue.examples import Examples, read_examples
-from paribus.data.glue.tasks import Task
-from paribus.data.order import subset_rows
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.io.errors import DataError
+from paribus.data.io.files import json_digest
+from paribus.data.loader.batches import Targets
+from paribus.data.loader.order import subset_rows
+from paribus.data.tasks.catalog import Task
+from paribus.data.tasks.example_batches import Encoded, encode
+from paribus.data.tasks.examples import Examples, read_examples
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config import TrainSettings
 from paribus.engine.messages import say
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from paribus import configs
-from paribus.data.glue.tasks import Task
+from paribus.data.tasks.catalog import Task
 from paribus.engine.config import INHERITED_KEYS, Settings, TrainSettings, updated
 from paribus.engine.errors import UserError
 from paribus.engine.model.classifier import TaskHead

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from paribus.data.files import atomic_write
-from paribus.data.glue.tasks import GLUE
+from paribus.data.io.files import atomic_write
+from paribus.data.tasks.catalog import GLUE
 from paribus.engine.errors import UserError
 from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.results import leaderboard_tsv

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from paribus.data.files import write_text
-from paribus.data.glue.tasks import GLUE
+from paribus.data.io.files import write_text
+from paribus.data.tasks.catalog import GLUE
 from paribus.engine.glue.grid import Grid, GridRecord, TaskRecord
 from paribus.engine.glue.selection import select
 from paribus.engine.glue.tasks import EIGHT

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from paribus.data.glue.tasks import GLUE, Task, find_task
+from paribus.data.tasks.catalog import GLUE, Task, find_task
 from paribus.engine.errors import UserError
 
 EIGHT = [name for name in GLUE if name != "wnli"]  # the tasks that the paper averages

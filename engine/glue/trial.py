@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from paribus.data.glue.batches import ExampleBatches
+from paribus.data.tasks.example_batches import ExampleBatches
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import Diverged
 from paribus.engine.glue.axes import Trial

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from paribus.data.objectives import Objective
+from paribus.data.loader.objectives import Objective
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.inputs import Inputs, Rows

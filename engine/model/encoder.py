@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from paribus.data.objectives import Objective
+from paribus.data.loader.objectives import Objective
 from paribus.engine.model import block
 from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward, Compute

@@ -5,8 +5,8 @@ They describe the model and not the engine, so every block counts on all rows, t
 
 from collections.abc import Sequence
 
-from paribus.data.batches import Work
-from paribus.data.objectives import Objective
+from paribus.data.loader.batches import Work
+from paribus.data.loader.objectives import Objective
 from paribus.engine.model.shape import Shape
 
 

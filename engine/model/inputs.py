@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from paribus.data.batches import Batch
+from paribus.data.loader.batches import Batch
 from paribus.kernels.backend import Packing
 
 _ALIGNMENT = 16  # bytes

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from paribus.data.objectives import Objective
+from paribus.data.loader.objectives import Objective
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.head import Head

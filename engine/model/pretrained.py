@@ -5,8 +5,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from paribus.data.objectives import Objective
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.loader.objectives import Objective
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.errors import UserError
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.shape import Shape

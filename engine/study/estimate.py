@@ -7,9 +7,9 @@ from functools import cache, partial
 
 import numpy as np
 
-from paribus.data.batches import Step, TrainingBatches, Work
-from paribus.data.glue.batches import ExampleBatches
-from paribus.data.objectives import Objective
+from paribus.data.loader.batches import Step, TrainingBatches, Work
+from paribus.data.loader.objectives import Objective
+from paribus.data.tasks.example_batches import ExampleBatches
 from paribus.engine.config import Settings, updated
 from paribus.engine.glue.start import steps_for, task_head
 from paribus.engine.job import build_trainer, settle

@@ -6,7 +6,7 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel
 
-from paribus.data.files import PARTIAL, write_text
+from paribus.data.io.files import PARTIAL, write_text
 from paribus.engine.config import Attention, Precision
 from paribus.engine.errors import UserError
 from paribus.engine.train.record import read_versioned

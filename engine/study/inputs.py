@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from paribus.data.corpus import Corpus
-from paribus.data.demo_tasks import write_demo_tasks
-from paribus.data.errors import DataError
-from paribus.data.manifest import MANIFEST, PROGRESS
-from paribus.data.prepare import prepare
-from paribus.data.python_docs import write_python_docs
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.manifest import MANIFEST, PROGRESS
+from paribus.data.demo.python_docs import write_python_docs
+from paribus.data.demo.toy_tasks import write_demo_tasks
+from paribus.data.io.errors import DataError
+from paribus.data.prepare.preparation import prepare
 from paribus.engine.errors import UserError
 from paribus.engine.folders import atomic_folder
 from paribus.engine.glue.splits import Splits

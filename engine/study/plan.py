@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from paribus.data.corpus import Corpus
-from paribus.data.files import json_digest
-from paribus.data.glue.tasks import Task
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.io.files import json_digest
+from paribus.data.tasks.catalog import Task
 from paribus.engine.config import Settings, defining, flatten, updated
 from paribus.engine.errors import UserError
 from paribus.engine.glue.axes import KEYS as AXES

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from paribus.data.files import write_text
+from paribus.data.io.files import write_text
 from paribus.engine.config import Settings, updated
 from paribus.engine.errors import Diverged, UserError
 from paribus.engine.glue.axes import Axes

@@ -5,7 +5,7 @@ The filling is whole sequences that no target depends on. It changes no loss and
 
 import numpy as np
 
-from paribus.data.batches import Batch
+from paribus.data.loader.batches import Batch
 from paribus.engine.model.flat import round_up
 from paribus.kernels.backend import NO_TARGET
 

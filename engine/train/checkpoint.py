@@ -14,8 +14,8 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from paribus.data.files import file_digest, json_digest
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.io.files import file_digest, json_digest
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.folders import PARTIAL, atomic_folder, remove_folder
 from paribus.engine.messages import say_aloud

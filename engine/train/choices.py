@@ -7,7 +7,7 @@ from functools import partial
 
 from filelock import FileLock
 
-from paribus.data.files import cache_folder, json_digest, write_text
+from paribus.data.io.files import cache_folder, json_digest, write_text
 from paribus.engine.config import Tiles
 from paribus.engine.messages import say, say_aloud
 from paribus.engine.train.hardware import device_name, kernel_seconds, library_versions

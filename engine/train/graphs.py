@@ -12,7 +12,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from paribus.data.batches import Batch
+from paribus.data.loader.batches import Batch
 from paribus.engine.messages import say_aloud
 from paribus.engine.model.inputs import Inputs, read_staged, staged, to_device
 from paribus.engine.train.buckets import filled

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 
-from paribus.data.batches import Work
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.loader.batches import Work
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.train.meter import Meter
 from paribus.engine.train.metrics import Metrics
 from paribus.engine.train.profiling import profile, table

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from paribus.data.batches import Step
-from paribus.data.prefetch import prefetch
+from paribus.data.loader.batches import Step
+from paribus.data.loader.prefetch import prefetch
 from paribus.engine.config import Settings
 from paribus.engine.errors import Diverged, TrainingError
 from paribus.engine.train.journal import Journal

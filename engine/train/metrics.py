@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from paribus.data.files import atomic_write
+from paribus.data.io.files import atomic_write
 
 METRICS = "metrics.jsonl"
 

@@ -7,8 +7,8 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from paribus.data.batches import Work
-from paribus.data.objectives import Objective
+from paribus.data.loader.batches import Work
+from paribus.data.loader.objectives import Objective
 from paribus.engine.config import RuntimeSettings, Settings
 from paribus.engine.errors import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead

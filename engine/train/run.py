@@ -6,8 +6,8 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from paribus.data.files import PARTIAL, write_text
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.io.files import PARTIAL, write_text
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config import Settings
 from paribus.engine.errors import UserError
 from paribus.engine.train.checkpoint import MANIFEST, Checkpoints

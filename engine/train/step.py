@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from paribus.data.batches import Batch, Step
+from paribus.data.loader.batches import Batch, Step
 from paribus.engine.model.compute import Backward
 from paribus.engine.model.inputs import Inputs, to_device
 from paribus.engine.model.trainable import Trainable

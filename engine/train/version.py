@@ -4,7 +4,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from paribus.data.files import file_digest, json_digest
+from paribus.data.io.files import file_digest, json_digest
 
 # Raise it when the same settings and data give other results, beyond rounding. A test holds it to stored losses.
 NUMERICS = 1

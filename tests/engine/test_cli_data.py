@@ -4,7 +4,7 @@ import sys
 
 from typer.testing import CliRunner
 
-from paribus.data.corpus import Corpus
+from paribus.data.corpus.corpus import Corpus
 from paribus.engine.cli import app
 from tests.support.corpus import json_lines, make_corpus, make_documents
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from paribus.data.prepare import prepare
+from paribus.data.prepare.preparation import prepare
 from paribus.engine.train.run import Run
 from tests.support import runs
 from tests.support.models import OBJECTIVES

@@ -5,8 +5,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from paribus.data.batches import TrainingBatches
-from paribus.data.errors import DataError
+from paribus.data.io.errors import DataError
+from paribus.data.loader.batches import TrainingBatches
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.evaluate import evaluate
 from paribus.engine.train import loss_scale

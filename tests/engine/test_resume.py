@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from paribus.data.batches import TrainingBatches
+from paribus.data.loader.batches import TrainingBatches
 from paribus.engine.errors import TrainingError, UserError
 from paribus.engine.sources import open_model
 from paribus.engine.train import checkpoint, loss_scale

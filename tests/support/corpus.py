@@ -5,7 +5,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from paribus.data.prepare import prepare
+from paribus.data.prepare.preparation import prepare
 
 CONSONANTS = "bdfgklmnprstvz"
 WORDS = [first + "aeiou"[i % 5] + last + "u" for i, first in enumerate(CONSONANTS) for last in CONSONANTS]

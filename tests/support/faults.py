@@ -21,8 +21,8 @@ import torch.distributed as dist
 import paribus.engine.glue.finetune
 import paribus.engine.study.command
 import paribus.engine.study.report.write  # noqa: F401
-from paribus.data.batches import TrainingBatches
-from paribus.data.writer import CorpusWriter
+from paribus.data.loader.batches import TrainingBatches
+from paribus.data.prepare.writer import CorpusWriter
 from paribus.engine.cli import main
 from paribus.engine.glue.trial import Runner
 from paribus.engine.model import block

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from paribus.data.batches import make_batch
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.loader.batches import make_batch
+from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
 from paribus.engine.model.huggingface.write import their_tensors

@@ -5,7 +5,7 @@ import random
 
 import yaml
 
-from paribus.data.glue.tasks import GLUE
+from paribus.data.tasks.catalog import GLUE
 from tests.support.corpus import WORDS
 
 _NLI = "index promptID pairID genre sentence1_binary_parse sentence2_binary_parse sentence1_parse sentence2_parse"

@@ -5,9 +5,9 @@ import torch
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 from torch import Tensor
 
-from paribus.data.hub import fetch
-from paribus.data.objectives import Objective
-from paribus.data.tokenizer import FILES, Tokenizer, has_tokenizer
+from paribus.data.io.hub import fetch
+from paribus.data.loader.objectives import Objective
+from paribus.data.tokenizer.tokenizer import FILES, Tokenizer, has_tokenizer
 from paribus.engine.config import Rate
 from paribus.engine.errors import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from paribus.data.files import file_digest
-from paribus.data.tokenizer import Tokenizer
+from paribus.data.io.files import file_digest
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.errors import UserError
 from paribus.engine.folders import atomic_folder
 from paribus.engine.model.huggingface.cards import architecture, card, joint_card

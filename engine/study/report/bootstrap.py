@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.stats import t as student
 
-from paribus.data.glue.tasks import Metric
+from paribus.data.tasks.catalog import Metric
 
 RESAMPLES = 2000
 _CELLS = 1 << 23  # of one block of resamples

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from paribus.data.glue.names import fold
-from paribus.data.glue.tables import read_table
-from paribus.data.glue.tasks import GLUE
+from paribus.data.tasks.catalog import GLUE
+from paribus.data.tasks.spelling import fold
+from paribus.data.tasks.tables import read_table
 from paribus.engine.errors import UserError
 from paribus.engine.glue.tasks import EIGHT
 from paribus.engine.study.design import Row

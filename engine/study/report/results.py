@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from paribus.data.glue.tasks import Task
+from paribus.data.tasks.catalog import Task
 from paribus.engine.glue.ensemble import ensemble
 from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.selection import select

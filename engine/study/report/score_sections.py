@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from paribus.data.glue.tasks import GLUE
+from paribus.data.tasks.catalog import GLUE
 from paribus.engine.glue.tasks import EIGHT
 from paribus.engine.study.report import published
 from paribus.engine.study.report.bootstrap import RESAMPLES

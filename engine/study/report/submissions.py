@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from paribus.data.files import json_digest
+from paribus.data.io.files import json_digest
 from paribus.engine.glue.submit import Refused, write_submission
 from paribus.engine.glue.tasks import EIGHT
 from paribus.engine.study.design import Row

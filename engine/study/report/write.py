@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from paribus.data.files import atomic_write
+from paribus.data.io.files import atomic_write
 from paribus.engine.study.audit import Audit
 from paribus.engine.study.design import Design
 from paribus.engine.study.plan import Study

@@ -7,10 +7,10 @@ import torch
 import transformers
 
 import paribus
-from paribus.data.errors import DataError
-from paribus.data.glue.batches import ExampleBatches, encode
-from paribus.data.glue.examples import read_examples
-from paribus.data.glue.tasks import GLUE, find_task
+from paribus.data.io.errors import DataError
+from paribus.data.tasks.catalog import GLUE, find_task
+from paribus.data.tasks.example_batches import ExampleBatches, encode
+from paribus.data.tasks.examples import read_examples
 from paribus.engine.errors import UserError
 from paribus.engine.glue.finetune import finetune
 from paribus.engine.glue.scores import score

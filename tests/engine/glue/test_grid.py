@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from paribus.data.errors import DataError
-from paribus.data.glue.tasks import GLUE, find_task
+from paribus.data.io.errors import DataError
+from paribus.data.tasks.catalog import GLUE, find_task
 from paribus.engine.errors import UserError
 from paribus.engine.glue import trial as trial_module
 from paribus.engine.glue.axes import Axes, Trial, grid_settings

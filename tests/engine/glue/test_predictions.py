@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from paribus.data.glue.batches import Encoded, to_batch
+from paribus.data.tasks.example_batches import Encoded, to_batch
 from paribus.engine.config import updated
 from paribus.engine.glue.start import finetune_settings
 from paribus.engine.model.classifier import Classifier, TaskHead

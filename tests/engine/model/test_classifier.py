@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from transformers import BertModel
 
-from paribus.data.batches import Batch
-from paribus.data.glue.batches import encode, to_batch
-from paribus.data.glue.examples import Examples
+from paribus.data.loader.batches import Batch
+from paribus.data.tasks.example_batches import encode, to_batch
+from paribus.data.tasks.examples import Examples
 from paribus.engine.model.classifier import Classifier, TaskHead
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.huggingface.write import their_tensors

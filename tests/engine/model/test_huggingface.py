@@ -8,7 +8,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import paribus
-from paribus.data.errors import DataError
+from paribus.data.io.errors import DataError
 from paribus.engine.errors import UserError
 from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.sources import open_model

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from paribus.data.batches import Batch
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.loader.batches import Batch
+from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.model import head
 from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward

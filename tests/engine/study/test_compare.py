@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from paribus.data.glue.tasks import GLUE
-from paribus.data.prepare import prepare
+from paribus.data.prepare.preparation import prepare
+from paribus.data.tasks.catalog import GLUE
 from paribus.engine.glue.axes import grid_settings
 from paribus.engine.glue.finetune import finetune
 from paribus.engine.glue.grid import Grid

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from paribus.data.errors import DataError
+from paribus.data.io.errors import DataError
 from paribus.engine.errors import UserError
 from paribus.engine.glue.scores import score
 from paribus.engine.study.design import Row, design_of

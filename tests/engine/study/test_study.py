@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from paribus.data.glue.tasks import GLUE
+from paribus.data.tasks.catalog import GLUE
 from paribus.engine.errors import Diverged, UserError
 from paribus.engine.glue.grid import Grid
 from paribus.engine.glue.tasks import EIGHT

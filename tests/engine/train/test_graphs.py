@@ -10,8 +10,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paribus.data.batches import Batch
-from paribus.data.glue.tasks import find_task
+from paribus.data.loader.batches import Batch
+from paribus.data.tasks.catalog import find_task
 from paribus.engine.config import Settings, updated
 from paribus.engine.glue.finetune import finetune
 from paribus.engine.glue.start import finetune_settings

@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from paribus.bench.counting.steps import counted_workload, gpu_trainer
-from paribus.data.batches import Step
-from paribus.data.vocabulary import Vocabulary
+from paribus.data.loader.batches import Step
+from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.config import updated
 from paribus.engine.errors import TrainingError
 from paribus.engine.job import build_trainer, with_micro_batch

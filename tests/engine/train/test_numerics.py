@@ -5,7 +5,7 @@ If a change moves them on purpose, raise NUMERICS and store the new losses under
 
 import pytest
 
-from paribus.data.glue.tasks import find_task
+from paribus.data.tasks.catalog import find_task
 from paribus.engine.glue.finetune import finetune
 from paribus.engine.glue.start import finetune_settings
 from paribus.engine.train.version import NUMERICS

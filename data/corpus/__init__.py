@@ -1,0 +1,1 @@
+"""A prepared corpus: its shards, its manifest and its training sequences."""

@@ -1,0 +1,1 @@
+"""The text and the tasks of the demo."""

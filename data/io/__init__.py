@@ -1,0 +1,1 @@
+"""Users' files as lines and rows, and our own written safely."""

@@ -1,0 +1,1 @@
+"""Sequences to batches: order, masking and packing, as a function of seed and step."""

@@ -1,0 +1,188 @@
+"""Unpadded batches, as a pure function of seed and step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paribus.data.corpus.sequences import Sequences
+from paribus.data.io.errors import DataError
+from paribus.data.io.files import json_digest
+from paribus.data.loader.hashing import Keys, Stream, stream_keys
+from paribus.data.loader.objectives import Int32, Objective, apply_objective, count_targets
+from paribus.data.loader.order import check_share, share, shuffled
+from paribus.data.tokenizer.tokenizer import Tokenizer
+from paribus.data.tokenizer.vocabulary import Vocabulary
+
+Text = NDArray[np.integer]  # the tokens between [CLS] and [SEP]
+Targets = Int32 | NDArray[np.float32]  # tokens or classes, or a regression task's scores
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One micro-batch of S sequences, with T tokens and N targets in all."""
+
+    tokens: Int32  # [T]
+    positions: Int32  # [T]
+    segments: Int32  # [T]
+    offsets: Int32  # [S + 1]
+    keys: Keys  # [S], for dropout; distinct for each sample of a run
+    target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`; in fine-tuning, sequences
+    targets: Targets  # [N]
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
+        """Whole sequences, [CLS] and [SEP] included, with no targets."""
+        tokens = np.array([token for sequence in sequences for token in sequence], dtype=np.int32)
+        offsets = _offsets([len(sequence) for sequence in sequences])
+        return packed_batch(tokens, offsets, np.arange(len(sequences)), np.empty(0, np.int64), np.empty(0, np.int32))
+
+    @classmethod
+    def idle(cls) -> Batch:
+        """Something for a rank with no work to run, so that it still joins the step's collectives."""
+        return cls.of([[0, 0]])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """The size of some training, over all ranks."""
+
+    tokens: int = 0  # [CLS] and [SEP] included
+    targets: int = 0
+    pairs: int = 0  # of tokens in one sequence: the sum of the squared lengths
+
+
+@dataclass(frozen=True)
+class Step(Work):
+    micro_batches: list[Batch]  # this rank's; never empty
+
+    @classmethod
+    def of(cls, micro_batches: list[Batch], lengths: NDArray[np.int64], targets: int) -> Step:
+        """`lengths` and `targets` are those of all ranks."""
+        tokens, pairs = int(lengths.sum()), int(np.square(lengths).sum())
+        return cls(micro_batches or [Batch.idle()], tokens=tokens, targets=targets, pairs=pairs)
+
+
+def make_batch(
+    texts: Sequence[Text],
+    vocabulary: Vocabulary,
+    objective: Objective,
+    *,
+    seed: int = 0,
+    samples: NDArray[np.int64] | None = None,
+    stream: Stream = Stream.MASKS,
+) -> Batch:
+    """Put each text between [CLS] and [SEP] and apply the objective. Sample numbers count from 0 unless given."""
+    samples = np.arange(len(texts)) if samples is None else samples
+    tokens, offsets = _pack(texts, vocabulary)
+    inputs, rows, targets = apply_objective(objective, tokens, offsets, stream_keys(seed, stream, samples), vocabulary)
+    return packed_batch(inputs, offsets, samples, rows, targets)
+
+
+class TrainingBatches:
+    """The steps of a run. What a step holds does not depend on the ranks or the micro-batch size."""
+
+    def __init__(
+        self,
+        sequences: Sequences,
+        tokenizer: Tokenizer,
+        objective: Objective,
+        *,
+        seed: int,
+        batch_size: int,
+        micro_batch_size: int,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        if not len(sequences):
+            raise DataError("The corpus has no sequences to train on. Prepare it from more text.")
+        self._sequences, self._seed, self._batch_size = sequences, seed, batch_size
+        self._share = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
+
+    def __getitem__(self, step: int) -> Step:
+        if step < 0:
+            raise IndexError(f"Steps count from 0; got {step}.")
+        samples = step * self._batch_size + np.arange(self._batch_size)
+        texts = self._sequences.take(shuffled(samples, len(self._sequences), self._seed))
+        return self._share.step(texts, samples, self._seed, Stream.MASKS)
+
+    def order_hash(self) -> str:
+        """Equal for two runs that see the same sequences at every step."""
+        first = shuffled(np.arange(1024), len(self._sequences), self._seed)  # shows a change in the shuffle itself
+        return json_digest([self._sequences.fingerprint, self._seed, self._batch_size, first.tolist()])
+
+
+def validation_step(
+    sequences: Sequences,
+    tokenizer: Tokenizer,
+    objective: Objective,
+    *,
+    limit: int,
+    micro_batch_size: int,
+    rank: int = 0,
+    ranks: int = 1,
+) -> Step:
+    """At most `limit` evenly spaced sequences, with the same masks in every run."""
+    count = min(limit, len(sequences))
+    rows = np.arange(count) * len(sequences) // max(count, 1)
+    mine = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
+    return mine.step(sequences.take(rows), rows, 0, Stream.VALIDATION)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One rank's share of a step."""
+
+    vocabulary: Vocabulary
+    objective: Objective
+    micro_batch_size: int
+    rank: int
+    ranks: int
+
+    def __post_init__(self) -> None:
+        check_share(self.micro_batch_size, self.rank, self.ranks)
+
+    def step(self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream) -> Step:
+        if not texts:
+            return Step([Batch.idle()])
+        tokens, offsets = _pack(texts, self.vocabulary)
+        lengths = np.diff(offsets).astype(np.int64)
+        batches = [
+            make_batch(
+                [texts[i] for i in part],
+                self.vocabulary,
+                self.objective,
+                seed=seed,
+                samples=samples[part],
+                stream=stream,
+            )
+            for part in share(lengths, self.micro_batch_size, self.rank, self.ranks)
+        ]
+        return Step.of(batches, lengths, count_targets(self.objective, tokens, offsets, self.vocabulary))
+
+
+def _offsets(lengths: Sequence[int]) -> Int32:
+    return np.cumsum([0, *lengths], dtype=np.int32)
+
+
+def _pack(texts: Sequence[Text], vocabulary: Vocabulary) -> tuple[Int32, Int32]:
+    cls, sep = np.array([[vocabulary.cls], [vocabulary.sep]], dtype=np.int32)
+    tokens = np.concatenate([part for text in texts for part in (cls, text, sep)], dtype=np.int32)
+    if tokens.min() < 0 or tokens.max() >= vocabulary.size:
+        raise DataError(
+            f"Found token ids from {tokens.min()} to {tokens.max()}, but the vocabulary has {vocabulary.size} tokens. "
+            "The corpus is damaged or has another tokenizer: check it with `paribus inspect`."
+        )
+    return tokens, _offsets([len(text) + 2 for text in texts])
+
+
+def packed_batch(
+    tokens: Int32, offsets: Int32, samples: NDArray[np.int64], rows: NDArray[np.int64], targets: Targets
+) -> Batch:
+    """Add positions, segment 0 and each sample's dropout key."""
+    positions = np.arange(len(tokens), dtype=np.int32) - np.repeat(offsets[:-1], np.diff(offsets))
+    keys = stream_keys(0, Stream.DROPOUT, samples)
+    return Batch(tokens, positions, np.zeros_like(tokens), offsets, keys, rows, targets)

@@ -1,0 +1,198 @@
+"""Tell each file's form from its first rows."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, pairwise
+from pathlib import Path
+
+from paribus.data.io.errors import DataError
+from paribus.data.io.text import EncodingError, NotTextError, decompressed, read_lines
+from paribus.data.prepare import forms, records, tabular
+from paribus.data.prepare.input_files import Input
+from paribus.data.prepare.megatron import Pair, is_index
+from paribus.data.prepare.overrides import Reading
+
+Rows = Callable[[Counter[str]], Iterator[str]]
+
+_HEAD_ROWS, _HEAD_CHARACTERS = 2000, 1 << 18
+_STOP = re.compile("[.!?…。！？।؟]")  # noqa: RUF001
+_AS_JSON_LINES = "Write it as JSON Lines, one object with a `text` field a line."
+_REFUSED = {  # by the first line
+    r"<\?xml|<mediawiki|<!doctype html|<html": "is XML or HTML. Extract its text first, as wikiextractor does.",
+    r"\{\\rtf\d": "is RTF. Save it as plain text.",
+    r"%PDF-\d": "is a PDF. Extract its text first, as pdftotext does.",
+    r"version https://git-lfs": "is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
+    r'\{$|\[$|\[\s*\{\s*"|\[{9}': f"is one JSON value. {_AS_JSON_LINES}",
+    r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested over {records.MAX_DEPTH} levels deep. {_AS_JSON_LINES}",
+}
+_GUESS = Reading()
+
+
+@dataclass(frozen=True)
+class Text:
+    """A file of text in a known form."""
+
+    path: Path
+    rows: Rows
+    form: forms.Form
+    container: str = ""
+    each_row: bool = False  # whether each row is read as a file of that form
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    @property
+    def form_name(self) -> str:
+        return ", ".join(filter(None, [self.container, self.form.__name__.replace("_", " ")]))
+
+    def documents(self, context: forms.Context) -> forms.Documents:
+        rows = self.rows(context.notes)
+        for lines in (iter(row.split("\n")) for row in rows) if self.each_row else [rows]:
+            yield from self.form(lines, context)
+
+
+Source = Text | Pair
+
+
+def find_sources(input_: Input, readings: dict[Path, Reading], language: str) -> list[Source]:
+    """Also adds their forms, and the files that are left out, to the input's report."""
+    sources = []
+    for file in input_.files:
+        try:
+            if source := detect(file, language, readings[file]):
+                sources.append(source)
+            else:
+                input_.report.notes["skipped empty files"] += 1
+        except NotTextError as error:
+            if file == input_.path:
+                advice = "" if file.suffix == ".bin" else " If it is UTF-16 with no BOM, give its --encoding."
+                raise DataError(f"{error}{advice}") from error
+            input_.report.notes[f"skipped {file.suffix or 'other'} files that are not text"] += 1
+        except EncodingError as error:
+            raise DataError(f"{file} is not UTF-8, UTF-16 or Windows-1252. Give its --encoding.") from error
+    input_.report.forms.update(source.form_name for source in sources)
+    return sources
+
+
+def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Source | None:
+    """None for an empty file."""
+    if is_index(path):
+        return Pair.open(path)
+    with decompressed(path) as stream:
+        start = stream.read(1 << 12)
+    if start.startswith(b"PAR1\x15"):
+        rows: Rows = partial(records.parquet_rows, path, reading.text_field)
+        return _records(path, rows, "Parquet", len(records.parquet_fields(path)), reading, language)
+    if ".bin" in path.suffixes[-2:] and 0 in start:  # small 16-bit ids would pass for UTF-16
+        raise NotTextError(f"{path} is not text. If it holds Megatron's tokens, put its .idx beside it.")
+
+    plain = partial(read_lines, path, encoding=reading.encoding)
+    lines = _head(plain)
+    if not lines:
+        return None
+    if fields := _json_fields(path, lines, reading):
+        rows = partial(records.json_rows, path, reading.text_field, reading.encoding)
+        return _records(path, rows, "JSON Lines", fields, reading, language)
+    for pattern, reason in _REFUSED.items():
+        if not reading.form and re.match(pattern, lines[0].strip()[:200], re.IGNORECASE):
+            raise DataError(f"{path} {reason} To read it as prose, give its --form.")
+    layout = None if forms.DOC_START.match(lines[0]) else tabular.find_layout(path, lines, reading.text_field)
+    if layout and layout.column is not None:
+        rows = tabular.Column(path, layout, reading.encoding).rows
+        return _records(path, rows, "table", len(layout.names), reading, language)
+    if layout and (reading.text_field or not reading.form):
+        raise layout.refusal(path, reading.text_field)
+    if reading.form:
+        return Text(path, plain, forms.FORMS[reading.form], "table read as prose" if layout else "")
+    return Text(path, plain, _text_form(lines, language))
+
+
+def _json_fields(path: Path, lines: Sequence[str], reading: Reading) -> int:
+    """How many fields the records have in all, or 0 if these are not JSON Lines."""
+    parsed = [records.parse_line(line) for line in islice(filter(str.strip, lines), 100)]
+    found = [record for record in parsed if record is not None]
+    fields = {field: None for record in found for field in record}
+    has_text = any(records.record_text(record, reading.text_field) is not None for record in found)
+    titled = has_text and None not in parsed[min(len(parsed) - len(found), 3) :]
+    if 2 * len(found) < len(parsed) and not titled:
+        return 0
+    if not has_text:
+        raise records.no_text_field(path, fields, reading.text_field)
+    return len(fields)
+
+
+def _records(path: Path, rows: Rows, container: str, fields: int, reading: Reading, language: str) -> Text:
+    """A record is a document, unless the file is a text file's lines and nothing else."""
+    texts = _head(rows)
+    one_line_each = not any("\n" in text.strip() for text in texts)
+    if reading.form:
+        form = forms.FORMS[reading.form]
+        return Text(path, rows, form, container, each_row=not one_line_each and form is not forms.document_rows)
+    if fields == 1 and one_line_each:
+        if texts and _is_wikitext(texts):
+            return Text(path, rows, forms.wikitext, container)
+        if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
+            return Text(path, rows, forms.sentence_rows, container)
+    return Text(path, rows, forms.document_rows, container)
+
+
+def _head(rows: Rows) -> list[str]:
+    """The first rows, from the first that is not empty."""
+    head: list[str] = []
+    size = 0
+    for row in rows(Counter()):
+        if head or row.strip():
+            head.append(row)
+            size += len(row)
+            if len(head) == _HEAD_ROWS or (size > _HEAD_CHARACTERS and len(head) > 2):
+                break
+    return head
+
+
+def _text_form(lines: list[str], language: str) -> forms.Form:
+    if any(map(forms.DOC_START.match, lines[:10])):
+        return forms.wikiextractor
+    if any(map(forms.GUTENBERG_START.match, lines)):
+        return forms.gutenberg
+    if _is_wikitext(lines):
+        return forms.wikitext
+    if _hard_wrapped(lines):
+        return forms.book
+    if any(not before.strip() and line.strip() for before, line in pairwise(lines)):
+        return forms.sentence_lines
+    return forms.sentence_rows if _single_sentences(lines, language) > 0.5 else forms.document_rows
+
+
+def _is_wikitext(lines: list[str]) -> bool:
+    """A shard may start in mid-article. Other wikis mark headings alike, but put no space before a full stop."""
+    if forms.WIKITEXT_TITLE.match(lines[0]):
+        return True
+    ends = [end for line in lines if (end := line.rstrip()[-2:]).endswith(".")]
+    return 2 * ends.count(" .") > len(ends) and any(map(forms.WIKITEXT_HEADING.match, lines))
+
+
+def _hard_wrapped(lines: list[str]) -> bool:
+    """Whether most lines stop in mid-sentence, just where the next word would have crossed a common margin."""
+    continued = [(line.rstrip(), after) for line, after in pairwise(lines) if line.strip() and after.strip()]
+    if len(continued) < 2 or not any(_STOP.search(line[:-3]) for line in lines):
+        return False
+    margin = sorted(len(line) for line, _ in continued)[len(continued) * 9 // 10]
+    wrapped = sum(
+        len(line) + 1 + len(after.split(None, 1)[0]) > 0.9 * margin and not _STOP.search(line[-3:])
+        for line, after in continued
+    )
+    return 30 <= margin <= 132 and wrapped > 0.6 * len(continued)
+
+
+def _single_sentences(rows: list[str], language: str) -> float:
+    """The share of rows, not counting empty ones, that are one sentence."""
+    single = [
+        len(row) <= forms.LONG_LINE and len(list(forms.split_sentences(row, language))) == 1
+        for row in rows
+        if row.strip()
+    ]
+    return sum(single) / max(len(single), 1)

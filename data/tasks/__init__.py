@@ -1,0 +1,1 @@
+"""Labelled examples for fine-tuning: GLUE, and a user's own."""

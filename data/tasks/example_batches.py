@@ -1,0 +1,116 @@
+"""Tokenized examples, and their unpadded batches as a pure function of seed and step."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paribus.data.io.errors import DataError
+from paribus.data.io.files import json_digest
+from paribus.data.loader.batches import Batch, Step, Targets, packed_batch
+from paribus.data.loader.objectives import Int32
+from paribus.data.loader.order import check_share, share, shuffled
+from paribus.data.tasks.examples import Examples
+from paribus.data.tokenizer.tokenizer import Tokenizer
+
+Int64 = NDArray[np.int64]
+
+_CHUNK = 4096  # examples tokenized at once, since a list of ids takes ten times an array's memory
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """N examples of T tokens in all, each `[CLS] a [SEP]` or `[CLS] a [SEP] b [SEP]`."""
+
+    tokens: Int32  # [T]
+    starts: Int64  # [N]
+    lengths: Int64  # [N]
+    first_lengths: Int64  # [N], the tokens of segment 0
+    labels: Targets | None  # [N]
+    fingerprint: str  # of the examples, the tokenizer and seq_len
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+
+def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int) -> Encoded:
+    """The ids that Transformers gives with `truncation="longest_first"`, except that no text can forge a [SEP]."""
+    width = max(map(len, examples.texts), default=1)
+    if seq_len < 2 * width + 1:
+        raise DataError(f"A sequence length of {seq_len} leaves no room for text. This task needs {2 * width + 1}.")
+    chunks: list[Int32] = [np.empty(0, np.int32)]
+    lengths: list[int] = []
+    first_lengths: list[int] = []
+    for start in range(0, len(examples), _CHUNK):
+        texts = examples.texts[start : start + _CHUNK]
+        ids = iter(tokenizer.encode(list(chain.from_iterable(texts))))
+        tokens: list[int] = []
+        for example in texts:
+            first, *second = _truncated([next(ids) for _ in example], seq_len - len(example) - 1)
+            sequence = [tokenizer.cls, *first, tokenizer.sep, *([*second[0], tokenizer.sep] if second else [])]
+            tokens += sequence
+            lengths.append(len(sequence))
+            first_lengths.append(len(first) + 2)
+        chunks.append(np.array(tokens, np.int32))
+    sizes = np.array(lengths, np.int64)
+    return Encoded(
+        np.concatenate(chunks),
+        np.cumsum(sizes) - sizes,
+        sizes,
+        np.array(first_lengths, np.int64),
+        examples.labels,
+        json_digest([examples.fingerprint, tokenizer.fingerprint, seq_len]),
+    )
+
+
+def _truncated(texts: list[list[int]], room: int) -> list[list[int]]:
+    """The shorter text keeps up to half the room and the longer the rest. Of equals, the second counts as longer."""
+    if len(texts) == 1:
+        return [texts[0][:room]]
+    first, second = texts
+    kept = min(len(first), len(second), room // 2)
+    if len(first) > len(second):
+        return [first[: room - kept], second[:kept]]
+    return [first[:kept], second[: room - kept]]
+
+
+def to_batch(encoded: Encoded, rows: Int64, samples: Int64 | None = None) -> Batch:
+    """Those examples in that order. Sample numbers, which key dropout, are the rows unless given."""
+    lengths = encoded.lengths[rows]
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    tokens = encoded.tokens[np.arange(offsets[-1]) + np.repeat(encoded.starts[rows] - offsets[:-1], lengths)]
+    targets = np.empty(0, np.int32) if encoded.labels is None else encoded.labels[rows]
+    batch = packed_batch(tokens, offsets, rows if samples is None else samples, np.arange(len(targets)), targets)
+    in_second = batch.positions >= np.repeat(encoded.first_lengths[rows], lengths)
+    return replace(batch, segments=in_second.astype(np.int32))
+
+
+class ExampleBatches:
+    """The steps of a fine-tuning run. Each epoch is its own permutation, and its last step takes what is left."""
+
+    def __init__(
+        self, encoded: Encoded, *, seed: int, batch_size: int, micro_batch_size: int, rank: int = 0, ranks: int = 1
+    ) -> None:
+        if not len(encoded):
+            raise DataError("The task has no examples to train on.")
+        check_share(micro_batch_size, rank, ranks)
+        self._encoded, self._seed, self._batch_size = encoded, seed, batch_size
+        self._share = micro_batch_size, rank, ranks
+        self.steps_per_epoch = -(-len(encoded) // batch_size)
+
+    def __getitem__(self, step: int) -> Step:
+        if step < 0:
+            raise IndexError(f"Steps count from 0; got {step}.")
+        size = len(self._encoded)
+        epoch, place = divmod(step, self.steps_per_epoch)
+        samples = epoch * size + np.arange(place * self._batch_size, min((place + 1) * self._batch_size, size))
+        rows = shuffled(samples, size, self._seed)
+        lengths = self._encoded.lengths[rows]
+        batches = [to_batch(self._encoded, rows[part], samples[part]) for part in share(lengths, *self._share)]
+        return Step.of(batches, lengths, len(rows))
+
+    def order_hash(self) -> str:
+        """Equal for two runs that see the same examples at every step."""
+        first = shuffled(np.arange(1024), len(self._encoded), self._seed)  # shows a change in the shuffle itself
+        return json_digest([self._encoded.fingerprint, self._seed, self._batch_size, first.tolist()])
