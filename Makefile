@@ -13,7 +13,7 @@ endif
 
 # The stack is a file in requirements/: the one that is named, or installed, or that suits the card and its driver.
 INSTALLED := $(patsubst $(VENV)/stack-%,%,$(wildcard $(VENV)/stack-*))
-STACK := $(or $(STACK),$(INSTALLED),$(shell $(OUR_PYTHON) -I engine/train/driver.py))
+STACK := $(or $(STACK),$(INSTALLED),$(shell $(OUR_PYTHON) -I engine/device/driver.py))
 ifeq ($(wildcard requirements/$(STACK).txt),)
 $(error $(if $(STACK),STACK=$(STACK) is unknown,No stack was picked): set STACK to current, cuda12, v100 or system)
 endif

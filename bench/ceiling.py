@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from paribus.bench.workload import Workload
-from paribus.engine.train.hardware import seconds
+from paribus.engine.device.hardware import seconds
 from paribus.kernels.select import load_backend
 
 BEYOND_CACHES = 1 << 27  # bytes

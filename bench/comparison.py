@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from paribus.bench.worker import Entry, Turn, take_turns
 from paribus.bench.workload import Workload
-from paribus.engine.errors import TrainingError
-from paribus.engine.messages import say
-from paribus.engine.train.hardware import total_memory
+from paribus.engine.core.exceptions import TrainingError
+from paribus.engine.core.messages import say
+from paribus.engine.device.hardware import total_memory
 
 HEADERS = "tokens/s", "quartiles", "peak MiB", "of ceiling"
 _SIDE_BY_SIDE = 5  # footprints: two of our processes, and a peer, which takes up to three times as much

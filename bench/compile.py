@@ -15,7 +15,7 @@ from rich.table import Column, Table
 
 from paribus.bench.compilation.cards import CARDS
 from paribus.bench.compilation.request import Request
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 
 _VOLTA_TRITON = Path(sys.prefix) / "triton-3.1.0"  # where `make test` puts it
 _COLUMNS = {

@@ -6,9 +6,9 @@ from dataclasses import replace
 from paribus.bench.peer import Peer
 from paribus.bench.workload import Workload
 from paribus.data.loader.batches import Step
-from paribus.engine.job import build_trainer, settle
+from paribus.engine.device.world import World
+from paribus.engine.train.job import build_trainer, settle
 from paribus.engine.train.step import Trainer
-from paribus.engine.train.world import World
 from paribus.kernels.backend import Backend
 
 OURS = "paribus"

@@ -21,9 +21,9 @@ from paribus.bench.options import RESULTS, Out
 from paribus.bench.stages import Stage, run_stage
 from paribus.data.io.files import write_text
 from paribus.engine.cli.exits import FAILED
-from paribus.engine.messages import say
-from paribus.engine.train.driver import cards, query
-from paribus.engine.train.version import code_version
+from paribus.engine.core.messages import say
+from paribus.engine.device.driver import cards, query
+from paribus.engine.runs.version import code_version
 
 _WRITE_DATA = (
     "import sys, pathlib; from paribus.data import demo_tasks, python_docs; text = pathlib.Path(sys.argv[1]); "

@@ -22,7 +22,7 @@ def ops(
     from paribus.bench.operators.timing import mask_shares, measure
     from paribus.bench.results import new_stem, new_table, publish
     from paribus.bench.workload import Workload
-    from paribus.engine.train.memory import explain_out_of_memory
+    from paribus.engine.device.memory import explain_out_of_memory
 
     workload, stem = Workload.parse(recipe, overrides or []), new_stem(out, "ops")
     with explain_out_of_memory(workload.micro_batch_size):

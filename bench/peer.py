@@ -16,9 +16,9 @@ from torch import Tensor
 
 from paribus.bench.workload import Workload
 from paribus.data.loader.batches import Batch, Step
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.hardware import keep_freed_memory
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS
-from paribus.engine.train.hardware import keep_freed_memory
 
 MODES = ("stock", "tuned", "compiled")
 _IGNORED = -100

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
-from paribus.engine.errors import TrainingError
+from paribus.engine.core.exceptions import TrainingError
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import typer
 
 from paribus.bench.options import RESULTS, Data, Out, Overrides, Recipe, TaskName, Warmup
 from paribus.engine.cli.options import JsonOption
-from paribus.engine.messages import say
+from paribus.engine.core.messages import say
 
 
 def profile(
@@ -25,8 +25,8 @@ def profile(
     from paribus.bench.contenders import our_trainer
     from paribus.bench.results import new_stem, publish
     from paribus.bench.workload import Workload
+    from paribus.engine.device.memory import explain_out_of_memory
     from paribus.engine.train import profiling
-    from paribus.engine.train.memory import explain_out_of_memory
 
     workload, stem = Workload.parse(recipe, overrides or [], data, task), new_stem(out, "profile")
     trainer, batches, lr = our_trainer(workload), workload.steps(warmup + steps), workload.settings.optim.lr

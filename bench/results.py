@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from paribus.bench.workload import Workload
-from paribus.engine.messages import say
-from paribus.engine.train.hardware import device_name, library_versions
+from paribus.engine.core.messages import say
+from paribus.engine.device.hardware import device_name, library_versions
 
 
 def new_stem(folder: Path, benchmark: str) -> Path:

@@ -19,7 +19,7 @@ from paribus.bench.options import (
     sets_objective,
 )
 from paribus.engine.cli.options import JsonOption
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 
 
 def step(

@@ -5,8 +5,8 @@ import torch
 from paribus.bench.contenders import OURS
 from paribus.bench.worker import Entry
 from paribus.bench.workload import Workload
-from paribus.engine.train.hardware import total_memory
-from paribus.engine.train.memory import USABLE_SHARE
+from paribus.engine.device.hardware import total_memory
+from paribus.engine.device.memory import USABLE_SHARE
 
 
 def most_ranks(workload: Workload, beside_one: bool) -> int:

@@ -13,11 +13,11 @@ from paribus.bench.ceiling import matmul_ceiling
 from paribus.bench.contenders import contender
 from paribus.bench.processes import in_new_processes, peak_resident_bytes
 from paribus.bench.workload import Workload
-from paribus.engine.errors import TrainingError
-from paribus.engine.train.hardware import seconds
-from paribus.engine.train.memory import explain_out_of_memory
+from paribus.engine.core.exceptions import TrainingError
+from paribus.engine.device.hardware import seconds
+from paribus.engine.device.memory import explain_out_of_memory
+from paribus.engine.device.world import join
 from paribus.engine.train.meter import peak_memory
-from paribus.engine.train.world import join
 
 _SPINNING = 0.03  # seconds. Idle OpenMP threads spin for some milliseconds, which the next contender would pay for.
 _CEILING_SAMPLES = 5  # for each step

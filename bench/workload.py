@@ -14,17 +14,17 @@ from paribus.data.tasks.catalog import Task, find_task
 from paribus.data.tasks.example_batches import Encoded, ExampleBatches, encode
 from paribus.data.tasks.examples import read_examples
 from paribus.data.tokenizer.tokenizer import Tokenizer
-from paribus.engine.config import Settings, updated
-from paribus.engine.errors import UserError
-from paribus.engine.glue.start import finetune_settings, task_head
+from paribus.engine.config.recipe import load_settings
+from paribus.engine.config.settings import Settings, updated
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.hardware import best_precision, compute_dtype
+from paribus.engine.device.memory import Footprint
+from paribus.engine.device.world import World, pick_device
+from paribus.engine.finetune.start import finetune_settings, task_head
 from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
-from paribus.engine.plan import Plan, check_length, shape_from
-from paribus.engine.recipe import load_settings
-from paribus.engine.train.hardware import best_precision, compute_dtype
-from paribus.engine.train.memory import Footprint
-from paribus.engine.train.record import Tuning
-from paribus.engine.train.world import World, pick_device
+from paribus.engine.runs.record import Tuning
+from paribus.engine.train.plan import Plan, check_length, shape_from
 
 DEFAULT_BATCH = {"cpu": 4, "cuda": 32}
 

@@ -3,10 +3,10 @@
 import pytest
 
 from paribus.data.tasks.catalog import GLUE
-from paribus.engine.glue.axes import grid_settings
-from paribus.engine.glue.grid import Grid
-from paribus.engine.glue.search import search
-from paribus.engine.glue.summary import summarize
+from paribus.engine.finetune.grid.axes import grid_settings
+from paribus.engine.finetune.grid.grid import Grid
+from paribus.engine.finetune.grid.search import search
+from paribus.engine.finetune.grid.summary import summarize
 
 
 @pytest.mark.parametrize(("task", "least"), [("mrpc", 82.0), ("stsb", 80.2)])

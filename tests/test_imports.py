@@ -73,5 +73,5 @@ def test_optional_libraries_have_one_home(library, home):
 
 
 def test_the_command_line_starts_without_torch():
-    code = "import sys, paribus.engine.cli, paribus.engine.recipe, paribus.data.prepare.preparation; print('torch' in sys.modules)"
+    code = "import sys, paribus.engine.cli, paribus.engine.config.recipe, paribus.data.prepare.preparation; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

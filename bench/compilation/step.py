@@ -9,14 +9,14 @@ from paribus.bench.compilation.request import Request
 from paribus.data.loader.batches import Step, make_batch
 from paribus.data.loader.objectives import Objective
 from paribus.data.tokenizer.vocabulary import Vocabulary
-from paribus.engine.config import OptimSettings
+from paribus.engine.config.settings import OptimSettings
+from paribus.engine.device.world import World
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.step import Trainer
-from paribus.engine.train.world import World
 from paribus.kernels.select import load_backend
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

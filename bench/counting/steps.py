@@ -10,13 +10,13 @@ from paribus.bench.counting.as_on_a_card import AsOnACard
 from paribus.bench.counting.tally import Tally
 from paribus.bench.peer import padded, their_model
 from paribus.bench.workload import DEFAULT_BATCH, Workload
+from paribus.engine.device.world import World
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.step import Trainer
-from paribus.engine.train.world import World
 from paribus.kernels.select import load_backend
 
 _META, A100 = torch.device("meta"), 80

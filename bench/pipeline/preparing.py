@@ -16,7 +16,7 @@ from paribus.data.prepare.overrides import Overrides
 from paribus.data.prepare.preparation import prepare
 from paribus.data.prepare.readers import Text, find_sources
 from paribus.data.tokenizer.tokenizer import DEFINITION
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 
 _SENTENCES_AT_ONCE = 4096
 

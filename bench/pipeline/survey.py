@@ -13,7 +13,7 @@ from paribus.bench.processes import in_new_process
 from paribus.bench.synthetic import BERT_VOCABULARY
 from paribus.data.loader.objectives import Objective
 from paribus.data.prepare.preparation import prepare
-from paribus.engine.messages import say
+from paribus.engine.core.messages import say
 
 GROWTH = 10
 LARGE_TOKENS = 3_000_000_000

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from os import PathLike
 
-    from paribus.engine.inference import Model
+    from paribus.engine.inference.load import Model
 
 __all__ = ["__version__", "load"]
 __version__ = version("paribus")
@@ -19,6 +19,8 @@ __version__ = version("paribus")
 
 def load(model: str | PathLike[str], *, device: str = "auto") -> Model:
     """Open a run, a checkpoint, a Hugging Face BERT folder or a Hub name, on `auto`, `cpu` or `cuda`."""
-    from paribus.engine.inference import load_model  # torch takes seconds to import, and `prepare` needs none of it
+    from paribus.engine.inference.load import (
+        load_model,
+    )  # torch takes seconds to import, and `prepare` needs none of it
 
     return load_model(str(model), device)

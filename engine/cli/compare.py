@@ -9,7 +9,7 @@ import typer
 
 from paribus.engine.cli.exits import FAILED
 from paribus.engine.cli.options import JsonOption
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 
 
 def compare(
@@ -23,8 +23,8 @@ def compare(
     if len(runs) < 2:
         raise UserError("Give two or more runs to compare.")
 
-    from paribus.engine.study.audit import audit, check_declared
-    from paribus.engine.study.factors import factors_at
+    from paribus.engine.audit.factors import factors_at
+    from paribus.engine.audit.verdicts import audit, check_declared
 
     factors = {str(run): factors_at(run) for run in runs}
     keys = [key.strip() for keys in vary or [] for key in keys.split(",")]

@@ -11,9 +11,9 @@ def ensemble(
     out: Annotated[Path, typer.Option(metavar="GRID", help="The folder to make.")],
 ) -> None:
     """Average the stored predictions of several grids, with no training."""
-    from paribus.engine.glue.ensemble import ensemble
-    from paribus.engine.glue.grid import Grid
-    from paribus.engine.glue.summary import summarize
+    from paribus.engine.finetune.grid.ensembling import ensemble
+    from paribus.engine.finetune.grid.grid import Grid
+    from paribus.engine.finetune.grid.summary import summarize
 
     ensemble([Grid(member) for member in members], Grid(out))
     typer.echo(summarize(Grid(out)).table())

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from paribus.engine.cli.options import DataOption, JsonOption, ModelArgument
-from paribus.engine.messages import is_first_process
+from paribus.engine.core.messages import is_first_process
 
 
 def evaluate(
@@ -18,7 +18,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Give a model's loss on the validation split of a corpus."""
-    from paribus.engine.evaluate import evaluate
+    from paribus.engine.inference.evaluation import evaluate
 
     result = evaluate(model, data, sequences, seq_len)
     text = f"{result.objective} loss {result.loss:.4f} on {result.targets:,} targets in {result.sequences:,} sequences"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from paribus.engine.cli.options import ModelArgument
-from paribus.engine.messages import say
+from paribus.engine.core.messages import say
 
 
 def export(
@@ -14,7 +14,7 @@ def export(
 ) -> None:
     """Write a model as a Hugging Face BERT."""
     from paribus.engine.model.huggingface.write import write_huggingface
-    from paribus.engine.sources import open_members
+    from paribus.engine.runs.sources import open_members
 
     members = open_members(model)
     write_huggingface(members, out)

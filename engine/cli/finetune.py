@@ -7,7 +7,7 @@ import typer
 
 from paribus.engine.cli.exits import exit_if_stopped
 from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings
-from paribus.engine.glue.tasks import tasks_and_folder
+from paribus.engine.finetune.chosen_tasks import tasks_and_folder
 
 
 def finetune(
@@ -20,7 +20,7 @@ def finetune(
     models, overrides = models_and_settings(arguments)
     (found,), folder = tasks_and_folder([task], data)
 
-    from paribus.engine.glue.finetune import finetune
-    from paribus.engine.glue.start import finetune_settings
+    from paribus.engine.finetune.finetuning import finetune
+    from paribus.engine.finetune.start import finetune_settings
 
     exit_if_stopped(finetune(models, found, folder, out, finetune_settings(overrides)))

@@ -7,8 +7,8 @@ import typer
 
 from paribus.engine.cli.exits import exit_if_stopped
 from paribus.engine.cli.options import GlueOption, ModelsAndSettings, models_and_settings
-from paribus.engine.glue.tasks import EIGHT, tasks_and_folder
-from paribus.engine.messages import is_first_process, say
+from paribus.engine.core.messages import is_first_process, say
+from paribus.engine.finetune.chosen_tasks import EIGHT, tasks_and_folder
 
 _EIGHT = ",".join(EIGHT)
 
@@ -23,10 +23,10 @@ def glue(
     models, overrides = models_and_settings(arguments)
     found, folder = tasks_and_folder([name.strip() for name in tasks.split(",")], data)
 
-    from paribus.engine.glue.axes import grid_settings
-    from paribus.engine.glue.grid import Grid
-    from paribus.engine.glue.search import search
-    from paribus.engine.glue.summary import summarize
+    from paribus.engine.finetune.grid.axes import grid_settings
+    from paribus.engine.finetune.grid.grid import Grid
+    from paribus.engine.finetune.grid.search import search
+    from paribus.engine.finetune.grid.summary import summarize
 
     status = search(models, found, folder, Grid(out), *grid_settings(overrides))
     if is_first_process():

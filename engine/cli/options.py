@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A run, a checkpoint, a Hugging Face BERT folder, or a Hub name.")

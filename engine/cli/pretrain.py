@@ -20,10 +20,10 @@ def pretrain(
     ] = None,
 ) -> None:
     """Pre-train a model, alone or under torchrun."""
-    from paribus.engine.recipe import load_settings
+    from paribus.engine.config.recipe import load_settings
 
     settings = load_settings(recipe, overrides or [])
 
-    from paribus.engine.pretrain import pretrain
+    from paribus.engine.train.pretraining import pretrain
 
     exit_if_stopped(pretrain(settings, data, out))

@@ -27,13 +27,13 @@ def study(
     leaderboard: Annotated[Path | None, typer.Option(metavar="CSV", help="Test scores to add to the report.")] = None,
 ) -> None:
     """Pre-train, fine-tune, ensemble, audit and report a whole comparison, alone or under torchrun."""
-    from paribus.engine.study.file import read_study
+    from paribus.engine.study.study_file import read_study
 
     file = read_study(name)
 
-    from paribus.engine.study.command import Options, run_study
+    from paribus.engine.report.assemble import reporter
     from paribus.engine.study.design import design_of
-    from paribus.engine.study.report.write import reporter
+    from paribus.engine.study.running import Options, run_study
 
     names = [task.strip() for task in tasks.split(",")] if tasks is not None else []
     options = Options(data or [], glue, names, only or [], dry_run)

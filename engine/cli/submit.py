@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from paribus.engine.messages import say
+from paribus.engine.core.messages import say
 
 
 def submit(
@@ -15,8 +15,8 @@ def submit(
     out: Annotated[Path, typer.Option(metavar="FILE.zip", help="The file to write.")],
 ) -> None:
     """Write and check the zip for GLUE's leaderboard, from each task's best run on dev."""
-    from paribus.engine.glue.grid import Grid
-    from paribus.engine.glue.submit import submit
+    from paribus.engine.finetune.grid.grid import Grid
+    from paribus.engine.finetune.grid.submission import submit
 
     submit(Grid(grid), out)
     say(f"Wrote {out}.")

@@ -5,13 +5,13 @@ from functools import partial
 
 import torch
 
-from paribus.engine.config import Settings
+from paribus.engine.config.settings import Settings
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.device import hardware, startup
+from paribus.engine.device.world import pick_device, unusable_card
 from paribus.engine.doctor.collectives import CollectivesFailed, all_reduce_speed
-from paribus.engine.errors import UserError
 from paribus.engine.model.shape import Shape
-from paribus.engine.train import hardware, startup
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
-from paribus.engine.train.world import pick_device, unusable_card
 from paribus.kernels.backend import CHUNK, Backend, Mask, Rule
 from paribus.kernels.check import OPS, Trial, check_op
 from paribus.kernels.dropout import Dropout, site_key
@@ -107,7 +107,7 @@ def _kernels(trial: Trial) -> Iterator[Finding]:
 
 
 def _blas(ops: Backend, trial: Trial) -> Finding:
-    from paribus.engine.train.choices import choose_blas
+    from paribus.engine.device.choices import choose_blas
 
     if (blas := choose_blas(ops, trial, Settings().train.seq_len, None)) == "torch":
         fix = "Training works. Install the pinned stack with `make install` to get the direct way."

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from paribus.engine.train import hardware
-from paribus.engine.train.world import pick_device
+from paribus.engine.device import hardware
+from paribus.engine.device.world import pick_device
 
 TIMEOUT_S = 120
 # On a GPU about BERT-Base's word table, since a small buffer would measure latency.

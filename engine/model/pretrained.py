@@ -7,7 +7,7 @@ from torch import Tensor
 
 from paribus.data.loader.objectives import Objective
 from paribus.data.tokenizer.tokenizer import Tokenizer
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.shape import Shape
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from paribus.engine.errors import UserError
-from paribus.engine.recipe import Entry, by_key, entries_at, merge, parse_override, walk
+from paribus.engine.config.recipe import Entry, by_key, entries_at, merge, parse_override, walk
+from paribus.engine.core.exceptions import UserError
 
 FINETUNE = "finetune."
 

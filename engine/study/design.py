@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from paribus.engine.config import Settings, flatten
-from paribus.engine.errors import UserError
-from paribus.engine.glue.axes import Axes, grid_settings
-from paribus.engine.recipe import Entry, load_settings
+from paribus.engine.config.recipe import Entry, load_settings
+from paribus.engine.config.settings import Settings, flatten
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.finetune.grid.axes import Axes, grid_settings
 from paribus.engine.study.changes import Changes, is_tuning, read_override
-from paribus.engine.study.file import Levels, StudyFile, System, same_level
+from paribus.engine.study.study_file import Levels, StudyFile, System, same_level
 
 MAX_ROWS = 1000  # over all tables
 

@@ -10,19 +10,19 @@ import numpy as np
 from paribus.data.loader.batches import Step, TrainingBatches, Work
 from paribus.data.loader.objectives import Objective
 from paribus.data.tasks.example_batches import ExampleBatches
-from paribus.engine.config import Settings, updated
-from paribus.engine.glue.start import steps_for, task_head
-from paribus.engine.job import build_trainer, settle
+from paribus.engine.config.settings import Settings, updated
+from paribus.engine.device.hardware import best_precision, seconds
+from paribus.engine.device.world import World
+from paribus.engine.finetune.start import steps_for, task_head
 from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
-from paribus.engine.plan import Plan
-from paribus.engine.pretrain import Text, with_steps
-from paribus.engine.study.plan import Study
+from paribus.engine.runs.record import Tuning
+from paribus.engine.study.planning import Study
 from paribus.engine.study.units import Finetuning, Pretraining, Unit
-from paribus.engine.train.hardware import best_precision, seconds
-from paribus.engine.train.record import Tuning
-from paribus.engine.train.world import World
+from paribus.engine.train.job import build_trainer, settle
+from paribus.engine.train.plan import Plan
+from paribus.engine.train.pretraining import Text, with_steps
 
 SAMPLED_SEQUENCES = 8192  # a run with more is scaled from that many
 TIMED_TOKENS = {"cpu": 1 << 11, "cuda": 1 << 13}

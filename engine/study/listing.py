@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from paribus.engine.messages import say
+from paribus.engine.core.messages import say
+from paribus.engine.device.hardware import device_name
+from paribus.engine.device.world import World, pick_device
 from paribus.engine.study.estimate import Cost, Estimator
-from paribus.engine.study.plan import Study
+from paribus.engine.study.planning import Study
 from paribus.engine.study.units import Finetuning, Unit
-from paribus.engine.train.hardware import device_name
-from paribus.engine.train.world import World, pick_device
 
 REPORT = "report"
 

@@ -7,21 +7,21 @@ from typing import Literal
 from pydantic import BaseModel
 
 from paribus.data.io.files import write_text
-from paribus.engine.config import Settings, updated
-from paribus.engine.errors import Diverged, UserError
-from paribus.engine.glue.axes import Axes
-from paribus.engine.glue.grid import Grid
-from paribus.engine.glue.search import pending_trials, search_from
-from paribus.engine.glue.selection import select
-from paribus.engine.glue.splits import Splits
-from paribus.engine.glue.start import Start
-from paribus.engine.messages import is_first_process, say
+from paribus.engine.config.settings import Settings, updated
+from paribus.engine.core.exceptions import Diverged, UserError
+from paribus.engine.core.messages import is_first_process, say
+from paribus.engine.finetune.grid.axes import Axes
+from paribus.engine.finetune.grid.grid import Grid
+from paribus.engine.finetune.grid.search import pending_trials, search_from
+from paribus.engine.finetune.grid.selection import select
+from paribus.engine.finetune.splits import Splits
+from paribus.engine.finetune.start import Start
 from paribus.engine.model.shape import Shape
-from paribus.engine.pretrain import pretrain
-from paribus.engine.study.folder import Choices
-from paribus.engine.train.metrics import read_column
-from paribus.engine.train.record import RateSearch, read_versioned
-from paribus.engine.train.run import STATUS, Run, Status
+from paribus.engine.runs.metrics import read_column
+from paribus.engine.runs.record import RateSearch, read_versioned
+from paribus.engine.runs.run import STATUS, Run, Status
+from paribus.engine.study.study_folder import Choices
+from paribus.engine.train.pretraining import pretrain
 
 _OUTCOME = "trial.json"
 

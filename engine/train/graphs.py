@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from paribus.data.loader.batches import Batch
-from paribus.engine.messages import say_aloud
+from paribus.engine.core.messages import say_aloud
 from paribus.engine.model.inputs import Inputs, read_staged, staged, to_device
 from paribus.engine.train.buckets import filled
 

@@ -8,12 +8,12 @@ from rich.console import Console
 
 from paribus.data.loader.batches import Work
 from paribus.data.tokenizer.tokenizer import Tokenizer
+from paribus.engine.runs.metrics import Metrics
+from paribus.engine.runs.record import Position, Record
+from paribus.engine.runs.run import Run, Status
 from paribus.engine.train.meter import Meter
-from paribus.engine.train.metrics import Metrics
 from paribus.engine.train.profiling import profile, table
 from paribus.engine.train.progress import ProgressReport
-from paribus.engine.train.record import Position, Record
-from paribus.engine.train.run import Run, Status
 from paribus.engine.train.step import Outcome, Trainer
 
 

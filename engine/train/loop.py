@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from paribus.data.loader.batches import Step
 from paribus.data.loader.prefetch import prefetch
-from paribus.engine.config import Settings
-from paribus.engine.errors import Diverged, TrainingError
+from paribus.engine.config.settings import Settings
+from paribus.engine.core.exceptions import Diverged, TrainingError
+from paribus.engine.runs.record import Position
+from paribus.engine.runs.run import Status
 from paribus.engine.train.journal import Journal
 from paribus.engine.train.loss_scale import DIVERGED, check_divergence
-from paribus.engine.train.record import Position
-from paribus.engine.train.run import Status
 from paribus.engine.train.schedule import learning_rate
 from paribus.engine.train.step import Outcome, Trainer
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from paribus.engine.errors import Diverged
-from paribus.engine.train.state import LossScale
+from paribus.engine.core.exceptions import Diverged
+from paribus.engine.runs.state import LossScale
 
 INITIAL, LARGEST, GROWTH_INTERVAL = 2.0**16, 2.0**24, 2000
 PATIENCE = 8  # so many bad steps in a row end a run

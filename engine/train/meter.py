@@ -6,8 +6,8 @@ import sys
 
 import torch
 
-from paribus.engine.train.hardware import device_name
-from paribus.engine.train.world import World
+from paribus.engine.device.hardware import device_name
+from paribus.engine.device.world import World
 
 # Dense TFLOP/s in 16 bits with fp32 sums, and in fp32, from NVIDIA's data sheets. The first match of a name counts.
 _PEAKS = {

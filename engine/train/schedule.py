@@ -1,6 +1,6 @@
 import math
 
-from paribus.engine.config import OptimSettings
+from paribus.engine.config.settings import OptimSettings
 
 
 def warmup_steps(optim: OptimSettings, steps: int) -> int:

@@ -11,15 +11,15 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from paribus.data.loader.batches import Batch, Step
+from paribus.engine.device.world import World
 from paribus.engine.model.compute import Backward
 from paribus.engine.model.inputs import Inputs, to_device
 from paribus.engine.model.trainable import Trainable
+from paribus.engine.runs.state import LossScale, UpdateState
 from paribus.engine.train.graphs import Graphs
 from paribus.engine.train.loss_scale import after_step, initial_scale, rescale
 from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.reducer import Reducer
-from paribus.engine.train.state import LossScale, UpdateState
-from paribus.engine.train.world import World
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
-from paribus.engine.messages import under_torchrun
+from paribus.engine.core.messages import under_torchrun
 
 Test = Callable[[], bool]
 

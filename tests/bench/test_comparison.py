@@ -6,7 +6,7 @@ from paribus.bench import comparison
 from paribus.bench.comparison import Method, compare
 from paribus.bench.worker import Entry, Turn
 from paribus.bench.workload import Workload
-from paribus.engine.errors import TrainingError
+from paribus.engine.core.exceptions import TrainingError
 from tests.bench.test_step import TINY
 
 WORKLOAD = Workload.parse("bert-tiny", TINY)  # 128 tokens a step

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from paribus.bench.compilation.cards import CARDS
 from paribus.bench.compilation.request import Request
 from paribus.bench.compile import compile_kernels, faults
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 from paribus.kernels.backend import Mask
 from paribus.kernels.dropout import MIX_1
 from paribus.kernels.samples import pack

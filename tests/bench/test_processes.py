@@ -9,7 +9,7 @@ import pytest
 
 from paribus.bench import processes
 from paribus.bench.processes import in_new_process, in_new_processes
-from paribus.engine.errors import TrainingError, UserError
+from paribus.engine.core.exceptions import TrainingError, UserError
 
 
 def counts(path):

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 import paribus
-from paribus.engine.glue.grid import Grid
-from paribus.engine.glue.summary import summarize
-from paribus.engine.pretrain import pretrain
-from paribus.engine.recipe import load_settings
-from paribus.engine.study.command import Options, run_study
+from paribus.engine.config.recipe import load_settings
+from paribus.engine.finetune.grid.grid import Grid
+from paribus.engine.finetune.grid.summary import summarize
+from paribus.engine.report.assemble import reporter
 from paribus.engine.study.design import design_of
-from paribus.engine.study.file import read_study
-from paribus.engine.study.report.write import reporter
+from paribus.engine.study.running import Options, run_study
+from paribus.engine.study.study_file import read_study
+from paribus.engine.train.pretraining import pretrain
 from paribus.engine.train.step import Trainer
 from tests.support.runs import ROOT, column
 from tests.support.studies import sheet

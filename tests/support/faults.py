@@ -18,13 +18,10 @@ from functools import partial
 import torch
 import torch.distributed as dist
 
-import paribus.engine.glue.finetune
-import paribus.engine.study.command
-import paribus.engine.study.report.write  # noqa: F401
 from paribus.data.loader.batches import TrainingBatches
 from paribus.data.prepare.writer import CorpusWriter
 from paribus.engine.cli import main
-from paribus.engine.glue.trial import Runner
+from paribus.engine.finetune.grid.trial import Runner
 from paribus.engine.model import block
 from paribus.engine.train import loop, loss_scale, reducer
 from paribus.engine.train.step import Trainer

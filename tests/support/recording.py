@@ -13,7 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from paribus.engine.train import graphs, startup
+from paribus.engine.device import startup
+from paribus.engine.train import graphs
 from paribus.kernels.cpu import native
 from paribus.kernels.triton.launcher import Launcher
 

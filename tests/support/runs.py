@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from paribus.engine.pretrain import pretrain
-from paribus.engine.recipe import load_settings
-from paribus.engine.sources import open_model
+from paribus.engine.config.recipe import load_settings
+from paribus.engine.runs.sources import open_model
+from paribus.engine.train.pretraining import pretrain
 
 TINY = {
     "model.hidden": 32,

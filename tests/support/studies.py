@@ -4,11 +4,11 @@ import csv
 
 import yaml
 
-from paribus.engine.study.command import Options, open_study, run_study
+from paribus.engine.report.assemble import reporter
 from paribus.engine.study.design import design_of
-from paribus.engine.study.file import read_study
-from paribus.engine.study.folder import Folder
-from paribus.engine.study.report.write import reporter
+from paribus.engine.study.running import Options, open_study, run_study
+from paribus.engine.study.study_file import read_study
+from paribus.engine.study.study_folder import Folder
 from tests.support.runs import TINY
 
 SYSTEMS = {

@@ -8,8 +8,8 @@ from torch import Tensor
 from paribus.data.io.hub import fetch
 from paribus.data.loader.objectives import Objective
 from paribus.data.tokenizer.tokenizer import FILES, Tokenizer, has_tokenizer
-from paribus.engine.config import Rate
-from paribus.engine.errors import UserError, first_fault
+from paribus.engine.config.settings import Rate
+from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, modern_name, their_names
 from paribus.engine.model.pretrained import Pretrained, read_tensors

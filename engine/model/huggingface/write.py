@@ -9,9 +9,9 @@ from torch import Tensor
 
 from paribus.data.io.files import file_digest
 from paribus.data.tokenizer.tokenizer import Tokenizer
-from paribus.engine.errors import UserError
-from paribus.engine.folders import atomic_folder
-from paribus.engine.model.huggingface.cards import architecture, card, joint_card
+from paribus.engine.core.atomic import atomic_folder
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.model.huggingface.model_card import architecture, card, joint_card
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
 from paribus.engine.model.huggingface.read import Provenance
 from paribus.engine.model.pretrained import Pretrained

@@ -4,13 +4,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from paribus.engine.config import OptimSettings, Settings
-from paribus.engine.errors import UserError
-from paribus.engine.messages import say_aloud
+from paribus.engine.config.settings import OptimSettings, Settings
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.messages import say_aloud
+from paribus.engine.device.startup import trial_for
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
-from paribus.engine.train.startup import trial_for
 from paribus.kernels.backend import Backend, Controls, FlatState, Rule
 from paribus.kernels.check import check_op
 

@@ -14,7 +14,7 @@ from paribus.data.prepare import megatron
 from paribus.data.prepare.preparation import prepare
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.model.huggingface.write import write_huggingface
-from paribus.engine.sources import open_model
+from paribus.engine.runs.sources import open_model
 from tests.data.support import snapshot, stored, write_gpt2_files, write_pair
 from tests.support.corpus import json_lines, make_documents, write_vocab
 from tests.support.runs import run_here

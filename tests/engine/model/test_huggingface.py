@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 
 import paribus
 from paribus.data.io.errors import DataError
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 from paribus.engine.model.huggingface.write import write_huggingface
-from paribus.engine.sources import open_model
+from paribus.engine.runs.sources import open_model
 from tests.support import models
 from tests.support.corpus import VOCAB, make_corpus, write_vocab
 from tests.support.runs import column, run_here, weights

@@ -2,9 +2,9 @@
 
 import pytest
 
-from paribus.engine.errors import UserError
+from paribus.engine.core.exceptions import UserError
 from paribus.engine.study.design import design_of
-from paribus.engine.study.file import read_study
+from paribus.engine.study.study_file import read_study
 from paribus.engine.study.units import Finetuning, RateTrial
 from tests.support.corpus import make_corpus
 from tests.support.studies import FINETUNE, SYSTEMS, write_study

@@ -7,14 +7,14 @@ import zipfile
 import pytest
 
 from paribus.data.tasks.catalog import GLUE
-from paribus.engine.errors import Diverged, UserError
-from paribus.engine.glue.grid import Grid
-from paribus.engine.glue.tasks import EIGHT
+from paribus.engine.audit.factors import history_of
+from paribus.engine.core.exceptions import Diverged, UserError
+from paribus.engine.device.world import World, pick_device
+from paribus.engine.finetune.chosen_tasks import EIGHT
+from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.study.estimate import Estimator
-from paribus.engine.study.factors import history_of
 from paribus.engine.study.units import Finetuning
 from paribus.engine.train.step import Trainer
-from paribus.engine.train.world import World, pick_device
 from tests.support import runs
 from tests.support.corpus import json_lines, make_documents, write_vocab
 from tests.support.faults import KILLED, fork, forked, forked_ranks

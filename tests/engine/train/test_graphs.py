@@ -12,18 +12,19 @@ from hypothesis import strategies as st
 
 from paribus.data.loader.batches import Batch
 from paribus.data.tasks.catalog import find_task
-from paribus.engine.config import Settings, updated
-from paribus.engine.glue.finetune import finetune
-from paribus.engine.glue.start import finetune_settings
+from paribus.engine.config.settings import Settings, updated
+from paribus.engine.device import startup
+from paribus.engine.device.world import World
+from paribus.engine.finetune.finetuning import finetune
+from paribus.engine.finetune.start import finetune_settings
 from paribus.engine.model import encoder
 from paribus.engine.model.noise import Noise
-from paribus.engine.train import graphs, loss_scale, startup
+from paribus.engine.runs.run import Run
+from paribus.engine.train import graphs, loss_scale
 from paribus.engine.train.buckets import filled
-from paribus.engine.train.run import Run
-from paribus.engine.train.world import World
 from tests.engine.model.test_classifier import make_batch, make_classifier
 from tests.engine.model.test_language_model import assert_same_gradients
-from tests.engine.test_faults import assert_same_bits
+from tests.engine.train.test_faults import assert_same_bits
 from tests.support.cards import CUDA
 from tests.support.models import OBJECTIVES, backward, make_model, random_batch
 from tests.support.ops import poisoned_memory

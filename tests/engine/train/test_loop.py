@@ -7,10 +7,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from paribus.engine.device.world import World
+from paribus.engine.runs.run import Run
 from paribus.engine.train import loop, loss_scale, meter
-from paribus.engine.train.run import Run
 from paribus.engine.train.step import Trainer
-from paribus.engine.train.world import World
 from tests.support.cards import CUDA
 from tests.support.runs import lines, run_here
 

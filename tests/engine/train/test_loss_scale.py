@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from paribus.engine.errors import Diverged
+from paribus.engine.core.exceptions import Diverged
 from paribus.engine.model import block
+from paribus.engine.runs.run import Run
 from paribus.engine.train import loss_scale
 from paribus.engine.train.loss_scale import PATIENCE, rescale
-from paribus.engine.train.run import Run
 from paribus.engine.train.step import Trainer
 from tests.support.runs import lines, run_here, weights
 

@@ -1,0 +1,155 @@
+"""Everything that could make one result differ from another, as text by name.
+
+A name is a stage, `pretrain` or `finetune`, and then a setting or a fact. None stands for "does not apply".
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from paribus.engine.config.settings import INHERITED_KEYS, SHAPE_KEYS, Settings, defining
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.messages import say
+from paribus.engine.finetune.grid.axes import KEYS as AXES
+from paribus.engine.finetune.grid.grid import RECORD as GRID
+from paribus.engine.finetune.grid.grid import Grid, Search
+from paribus.engine.finetune.grid.selection import BEST, select
+from paribus.engine.model.shape import Shape
+from paribus.engine.runs.checkpoint import MANIFEST, Checkpoint
+from paribus.engine.runs.record import History, Launch, Origin, Position
+from paribus.engine.runs.run import Run
+
+Factors = dict[str, str | None]
+
+NONE, UNKNOWN = "none", "unknown"
+
+_SHORT = 12  # digits of a hash
+# Of `runtime`, only these and `graphs` change rounding.
+_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "blas", "allreduce_16bit")
+
+
+def factors_at(path: Path) -> Factors:
+    """Of a run, a checkpoint or a grid."""
+    if (path / GRID).is_file():
+        return of_grids([[Grid(path)]])
+    if (path / MANIFEST).is_file():
+        return of_history(Checkpoint.open(path, weights_only=True).history)
+    if history := history_of(path):
+        return of_history(history)
+    raise UserError(f"{path} is not a run, a checkpoint or a grid. Only those record how they were made.")
+
+
+def history_of(path: Path) -> History | None:
+    run = Run(path)
+    if not run.exists() or not (record := run.record()):
+        return None
+    checkpoint = run.checkpoints.newest(say, weights_only=True)
+    return checkpoint.history if checkpoint else History(run=record, position=Position())
+
+
+def of_history(history: History) -> Factors:
+    run, position = history.run, history.position
+    steps, search = run.settings.train.steps, run.rate_search
+    own = _settings(run.settings, is_tuning=bool(run.tuning)) | _launches(run.launches)
+    own |= {
+        "tokenizer": run.tokenizer_fingerprint[:_SHORT],
+        "data_order": run.data_order_hash[:_SHORT],
+        "progress": "finished" if position.step == steps else f"{position.step:,} of {steps:,} steps",
+        "tokens": f"{position.tokens:,}",
+        "flops": f"{history.flops:.4g}",
+    }
+    if run.tuning:
+        own |= {"task": f"{run.tuning.head.task} {run.corpus_fingerprint[:_SHORT]}", "tuning_trials": "1"}
+        return _with_origins(own, [(run.tuning, run.shape)])
+    own |= {
+        "corpus": run.corpus_fingerprint[:_SHORT],
+        "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
+        "initial_weights": run.initial_weights_hash[:_SHORT],
+        "tuning_trials": f"{_text(search.rates)} for {search.steps:,} steps" if search else NONE,
+    }
+    if steps == 0:
+        own |= dict.fromkeys(["optim.lr", "tuning_trials"])
+    return _staged("pretrain", own)
+
+
+def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
+    """Of one system. Each of its parts may have its tasks in several folders."""
+    grids = [grid for part in parts for grid in part]
+    records = [grid.require_record() for grid in grids]
+    tasks, launches, unfinished = set(), [], 0
+    for grid, record in zip(grids, records, strict=True):
+        for name, task in grid.tasks().items():
+            tasks.add(f"{name} {task.fingerprint[:_SHORT]}")
+            unfinished += select(grid, record, name).unfinished
+            runs = [BEST] if record.is_ensemble else [trial.name for trial in record.searches[0].axes.trials()]
+            launches += [launch for run in runs if (facts := grid.facts(name, run)) for launch in facts.launches]
+    own = _merged([_search(search) for record in records for search in record.searches])
+    own |= _launches(launches) if launches else dict.fromkeys(_launches([]))
+    own |= {"task": ", ".join(sorted(tasks)), "progress": f"{unfinished:,} runs to go" if unfinished else "finished"}
+    return _with_origins(own, [(s.origin, s.shape) for part in parts for s in part[0].require_record().searches])
+
+
+def _search(search: Search) -> Factors:
+    axes: Factors = {key: _text(getattr(search.axes, name)) for key, name in AXES.items()}
+    facts: Factors = {"tokenizer": search.tokenizer_fingerprint[:_SHORT]}
+    facts |= {"tuning_trials": str(len(search.axes.trials()))}
+    return _settings(search.settings, is_tuning=True) | axes | facts
+
+
+def _with_origins(own: Factors, origins: Sequence[tuple[Origin, Shape]]) -> Factors:
+    """Fine-tuning's own factors, after those of the models that it started from."""
+    members, hashes = [], []
+    for origin, shape in origins:
+        histories = origin.histories or [None] * len(origin.objectives)
+        for objective, history in zip(origin.objectives, histories, strict=True):
+            known: Factors = {key: str(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
+            known |= {"objective": objective, "progress": UNKNOWN}
+            earlier = of_history(history) if history else _staged("pretrain", known)
+            members.append({name.replace("finetune.", "transfer.", 1): value for name, value in earlier.items()})
+        hashes += [digest[:_SHORT] for digest in origin.source_hashes]
+    own = own | {"models": str(len(members)), "initial_weights": " + ".join(hashes)}
+    return _merged(members) | _staged("finetune", own)
+
+
+def _settings(settings: Settings, is_tuning: bool) -> Factors:
+    """In fine-tuning, the model decides some of them, and epochs decide the steps."""
+    left_out = INHERITED_KEYS if is_tuning else ("model.combine",)
+    values: Factors = {key: _text(value) for key, value in defining(settings).items() if key not in left_out}
+    return values | ({"train.steps": NONE} if is_tuning and settings.train.epochs else {})
+
+
+def _launches(launches: Sequence[Launch]) -> Factors:
+    def libraries(launch: Launch) -> str:
+        return ", ".join(f"{name} {version}" for name, version in launch.versions.items() if name != "paribus")
+
+    return {
+        "numerics": _distinct(launch.numerics for launch in launches),
+        "code": _distinct(launch.versions.get("paribus") for launch in launches),
+        "libraries": _distinct(map(libraries, launches)),
+        "device": _distinct(launch.device for launch in launches),
+        "ranks": _distinct(launch.ranks for launch in launches),
+        **{f"runtime.{key}": _distinct(getattr(launch.runtime, key) for launch in launches) for key in _ROUNDING},
+        "runtime.graphs": _distinct(launch.runtime.graphs is True for launch in launches),  # no record means none
+    }
+
+
+def _merged(members: Sequence[Factors]) -> Factors:
+    """One value where the members agree, and otherwise each one's."""
+    merged: Factors = {}
+    for name in dict.fromkeys(name for member in members for name in member):
+        values = [value for member in members if (value := member.get(name, UNKNOWN)) is not None]
+        merged[name] = " + ".join(dict.fromkeys(values)) or None
+    return merged
+
+
+def _staged(stage: str, factors: Factors) -> Factors:
+    return {f"{stage}.{name}": value for name, value in factors.items()}
+
+
+def _distinct(values: Iterable[object]) -> str:
+    return "; ".join(sorted(set(map(_text, values))))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    return NONE if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)

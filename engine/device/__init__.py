@@ -1,0 +1,1 @@
+"""The hardware: ranks, memory, and the check of the kernels at start-up."""

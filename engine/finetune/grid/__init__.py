@@ -1,0 +1,1 @@
+"""Many fine-tuning runs: the search, ensembles and the leaderboard."""

@@ -1,0 +1,78 @@
+"""A grid's dev scores, as `scores.json` and as a table."""
+
+import statistics
+from typing import Literal
+
+from pydantic import BaseModel
+
+from paribus.data.io.files import write_text
+from paribus.data.tasks.catalog import GLUE
+from paribus.engine.finetune.chosen_tasks import EIGHT
+from paribus.engine.finetune.grid.grid import Grid, GridRecord, TaskRecord
+from paribus.engine.finetune.grid.selection import select
+
+SCORES = "scores.json"
+
+
+class TaskScores(BaseModel, frozen=True):
+    metric: str
+    mean: float | None  # over the seeds of the setting with the best mean
+    deviation: float | None
+    runs: list[str]
+    best: float | None  # selected on dev, and so optimistic
+    best_run: str | None
+    unfinished: int
+
+
+class Scores(BaseModel, frozen=True):
+    format: Literal["paribus-scores"] = "paribus-scores"
+    version: int = 1
+    tasks: dict[str, TaskScores]
+    average: float | None
+    averaged: list[str]
+
+    def table(self) -> str:
+        lines = [f"{'task':<12}{'metric':<10}{'dev mean':>10}{'deviation':>11}{'best, selected on dev':>24}"]
+        for name, task in self.tasks.items():
+            figures = f"{_text(task.mean):>10}{_text(task.deviation):>11}{_text(task.best):>24}"
+            lines.append(
+                f"{name:<12}{task.metric:<10}{figures}" + (f"  {task.unfinished} runs to go" * bool(task.unfinished))
+            )
+        if self.averaged:
+            partial = f"  of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(EIGHT))
+            lines.append(f"{'average':<22}{_text(self.average):>10}{partial}")
+        return "\n".join(lines)
+
+
+def summarize(grid: Grid) -> Scores:
+    """Also writes them to the grid's folder."""
+    with grid.lock():
+        record, found = grid.require_record(), grid.tasks()
+        tasks = {
+            name: _task_scores(grid, record, found[name]) for name in dict.fromkeys([*GLUE, *found]) if name in found
+        }
+        means = {name: task.mean for name, task in tasks.items() if name in EIGHT and task.mean is not None}
+        scores = Scores(tasks=tasks, average=statistics.mean(means.values()) if means else None, averaged=list(means))
+        write_text(grid.path / SCORES, scores.model_dump_json(indent=2) + "\n")
+    return scores
+
+
+def _task_scores(grid: Grid, record: GridRecord, task: TaskRecord) -> TaskScores:
+    def score(name: str | None) -> float | None:
+        return facts.score if name and (facts := grid.facts(task.name, name)) else None
+
+    selection = select(grid, record, task.name)
+    of_seeds = [value for name in selection.by_seed.values() if (value := score(name)) is not None]
+    return TaskScores(
+        metric=task.metric,
+        mean=statistics.mean(of_seeds) if of_seeds else None,
+        deviation=statistics.stdev(of_seeds) if len(of_seeds) > 1 else None,
+        runs=list(selection.by_seed.values()),
+        best=score(selection.best),
+        best_run=selection.best,
+        unfinished=selection.unfinished,
+    )
+
+
+def _text(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

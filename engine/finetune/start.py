@@ -1,0 +1,89 @@
+"""What fine-tuning starts from: its settings, and one model or two."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from paribus import configs
+from paribus.data.tasks.catalog import Task
+from paribus.engine.config.recipe import Override, as_entry, load_settings
+from paribus.engine.config.settings import INHERITED_KEYS, Settings, TrainSettings, updated
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.model.classifier import TaskHead
+from paribus.engine.model.pretrained import Pretrained
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import hash_weights, joined
+from paribus.engine.runs.record import Origin, Tuning
+from paribus.engine.runs.sources import open_with_history
+from paribus.engine.train.plan import Plan, check_length
+
+
+def finetune_settings(overrides: Sequence[Override]) -> Settings:
+    for entry in map(as_entry, overrides):
+        if entry.key in INHERITED_KEYS:
+            raise UserError(f"The model to fine-tune decides {entry.key}. Drop that setting from {entry.origin}.")
+    settings = load_settings(str(Path(configs.__file__).with_name("finetune.yaml")), overrides)
+    if settings.train.steps == 0:
+        raise UserError("Fine-tuning with train.steps=0 would leave the task's head untrained. Give 1 or more.")
+    return settings
+
+
+class Start:
+    def __init__(self, names: Sequence[str], settings: Settings, tasks: Sequence[Task]) -> None:
+        if settings.model.combine and len(names) == 1:
+            raise UserError("model.combine joins two models, and one was given. Drop it, or give a second model.")
+        opened = [open_with_history(name) for name in names]
+        first, *others = sources = [source for source, _ in opened]
+        for other in others:
+            _check_alike(first, other)
+        check_length(settings.train.seq_len, first.shape, "train.seq_len")
+        for task in tasks:
+            if len(task.text_columns) > first.shape.segments:
+                raise UserError(f"{task.name} has pairs of texts, and {first.name} has only one segment embedding.")
+
+        kept = [  # copies, or they would hold open a file that its run may want to prune
+            {name: x.clone() for name, x in source.weights.items() if name.startswith(("encoder.", "pooler."))}
+            for source in sources
+        ]
+        combine = (settings.model.combine or "mixture") if others else None
+        self.settings = updated(settings, {"objective": first.objective, "model.combine": combine})
+        self.shape, self.tokenizer = first.shape, first.require_tokenizer()
+        self.origin = Origin(
+            objectives=[source.objective for source in sources],
+            sources=list(names),
+            source_hashes=[hash_weights(weights) for weights in kept],
+            histories=[history for _, history in opened],
+        )
+        self._weights = joined(kept)
+
+    def plan(self, settings: Settings, task: Task, examples: int) -> Plan:
+        settings = updated(settings, {"train.steps": steps_for(settings.train, examples)})
+        tuning = Tuning(head=task_head(task, settings), **dict(self.origin))
+        return Plan(settings, self.shape, dict(self._weights), tuning)
+
+    def check_same(self, earlier: Origin, shape: Shape, tokenizer_fingerprint: str, folder: Path) -> None:
+        if (earlier.source_hashes, earlier.objectives) != (self.origin.source_hashes, self.origin.objectives):
+            steps = (f" at step {history.position.step:,}" if history else "" for history in earlier.histories)
+            sources = ", ".join(name + next(steps, "") for name in earlier.sources)
+            raise UserError(f"{folder} began from other weights ({sources}). Give those, or use another --out.")
+        for name, then, now in [
+            ("tokenizer", tokenizer_fingerprint[:12], self.tokenizer.fingerprint[:12]),
+            ("shape", shape, self.shape),
+        ]:
+            if then != now:
+                raise UserError(f"{folder} began with the {name} {then}, and the model has {now}. Use another --out.")
+
+
+def steps_for(train: TrainSettings, examples: int) -> int:
+    return math.ceil(train.epochs * math.ceil(examples / train.batch_size)) if train.epochs else train.steps
+
+
+def task_head(task: Task, settings: Settings) -> TaskHead:
+    return TaskHead(task.name, len(task.text_columns), task.labels, task.score_range, settings.model.combine)
+
+
+def _check_alike(first: Pretrained, other: Pretrained) -> None:
+    if first.require_tokenizer().fingerprint != other.require_tokenizer().fingerprint:
+        raise UserError(f"{first.name} and {other.name} have different tokenizers, so they cannot train together.")
+    if first.shape != other.shape:
+        raise UserError(f"{first.name} and {other.name} differ in shape: {first.shape} and {other.shape}.")

@@ -1,0 +1,1 @@
+"""A trained model at work: loading, predicting and evaluating."""

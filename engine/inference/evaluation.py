@@ -1,0 +1,50 @@
+"""A model's loss on a corpus's validation split, under the model's own objective, in fp32."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.loader.batches import validation_step
+from paribus.data.loader.objectives import Objective
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.hardware import configure
+from paribus.engine.device.world import join, pick_device
+from paribus.engine.inference.load import BATCH_TOKENS, fp32_model
+from paribus.engine.runs.sources import open_model
+from paribus.engine.train.plan import check_length
+from paribus.engine.train.step import mean_loss
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    objective: Objective
+    loss: float  # nats for each target
+    targets: int
+    tokens: int
+    sequences: int
+    seq_len: int
+
+
+def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> Evaluation:
+    corpus, device = Corpus.open(data), pick_device("auto", fall_back=True)
+    if not corpus.shards("validation"):
+        raise UserError(f"{data} has no validation split. It takes whole documents: raise --validation.")
+    source = open_model(name)
+    source.require_head()
+    source.require_vocabulary(corpus.tokenizer, data)
+    seq_len = seq_len or source.seq_len
+    check_length(seq_len, source.shape, "--seq-len")
+    corpus.verify("validation")
+    sequences = corpus.sequences("validation", seq_len)
+
+    configure(device)
+    with join(device) as world:
+        share = {"micro_batch_size": max(1, BATCH_TOKENS // seq_len), "rank": world.rank, "ranks": world.size}
+        sample = validation_step(sequences, corpus.tokenizer, source.objective, limit=limit, **share)
+        if not sample.targets:
+            raise UserError(f"The validation split of {data} has nothing to predict: all its tokens are special.")
+        loss = mean_loss(fp32_model([source], device), sample, world)
+    if not math.isfinite(loss):
+        raise UserError(f"The loss of {name} is not finite: its weights have diverged.")
+    return Evaluation(source.objective, loss, sample.targets, sample.tokens, min(limit, len(sequences)), seq_len)

@@ -1,0 +1,118 @@
+"""Assemble the report, and write it in every format. It holds no date, path or timing, so it repeats exactly."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from paribus.data.io.files import atomic_write
+from paribus.engine.audit.verdicts import Audit
+from paribus.engine.report import method_sections, score_sections, sheets
+from paribus.engine.report.cost import compute_of, histories
+from paribus.engine.report.document import Block, Document, Figure, Paragraph, one_line
+from paribus.engine.report.fairness import audits, entangled
+from paribus.engine.report.html import to_html
+from paribus.engine.report.latex import to_latex
+from paribus.engine.report.leaderboard import TestScores, read_leaderboard
+from paribus.engine.report.markdown import to_markdown
+from paribus.engine.report.standings import Results, collect
+from paribus.engine.report.system_zips import write_submissions
+from paribus.engine.study.design import Design
+from paribus.engine.study.planning import Study
+
+PAGE = "report.html"
+
+
+def reporter(design: Design, leaderboard: Path | None = None) -> Callable[[Study], str]:
+    """Reads the test scores now, so that a fault in their file is found before any long work."""
+    return partial(write_report, test_scores=read_leaderboard(leaderboard, design.rows) if leaderboard else {})
+
+
+def write_report(study: Study, test_scores: TestScores) -> str:
+    """Also makes the ensembles and the zips. Returns a summary for the terminal."""
+    with study.folder.lock("report"):
+        results, known, curves = collect(study), histories(study), method_sections.loss_curves(study)
+        costs = {str(system.row): compute_of(system, known) for system in study.systems}
+        audited = audits(results, known)
+        notes = list(_notes(results, audited))
+        blocks: list[Block] = [
+            *notes,
+            _overview(study),
+            *score_sections.dev_section(results),
+            *score_sections.differences_section(results),
+            *score_sections.test_section(results, test_scores),
+            *method_sections.pretraining_section(study, curves, known),
+            *method_sections.compute_section(costs),
+            *method_sections.audit_section(audited),
+            *method_sections.submissions_section(write_submissions(results)),
+        ]
+        document = Document(study.design.file.title, blocks)
+        texts = {
+            PAGE: to_html(document),
+            "report.md": to_markdown(document),
+            "report.tex": to_latex(document),
+            "scores.csv": sheets.to_csv(sheets.scores_sheet(results, test_scores)),
+            "differences.csv": sheets.to_csv(sheets.differences_sheet(results)),
+            "compute.csv": sheets.to_csv(sheets.compute_sheet(results, costs)),
+            "losses.csv": sheets.to_csv(sheets.losses_sheet(curves)),
+            "audit.csv": sheets.to_csv(sheets.audit_sheet(audited)),
+        }
+        files = {name: text.encode() for name, text in texts.items()}
+        for figure in (block for block in blocks if isinstance(block, Figure)):
+            files |= {f"{figure.name}.svg": figure.svg, f"{figure.name}.pdf": figure.pdf}
+        _write(study.folder.report, files)
+    lines = [*_plain_tables(results), score_sections.average_note(results), *(one_line(note.text) for note in notes)]
+    lines += [f"{stage}: {audit.conclusion}" for stage, audit in audited.items() if not audit.confounds]
+    return "\n".join([*lines, f"The report is {study.folder.report / PAGE}"])
+
+
+def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph]:
+    """What a reader must know before the first table."""
+    study = results.study
+    if note := study.design.file.note:
+        yield Paragraph(note, "warning")
+    done, cells = sum(len(outcome.grids) for outcome in results.outcomes), len(study.systems) * len(study.tasks)
+    if done < cells:
+        yield Paragraph(f"Partial results: {done} of the tables' {cells} cells are finished.", "warning")
+    if failed := [study.label(model) for model in study.models if model.has_failed()]:
+        yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
+    if pairs := list(entangled(study.design)):
+        first, second, things = max(pairs, key=lambda pair: len(pair[2]))
+        text = f"Some systems differ in more than one thing: {first} and {second} in {', '.join(things)}."
+        yield Paragraph(f"{text} A gap between such systems has no single cause.", "warning")
+    for stage, audit in audited.items():
+        if audit.confounds:
+            yield Paragraph(f"{stage}: {audit.conclusion}", "warning")
+
+
+def _overview(study: Study) -> Paragraph:
+    corpus, sizes = study.corpus, []
+    for task in study.tasks:
+        found = [system.grids[task.name][0].splits for system in study.systems]
+        train = " or ".join(dict.fromkeys(f"{splits.size:,}" for splits in found))
+        sizes.append(f"{task.title} {train} and {len(found[0].dev_labels):,}")
+    return Paragraph(
+        f"The corpus has {corpus.documents:,} documents and {corpus.tokens:,} tokens, in a vocabulary of "
+        f"{corpus.tokenizer.size:,}. Training and dev examples: {'; '.join(sizes)}."
+    )
+
+
+def _plain_tables(results: Results) -> Iterator[str]:
+    for condition, outcomes in results.tables().items():
+        table = score_sections.dev_table("", outcomes, score_sections.column_titles(results))
+        rows = [list(map(one_line, row)) for row in [table.header, *table.rows]]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield f"\nDev means over seeds{f', at {one_line(condition)}' if condition else ''}"
+        for name, *cells in rows:
+            yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+    yield ""
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        with atomic_write(folder / name) as file:
+            file.write(content)
+    for path in folder.iterdir():
+        if path.name not in files and re.fullmatch(r"(scores-\d+|losses)\.(svg|pdf)", path.name):
+            path.unlink()

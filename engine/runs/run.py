@@ -1,0 +1,72 @@
+"""A run's folder."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from paribus.data.io.files import PARTIAL, write_text
+from paribus.data.tokenizer.tokenizer import Tokenizer
+from paribus.engine.config.settings import Settings
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.runs.checkpoint import MANIFEST, Checkpoints
+from paribus.engine.runs.record import NewerFormat, Record, read_versioned
+
+Status = Literal["running", "stopped", "finished", "failed"]
+
+RECORD, STATUS, STOP, _LOCK = "run.json", "status", "STOP", ".lock"
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self._lock = FileLock(path / _LOCK)
+
+    def exists(self) -> bool:
+        return (self.path / RECORD).is_file() or any((path / MANIFEST).is_file() for path in self.checkpoints.paths())
+
+    def record(self) -> Record | None:
+        """None for a folder in which a run may start. Refuses one that holds anything else."""
+        try:
+            return read_versioned(self.path / RECORD, Record)
+        except UserError as error:
+            # Every checkpoint has a copy.
+            if not isinstance(error, NewerFormat) and self.exists() and self.checkpoints.paths():
+                checkpoint = self.checkpoints.newest(lambda _: None, weights_only=True)
+                return checkpoint.manifest.run if checkpoint else None
+            if (self.path / RECORD).exists():
+                raise
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give --out a new or empty folder, or a run to resume.")
+        if self.path.exists() and {file.name for file in self.path.iterdir()} - {_LOCK, STOP, RECORD + PARTIAL}:
+            raise UserError(f"{self.path} holds files and no {RECORD}. Give --out a new or empty folder, or a run.")
+        return None
+
+    def settings(self) -> Settings | None:
+        return record.settings if (record := self.record()) else None
+
+    def claim(self) -> None:
+        """The lock dies with its process, so a killed run can be resumed at once."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise UserError(
+                f"Another process is training {self.path}. Stop it first, or use another --out. "
+                f"If none is, the file system lacks `flock`: delete {self.path / _LOCK}."
+            ) from None
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def begin(self, record: Record, tokenizer: Tokenizer) -> None:
+        write_text(self.path / RECORD, record.model_dump_json(indent=2) + "\n")
+        tokenizer.save(self.path)
+        write_text(self.path / STATUS, "running\n")
+
+    def end(self, status: Status) -> None:
+        (self.path / STOP).unlink(missing_ok=True)
+        with suppress(OSError):  # on a full disk, the error that ended the run matters more
+            write_text(self.path / STATUS, f"{status}\n")

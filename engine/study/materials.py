@@ -1,0 +1,68 @@
+"""The data of a study: its tasks, and a corpus that it opens or prepares."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.manifest import MANIFEST, PROGRESS
+from paribus.data.demo.python_docs import write_python_docs
+from paribus.data.demo.toy_tasks import write_demo_tasks
+from paribus.data.io.errors import DataError
+from paribus.data.prepare.preparation import prepare
+from paribus.engine.core.atomic import atomic_folder
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.messages import say
+from paribus.engine.finetune.chosen_tasks import tasks_and_folder
+from paribus.engine.finetune.splits import Splits
+from paribus.engine.study.study_file import StudyFile
+from paribus.engine.study.study_folder import Folder
+
+
+def with_demo_data(file: StudyFile, folder: Folder) -> StudyFile:
+    """The demo's text and tasks are made on the spot, in the study's folder."""
+    home, text = folder.path / "demo-data", "python-docs.jsonl"
+    folder.claim()
+    with folder.lock(home.name):
+        if not home.exists():
+            with atomic_folder(home) as partial:
+                write_python_docs(partial / text)
+                write_demo_tasks(partial / text, partial)
+    corpus = file.corpus.model_copy(update={"inputs": (str(home / text),)})
+    return replace(file, corpus=corpus, tasks=[str(home / f"{task}.yaml") for task in file.tasks])
+
+
+def read_tasks(names: Sequence[str], glue: Path | None) -> list[Splits]:
+    """Reports every task that cannot be read, and not only the first."""
+    (tasks, folder), found, faults = tasks_and_folder(names, glue, "--glue"), [], []
+    for task in tasks:
+        try:
+            found.append(Splits.read(task, folder))
+        except DataError as error:
+            faults.append(str(error))
+    if faults:
+        raise UserError("\n".join([*dict.fromkeys(faults), "To go on without a task, name the others with --tasks."]))
+    return [splits.with_tests(folder) for splits in found]
+
+
+def corpus_inputs(file: StudyFile, data: Sequence[Path]) -> list[Path]:
+    inputs = list(data) or [Path(text) for text in file.corpus.inputs]
+    if not inputs:
+        raise UserError(f"The study {file.name} needs --data: a corpus, or text to prepare one from.")
+    for path in inputs:
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Give --data a corpus, or text to prepare one from.")
+        if len(inputs) > 1 and _is_corpus(path):
+            raise UserError(f"{path} is a prepared corpus, so it must be the only --data.")
+    return inputs
+
+
+def open_corpus(file: StudyFile, inputs: Sequence[Path], folder: Folder) -> Corpus:
+    if _is_corpus(inputs[0]):
+        return Corpus.open(inputs[0])
+    folder.claim()
+    return prepare(inputs, folder.path / "corpus", **file.corpus.model_dump(exclude={"inputs"}), say=say)
+
+
+def _is_corpus(path: Path) -> bool:
+    return (path / MANIFEST).is_file() or (path / PROGRESS).is_file()

@@ -1,0 +1,151 @@
+"""From a study's design and data to its units of work. Systems that need the same work get the same unit."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.io.files import json_digest
+from paribus.data.tasks.catalog import Task
+from paribus.engine.config.settings import Settings, defining, flatten, updated
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.finetune.grid.axes import KEYS as AXES
+from paribus.engine.finetune.grid.grid import Grid
+from paribus.engine.finetune.splits import Splits
+from paribus.engine.model.shape import Shape
+from paribus.engine.model.weights import hash_weights
+from paribus.engine.runs.sources import open_model
+from paribus.engine.study.design import Design, Model, Part, Row
+from paribus.engine.study.study_folder import Folder
+from paribus.engine.study.units import Finetuning, Pretraining, RateTrial, Unit
+from paribus.engine.train.plan import check_length, shape_from, with_shape
+
+TRIAL_WARMUP = 0.1
+
+_CHOSEN_ONCE = ("train.precision", "train.attention")
+_DEFAULTS = flatten(Settings())
+
+U = TypeVar("U", bound=Unit)
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    row: Row
+    grids: dict[str, tuple[Finetuning, ...]]  # by task, one for each part
+
+    @property
+    def models(self) -> list[Pretraining]:
+        return list(dict.fromkeys(model for grid in next(iter(self.grids.values())) for model in grid.needs))
+
+
+@dataclass(frozen=True)
+class Study:
+    design: Design
+    folder: Folder
+    corpus: Corpus
+    tasks: list[Task]
+    systems: list[System]
+    units: list[Unit]  # each after those that it needs, and all pre-training first
+
+    @property
+    def models(self) -> list[Pretraining]:
+        return list(dict.fromkeys(model for system in self.systems for model in system.models))
+
+    def label(self, model: Pretraining) -> str:
+        """Its objective, and the settings that set it apart from the study's base."""
+        base, own = flatten(self.design.base), flatten(model.settings)
+        shown = [key.removeprefix("pretrain.") for key in self.design.varied if key.startswith("pretrain.")]
+        apart = [key for key in dict.fromkeys(shown) if key != "objective" and own[key] != base[key]]
+        if self.design.file.tune and model.settings.train.steps and not model.needs:  # a trial, or a given rate
+            apart = list(dict.fromkeys([*apart, "optim.lr"]))
+        return ", ".join([model.settings.objective, *(f"{key}={own[key]}" for key in apart)])
+
+
+def plan_study(design: Design, folder: Folder, corpus: Corpus, tasks: Sequence[Splits]) -> Study:
+    planner = _Planner(design, folder, corpus)
+    systems = [System(row, {splits.task.name: planner.grids(row, splits) for splits in tasks}) for row in design.rows]
+    units = sorted(planner.units.values(), key=lambda unit: isinstance(unit, Finetuning))
+    return Study(design, folder, corpus, [splits.task for splits in tasks], systems, units)
+
+
+def unit_path(folder: Folder, words: Sequence[str], identity: object) -> Path:
+    return folder.units / "-".join([*words, json_digest(identity)[:10]])
+
+
+def _identity(settings: Settings, own: Collection[str], left_out: Collection[str] = ()) -> dict[str, Any]:
+    """Defaults are left out, so that a setting which a later release adds renames nothing."""
+    kept = {key: value for key, value in defining(settings).items() if value != _DEFAULTS[key] and key not in left_out}
+    return {key: value for key, value in kept.items() if key in own or key not in _CHOSEN_ONCE}
+
+
+class _Planner:
+    def __init__(self, design: Design, folder: Folder, corpus: Corpus) -> None:
+        self.units: dict[Path, Unit] = {}
+        self._design, self._folder, self._corpus = design, folder, corpus
+        self._capped: dict[tuple[str, int], Splits] = {}
+        self._start_of = cache(self._open)
+        self._model = cache(self._pretraining)
+
+    def grids(self, row: Row, splits: Splits) -> tuple[Finetuning, ...]:
+        grids = tuple(self._grid(row, part, splits) for part in row.parts)
+        if len(set(grids)) < len(grids):
+            raise UserError(f"The ensemble {row} has the same member twice. Give one of them `seed: +1`.")
+        if len({grid.splits.fingerprint for grid in grids}) > 1:
+            raise UserError(f"The members of {row} are fine-tuned on different rows. Give them the same.")
+        if not set.intersection(*(set(grid.axes.seeds) for grid in grids)):
+            raise UserError(f"The members of {row} have no fine-tuning seed in common, so they cannot be paired.")
+        return grids
+
+    def _grid(self, row: Row, part: Part, splits: Splits) -> Finetuning:
+        models = tuple(map(self._model, part.models))
+        if len({model.shape for model in models}) > 1:
+            raise UserError(f"The two models of {row} differ in shape, so they cannot be fine-tuned together.")
+        check_length(part.settings.train.seq_len, models[0].shape, "finetune.train.seq_len")
+        if (size := (splits.task.name, part.settings.train.rows_of(splits.size))) not in self._capped:
+            self._capped[size] = splits.capped(part.settings.train)
+        splits, task = self._capped[size], splits.task
+        # A grid can grow, so its axes name it only where they tell systems apart.
+        axes = {key: getattr(part.axes, name) for key, name in AXES.items() if key in part.own}
+        settings = _identity(part.settings, part.own, ("train.share", "train.max_rows", *AXES)) | axes
+        data = splits.fingerprint, task.metric, task.labels, task.score_range
+        words = "glue", *(model.settings.objective for model in models), task.name
+        identity = [[model.path.name for model in models], settings, data]
+        path, sibling = unit_path(self._folder, words, identity), None
+        if (stored := Grid(path).record()) and not part.axes.includes(stored.searches[0].axes):
+            path, sibling = unit_path(self._folder, words, [*identity, part.axes.trials()]), path  # it cannot shrink
+        return self._add(Finetuning(path, models, part.settings, part.axes, splits, sibling))
+
+    def _pretraining(self, model: Model) -> Pretraining:
+        trials: list[RateTrial] = []
+        if model.is_tuned and (tune := self._design.file.tune):
+            if not self._corpus.shards("validation"):
+                raise UserError(f"`tune` picks by validation loss, and {self._corpus.path} has no validation split.")
+            # Models that differ only in length or seed share their trials.
+            short = {"train.steps": tune.steps, "train.epochs": None, "optim.warmup": TRIAL_WARMUP}
+            short |= {"seed": self._design.base.seed, "runtime.keep_checkpoints": 1}
+            for rate in sorted(set(tune.rates)):
+                trials.append(self._run(RateTrial, updated(model.settings, short | {"optim.lr": rate}), model.own, ()))
+        return self._run(Pretraining, model.settings, model.own, tuple(trials))
+
+    def _run(self, kind: type[U], settings: Settings, own: Collection[str], trials: tuple[RateTrial, ...]) -> U:
+        assert issubclass(kind, Pretraining)
+        corpus = self._corpus
+        shape, weights = self._start_of(settings.init) if settings.init else (None, None)
+        shape = shape or shape_from(settings, corpus.tokenizer.size)
+        check_length(settings.train.seq_len, shape, "train.seq_len")
+        values = _identity(with_shape(settings, shape), own, ("init", "optim.lr") if trials else ("init",))
+        identity = values, weights, corpus.fingerprint, corpus.tokenizer.fingerprint, [t.path.name for t in trials]
+        path = unit_path(self._folder, ("tune" if kind is RateTrial else "pretrain", settings.objective), identity)
+        return self._add(kind(path, settings, shape, corpus.path, trials))
+
+    def _open(self, init: str) -> tuple[Shape, str]:
+        source = open_model(init)
+        source.require_vocabulary(self._corpus.tokenizer, self._corpus.path)
+        return source.shape, hash_weights(source.weights)
+
+    def _add(self, unit: U) -> U:
+        known = self.units.setdefault(unit.path, unit)
+        assert isinstance(known, type(unit))
+        return known

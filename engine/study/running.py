@@ -1,0 +1,77 @@
+"""A study from end to end. All that can be wrong with its inputs is found before any long work."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paribus.engine.core.exceptions import Diverged
+from paribus.engine.core.messages import is_first_process, say
+from paribus.engine.device.world import pick_device
+from paribus.engine.runs.run import STOP, Status
+from paribus.engine.study.design import Design
+from paribus.engine.study.listing import REPORT, listing
+from paribus.engine.study.materials import corpus_inputs, open_corpus, read_tasks, with_demo_data
+from paribus.engine.study.planning import Study, plan_study
+from paribus.engine.study.scheduler import run_units, select_units
+from paribus.engine.study.study_folder import Folder, StudyStatus
+from paribus.engine.train.job import deadline_from_now
+from paribus.engine.train.stop import stop_requests, touched
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Sequence[Path] = ()
+    glue: Path | None = None
+    tasks: Sequence[str] = ()
+    only: Sequence[str] = ()
+    dry_run: bool = False
+
+
+def open_study(design: Design, folder: Folder, options: Options) -> Study:
+    folder.choices()
+    file = design.file
+    if file.name == "demo" and not Path(file.name).is_file():
+        file = with_demo_data(file, folder)
+    inputs = corpus_inputs(file, options.data)
+    tasks = read_tasks(options.tasks or file.tasks, options.glue or file.glue)
+    return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
+
+
+def run_study(design: Design, out: Path, options: Options, write_report: Callable[[Study], str]) -> Status:
+    folder, deadline = Folder(out), deadline_from_now(design.base)
+    is_asked = touched(out / STOP)
+    patterns = [pattern for pattern in options.only if pattern != REPORT]
+    if patterns or not options.only:
+        pick_device(design.base.runtime.device)  # it may refuse, and preparing a corpus takes hours
+    study = open_study(design, folder, options)
+    units = select_units(study, patterns) if options.only else study.units
+    if options.dry_run:
+        if is_first_process():
+            print(listing(study, units))
+        return "finished"
+
+    folder.claim()
+    faults: list[str] = []
+    status: Status = "failed"
+    try:
+        if units:
+            _set_status(folder, "running")
+            with stop_requests(deadline, is_asked) as should_stop:
+                outcome, faults = run_units(study, units, should_stop)
+            if outcome == "stopped":
+                say("Stopped. Run the same command to go on.")
+                return (status := outcome)
+        if is_first_process() and (REPORT in options.only or not options.only):
+            print(write_report(study))
+        if faults:
+            raise Diverged("\n  ".join(["The study is done, but for what needs these models:", *faults]))
+        return (status := "finished")
+    finally:
+        if units:
+            is_partial = status == "finished" and not all(unit.is_done() for unit in study.units if unit not in units)
+            _set_status(folder, "partial" if is_partial else status)
+
+
+def _set_status(folder: Folder, status: StudyStatus) -> None:
+    if is_first_process():
+        folder.set_status(status)

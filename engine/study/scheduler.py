@@ -1,0 +1,121 @@
+"""Work through a study's units, beside whoever else is working on them.
+
+torchrun's ranks pre-train each model together and take grid runs one by one. Lone jobs each take a whole model. Only
+pre-training has collectives, and each run makes its own, so no rank waits in one for work of unbounded length.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+from filelock import Timeout
+
+from paribus.engine.config.settings import updated
+from paribus.engine.core.exceptions import Diverged, UserError
+from paribus.engine.core.messages import say
+from paribus.engine.device.hardware import best_precision
+from paribus.engine.device.world import World, join, pick_device, ranks
+from paribus.engine.runs.run import Status
+from paribus.engine.study.planning import Study
+from paribus.engine.study.study_folder import Choices
+from paribus.engine.study.units import Finetuning, Unit
+from paribus.engine.train.job import settle
+from paribus.engine.train.plan import Plan
+
+_POLL_S = 0.5
+
+
+def select_units(study: Study, patterns: Sequence[str]) -> list[Unit]:
+    """Those that a pattern names. What they need must be done, or be among them."""
+    for pattern in patterns:
+        if not any(_matches(unit, pattern) for unit in study.units):
+            raise UserError(f"The study has no unit named '{pattern}'. --dry-run lists them.")
+    units = [unit for unit in study.units if any(_matches(unit, pattern) for pattern in patterns)]
+    for unit in units:
+        for needed in unit.needs:
+            if needed not in units and not needed.is_done() and not unit.is_done():
+                raise UserError(f"{unit.path.name} needs {needed.path.name}, which is unfinished. Run that first.")
+    return units
+
+
+def _matches(unit: Unit, pattern: str) -> bool:
+    return unit.path.name == pattern or fnmatchcase(unit.path.name, pattern)
+
+
+def run_units(study: Study, units: Sequence[Unit], should_stop: Callable[[], bool]) -> tuple[Status, list[str]]:
+    """Also returns a message for each model that diverged. The units that do not need it still run."""
+    pending, faults = [unit for unit in units if not unit.is_done()], []
+    say(f"{len(units) - len(pending)} of {len(units)} units are done.")
+    choices, wait = _settle(study), False
+    while pending:
+        before = len(pending)
+        for unit in pending[:1] if wait else list(pending):
+            if unit not in pending or any(needed in pending for needed in unit.needs):
+                continue
+            try:
+                status = _run(study, unit, choices, wait, should_stop)
+            except Diverged as error:
+                faults.append(f"{unit.path.name}: {error}")
+                say(faults[-1])
+                pending = [other for other in pending if other is not unit and unit not in other.needs]
+                continue
+            if status == "stopped":
+                return status, faults
+            if status == "finished":
+                pending.remove(unit)
+        wait = len(pending) == before  # all that is left is in other hands, which may die
+    return "finished", faults
+
+
+def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Callable[[], bool]) -> Status:
+    """`running` if others have it, and this process is not to wait."""
+    if isinstance(unit, Finetuning):
+        if unit.is_done():
+            return "finished"
+        if should_stop():
+            return "stopped"
+        say(f"\n{unit.path.name}: {' + '.join(map(study.label, unit.needs))}")
+        return unit.run(choices, wait)
+
+    def pretrain() -> Status:
+        say(f"\n{unit.path.name}: {study.label(unit)}")
+        return unit.run(choices)
+
+    if ranks() > 1:  # no rank may turn back alone, so a request to stop is met after the first step
+        while not all(trial.is_done() for trial in unit.needs):  # the first rank is writing the last one's outcome
+            time.sleep(_POLL_S)
+        return pretrain()
+    while not should_stop():
+        try:
+            claim = study.folder.lock(unit.path.name).acquire(timeout=_POLL_S * wait)
+        except Timeout:
+            if not wait:
+                return "running"
+        else:
+            with claim:
+                return "finished" if unit.is_done() else pretrain()
+    return "stopped"
+
+
+def _settle(study: Study) -> Choices:
+    train, device = study.design.base.train, pick_device(study.design.base.runtime.device)
+    with join(device) as world:
+        if (choices := world.on_first(study.folder.choices)) is None:
+            choices = world.on_first(partial(study.folder.claim, _choose(study, world)))
+    assert choices
+    for key, value in choices:
+        if getattr(train, key) not in ("auto", value):
+            raise UserError(f"{study.folder.path} runs with train.{key}={value}. Keep that, or use another --out.")
+    return choices
+
+
+def _choose(study: Study, world: World) -> Choices:
+    """If the fused attention fails any model on any rank, no model gets it."""
+    train = study.design.base.train
+    precision = best_precision(world.device) if train.precision == "auto" else train.precision
+    values = {"train.precision": precision, "train.attention": train.attention}
+    kinds = {(model.shape, model.settings.objective): model for model in study.models}
+    plans = [settle(Plan(updated(model.settings, values), model.shape), world)[0] for model in kinds.values()]
+    is_fused = all(plan.settings.train.attention == "fused" for plan in plans)
+    return Choices(precision=precision, attention="fused" if is_fused else "sdpa")

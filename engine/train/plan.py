@@ -1,0 +1,86 @@
+"""Turn settings into a run that can start: resolve what is left open, and refuse what cannot work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, flatten, updated
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.hardware import best_precision
+from paribus.engine.model.shape import Shape
+from paribus.engine.runs.record import RateSearch, Tuning
+
+_ALIKE = ("runtime.optimizer", "runtime.allreduce_16bit", "runtime.validate_every", "runtime.validation_sequences")
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings  # `train.attention` may still be `auto`: the ranks choose it together
+    shape: Shape
+    given_weights: dict[str, Tensor] = field(default_factory=dict)  # the others start fresh
+    tuning: Tuning | None = None  # None in pre-training
+    rate_search: RateSearch | None = None
+    text_fingerprint: str | None = None
+
+    def updated(self, values: dict[str, Any]) -> "Plan":
+        return replace(self, settings=updated(self.settings, values))
+
+
+def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Settings | None, out: Path) -> Settings:
+    """Fill in the shape and what `auto` means. A run that resumes keeps its choices, and must keep all else."""
+    resolved: dict[str, Any] = {}
+    if settings.train.precision == "auto":
+        resolved["train.precision"] = previous.train.precision if previous else best_precision(device)
+    if settings.train.attention == "auto" and previous:
+        resolved["train.attention"] = previous.train.attention
+    if previous:
+        resolved["runtime.tiles"] = settings.runtime.tiles or previous.runtime.tiles
+        resolved["runtime.blas"] = settings.runtime.blas or previous.runtime.blas
+    settings = updated(with_shape(settings, shape), resolved)
+    if previous:
+        check_same_run(settings, previous, out)
+    return settings
+
+
+def with_shape(settings: Settings, shape: Shape) -> Settings:
+    return updated(settings, {key: getattr(shape, key.removeprefix("model.")) for key in SHAPE_KEYS})
+
+
+def shape_from(settings: Settings, vocabulary: int) -> Shape:
+    sizes = settings.model
+    intermediate = sizes.intermediate or 4 * sizes.hidden
+    return Shape(vocabulary, sizes.layers, sizes.hidden, sizes.heads, intermediate, sizes.positions)
+
+
+def check_length(seq_len: int, shape: Shape, option: str) -> None:
+    if seq_len > shape.positions:
+        raise UserError(
+            f"{option} is {seq_len}, but the model has {shape.positions} positions (model.positions). Lower it."
+        )
+
+
+def check_same_run(settings: Settings, previous: Settings, out: Path) -> None:
+    then = flatten(previous)
+    changes = [f"  {key}: {then[key]} then, {now} now" for key, now in defining(settings).items() if now != then[key]]
+    if changes:
+        lines = [f"{out} was begun with other settings:", *changes, "Restore them, or use another --out."]
+        raise UserError("\n".join(lines))
+
+
+def shared_by_ranks(plan: Plan, data_fingerprint: str, tokenizer_fingerprint: str) -> dict[str, Any]:
+    """All that decides the result or a collective. Paths may differ, since each node may have its own copies."""
+    settings = defining(plan.settings) | {key: flatten(plan.settings)[key] for key in _ALIKE}
+    sources = plan.tuning and [digest[:12] for digest in plan.tuning.source_hashes]
+    return settings | {"init": sources, "data": data_fingerprint[:12], "tokenizer": tokenizer_fingerprint[:12]}
+
+
+def check_same_ranks(ranks: Sequence[dict[str, Any]]) -> None:
+    for rank, own in enumerate(ranks):
+        changes = [f"  {key}: {first} and {own[key]}" for key, first in ranks[0].items() if own[key] != first]
+        if changes:
+            advice = "Give every node the same data and settings, with no `auto` where their cards differ."
+            raise UserError("\n".join([f"Ranks 0 and {rank} differ:", *changes, advice]))

@@ -1,0 +1,95 @@
+"""Pre-training: a language model on a corpus."""
+
+import math
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.io.files import json_digest
+from paribus.data.loader.batches import TrainingBatches, validation_step
+from paribus.data.loader.order import subset_rows
+from paribus.engine.config.settings import Settings, updated
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.messages import say
+from paribus.engine.device.world import World, pick_device
+from paribus.engine.model.shape import Shape
+from paribus.engine.runs.record import RateSearch, Record
+from paribus.engine.runs.run import Run, Status
+from paribus.engine.runs.sources import open_model
+from paribus.engine.train.job import deadline_from_now, run_job
+from paribus.engine.train.loop import Validate
+from paribus.engine.train.plan import Plan, check_length, resolve, shape_from
+from paribus.engine.train.step import mean_loss
+
+
+def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch | None = None) -> Status:
+    if settings.model.combine:
+        raise UserError("model.combine is for fine-tuning two models together. Drop it.")
+    deadline, device = deadline_from_now(settings), pick_device(settings.runtime.device)
+    corpus, run = Corpus.open(data), Run(out)
+    previous = run.record()
+    if previous:
+        _check_same_corpus(corpus, previous, run)
+    shape, given = _start(settings, corpus, previous if run.checkpoints.paths() else None)
+    check_length(settings.train.seq_len, shape, "train.seq_len")
+
+    if settings.init:
+        folder = Path(settings.init).expanduser().resolve()
+        if folder.exists() or (previous and previous.settings.init == str(folder)):
+            settings = updated(settings, {"init": str(folder)})  # one spelling, whichever directory resumes the run
+    settings = resolve(with_steps(settings, corpus), shape, device, run.settings(), out)
+    corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
+    text = json_digest(corpus.manifest.recipe.model_dump(include={"inputs", "language", "validation", "overrides"}))
+    return run_job(Plan(settings, shape, given, None, rate_search, text), Text(corpus, settings), run, device, deadline)
+
+
+def with_steps(settings: Settings, corpus: Corpus) -> Settings:
+    """Turn epochs into steps."""
+    if not (train := settings.train).epochs:
+        return settings
+    return updated(settings, {"train.steps": math.ceil(train.epochs * Text(corpus, settings).size / train.batch_size)})
+
+
+def _check_same_corpus(corpus: Corpus, previous: Record, run: Run) -> None:
+    if previous.tuning:
+        raise UserError(f"{run.path} holds a fine-tuning run. Use another --out.")
+    if previous.corpus_fingerprint != corpus.fingerprint:
+        tokenizer = "" if previous.tokenizer_fingerprint == corpus.tokenizer.fingerprint else ", and another tokenizer"
+        raise UserError(
+            f"{run.path} was trained on the corpus {previous.corpus_fingerprint[:12]}, but {corpus.path} has the "
+            f"fingerprint {corpus.fingerprint[:12]}{tokenizer}. Give the same corpus, or use another --out."
+        )
+
+
+def _start(settings: Settings, corpus: Corpus, resumed: Record | None) -> tuple[Shape, dict[str, Tensor]]:
+    """The model's shape, and the weights that are given."""
+    if settings.init is None:
+        return shape_from(settings, corpus.tokenizer.size), {}
+    if resumed:
+        return resumed.shape, {}  # `init` is not needed again, and may be gone
+    source = open_model(settings.init)
+    source.require_vocabulary(corpus.tokenizer, corpus.path)
+    fresh = "" if "head.bias" in source.weights else " It has no language-model head, so that starts fresh."
+    say(f"Starting from {source.name}.{fresh}")
+    return source.shape, source.weights
+
+
+class Text:
+    def __init__(self, corpus: Corpus, settings: Settings) -> None:
+        # An index is built on first use, which can take longer than a rank may wait in a collective.
+        whole, self._held_out = (corpus.sequences(split, settings.train.seq_len) for split in ("train", "validation"))
+        self._train = whole.subset(settings.train.rows_of(len(whole)), subset_rows)
+        self.tokenizer, self.fingerprint, self.size = corpus.tokenizer, corpus.fingerprint, len(self._train)
+
+    def batches(self, settings: Settings, world: World) -> TrainingBatches:
+        sizes = {"batch_size": settings.train.batch_size, **world.share(settings)}
+        return TrainingBatches(self._train, self.tokenizer, settings.objective, seed=settings.seed, **sizes)
+
+    def validation(self, module: nn.Module, settings: Settings, world: World) -> Validate | None:
+        sizes = {"limit": settings.runtime.validation_sequences, **world.share(settings)}
+        sample = validation_step(self._held_out, self.tokenizer, settings.objective, **sizes)
+        if not sample.targets:
+            say("The corpus has no validation split, so there will be no validation loss.")
+            return None
+        return lambda _: {"validation_loss": mean_loss(module, sample, world)}
