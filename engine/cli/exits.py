@@ -8,7 +8,7 @@ import typer
 from paribus.data.io.errors import DataError
 from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.core.messages import under_torchrun
-from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.contract.unavailable import BackendUnavailable
 
 FAILED, MISTAKE, STOPPED = 1, 2, 75  # the last is EX_TEMPFAIL: try again
 

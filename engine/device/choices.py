@@ -11,8 +11,8 @@ from paribus.data.io.files import cache_folder, json_digest, write_text
 from paribus.engine.config.settings import Tiles
 from paribus.engine.core.messages import say, say_aloud
 from paribus.engine.device.hardware import device_name, kernel_seconds, library_versions
-from paribus.kernels.backend import Backend
-from paribus.kernels.check import Trial, check_op, failure_of
+from paribus.kernels.check.oracle import Trial, check_op, failure_of
+from paribus.kernels.contract.backend import Backend
 from paribus.kernels.triton import tuning
 from paribus.kernels.triton.cublas import WAYS, use_blas
 from paribus.kernels.triton.tuning import Choice

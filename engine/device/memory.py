@@ -15,7 +15,7 @@ from paribus.engine.device.world import World, local_ranks
 from paribus.engine.model.head import MAX_LOGITS
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
-from paribus.kernels.select import resolve_backend
+from paribus.kernels.dispatch.select import resolve_backend
 
 # The rest is left for the CUDA context, NCCL and the allocator's gaps; on a CPU, for other programs.
 USABLE_SHARE = {"cuda": 0.8, "cpu": 0.7}

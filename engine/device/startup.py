@@ -12,9 +12,9 @@ from paribus.engine.device.hardware import capability, compute_dtype
 from paribus.engine.device.world import World
 from paribus.engine.model.encoder import MASKS
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Backend
-from paribus.kernels.check import OPS, Trial, check_op
-from paribus.kernels.sdpa import with_sdpa
+from paribus.kernels.check.oracle import OPS, Trial, check_op
+from paribus.kernels.contract.backend import Backend
+from paribus.kernels.dispatch.sdpa import with_sdpa
 
 
 @dataclass(frozen=True)

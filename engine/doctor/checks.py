@@ -12,13 +12,13 @@ from paribus.engine.device.world import pick_device, unusable_card
 from paribus.engine.doctor.collectives import CollectivesFailed, all_reduce_speed
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
-from paribus.kernels.backend import CHUNK, Backend, Mask, Rule
-from paribus.kernels.check import OPS, Trial, check_op
-from paribus.kernels.dropout import Dropout, site_key
-from paribus.kernels.errors import BackendUnavailable
-from paribus.kernels.samples import Inputs
-from paribus.kernels.sdpa import with_sdpa
-from paribus.kernels.select import load_backend, resolve_backend
+from paribus.kernels.check.oracle import OPS, Trial, check_op
+from paribus.kernels.check.samples import Inputs
+from paribus.kernels.contract.backend import CHUNK, Backend, Mask, Rule
+from paribus.kernels.contract.dropout import Dropout, site_key
+from paribus.kernels.contract.unavailable import BackendUnavailable
+from paribus.kernels.dispatch.sdpa import with_sdpa
+from paribus.kernels.dispatch.select import load_backend, resolve_backend
 
 _BERT_BASE = Shape(vocabulary=30522)
 _PARAMETERS = 110e6  # of BERT-Base

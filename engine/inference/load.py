@@ -21,8 +21,8 @@ from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.model.weights import initialize, joined
 from paribus.engine.runs.sources import open_members
-from paribus.kernels.sdpa import with_sdpa
-from paribus.kernels.select import load_backend
+from paribus.kernels.dispatch.sdpa import with_sdpa
+from paribus.kernels.dispatch.select import load_backend
 
 BATCH_TOKENS = 4096
 

@@ -18,7 +18,7 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.trainable import Trainable
-from paribus.kernels.backend import Mask, Saved
+from paribus.kernels.contract.backend import Mask, Saved
 from paribus.kernels.reference.dropout import drop_features
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from paribus.engine.model.flat import Flat
-from paribus.kernels.backend import Backend
+from paribus.kernels.contract.backend import Backend
 
 
 class Compute:

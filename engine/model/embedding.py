@@ -6,8 +6,8 @@ from paribus.engine.model.compute import Compute
 from paribus.engine.model.inputs import Inputs
 from paribus.engine.model.layers import LayerNorm, parameter
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Norm, Saved, Tables
-from paribus.kernels.dropout import Dropout
+from paribus.kernels.contract.backend import Norm, Saved, Tables
+from paribus.kernels.contract.dropout import Dropout
 
 
 class Embedding(nn.Module):

@@ -11,7 +11,7 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.lending import lending
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Mask, Saved
+from paribus.kernels.contract.backend import Mask, Saved
 
 MASKS: dict[Objective, Mask] = {"mlm": Mask.BIDIRECTIONAL, "l2r": Mask.CAUSAL, "r2l": Mask.REVERSE}
 

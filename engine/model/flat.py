@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from paribus.kernels.backend import CHUNK
+from paribus.kernels.contract.backend import CHUNK
 
 ALIGNMENT = 64  # elements, and rows of a padded view: tensor cores and 128-bit loads need aligned rows of logits
 

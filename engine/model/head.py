@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.layers import Affine, Dense, LayerNorm, parameter
 from paribus.engine.model.shape import Shape
-from paribus.kernels.backend import Backend, Norm, Saved
+from paribus.kernels.contract.backend import Backend, Norm, Saved
 
 MAX_LOGITS = 1 << 27  # elements in a chunk
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from paribus.data.loader.batches import Batch
-from paribus.kernels.backend import Packing
+from paribus.kernels.contract.backend import Packing
 
 _ALIGNMENT = 16  # bytes
 _DTYPES = {np.dtype(np.int32): torch.int32, np.dtype(np.int64): torch.int64, np.dtype(np.float32): torch.float32}

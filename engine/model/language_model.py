@@ -8,7 +8,7 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.trainable import Trainable
-from paribus.kernels.backend import NO_TARGET, Saved
+from paribus.kernels.contract.backend import NO_TARGET, Saved
 
 
 class LanguageModel(Trainable):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from paribus.engine.model.compute import Compute
-from paribus.kernels.backend import Norm
+from paribus.kernels.contract.backend import Norm
 
 
 def parameter(*shape: int) -> nn.Parameter:

@@ -5,7 +5,7 @@ At a CPU's small batches the gradients are as large as all activations, so this 
 
 from torch import Tensor
 
-from paribus.kernels.backend import Backend, replace_ops
+from paribus.kernels.contract.backend import Backend, replace_ops
 
 
 def lending(ops: Backend, memory: Tensor) -> Backend:

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from paribus.kernels.dropout import Dropout, site_key
+from paribus.kernels.contract.dropout import Dropout, site_key
 
 
 class BlockDropout(NamedTuple):

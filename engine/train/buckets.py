@@ -7,7 +7,7 @@ import numpy as np
 
 from paribus.data.loader.batches import Batch
 from paribus.engine.model.flat import round_up
-from paribus.kernels.backend import NO_TARGET
+from paribus.kernels.contract.backend import NO_TARGET
 
 LEAST_STEP = 64
 

@@ -33,8 +33,8 @@ from paribus.engine.train.plan import Plan, check_same_ranks, check_same_run, sh
 from paribus.engine.train.schedule import warmup_steps
 from paribus.engine.train.step import Trainer
 from paribus.engine.train.stop import stop_requests
-from paribus.kernels.backend import Backend
-from paribus.kernels.select import load_backend, resolve_backend
+from paribus.kernels.contract.backend import Backend
+from paribus.kernels.dispatch.select import load_backend, resolve_backend
 
 # The run records only the first rank's choices, and all ranks must catch up with their devices at the same steps.
 _AS_THE_FIRST = tuple(f"runtime.{name}" for name in ("tiles", "blas", "checkpoint_every", "milestones", "profile"))

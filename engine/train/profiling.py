@@ -13,7 +13,7 @@ from rich import box
 from rich.table import Column, Table
 
 from paribus.engine.train.step import Trainer
-from paribus.kernels.backend import OP_NAMES, replace_ops
+from paribus.kernels.contract.backend import OP_NAMES, replace_ops
 
 _WHOLE = "steps"
 

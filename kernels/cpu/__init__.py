@@ -2,6 +2,7 @@
 
 import torch
 
+from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.cpu.attention import attention, attention_backward
 from paribus.kernels.cpu.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.cpu.cross_entropy import cross_entropy
@@ -10,7 +11,6 @@ from paribus.kernels.cpu.linear import linear, linear_input_grad, linear_weight_
 from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
 from paribus.kernels.cpu.sums import add_sums
 from paribus.kernels.cpu.update import gradient_norm, update
-from paribus.kernels.errors import BackendUnavailable
 
 __all__ = [
     "add_sums",

@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Packing, Sums
+from paribus.kernels.contract.backend import Mask, Packing, Sums
+from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.saved import SavedAttention
 from paribus.kernels.cpu.native import generator, run
-from paribus.kernels.dropout import Dropout
-from paribus.kernels.saved import SavedAttention
 
 
 def _arguments(saved: SavedAttention) -> tuple[object, ...]:

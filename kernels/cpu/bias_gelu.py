@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
 from paribus.kernels.cpu.native import run
 
 

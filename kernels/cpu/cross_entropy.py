@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
 from paribus.kernels.cpu.native import run
 
 

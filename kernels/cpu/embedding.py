@@ -1,11 +1,11 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing, Sums, Tables
+from paribus.kernels.contract.backend import Norm, Packing, Sums, Tables
+from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.saved import SavedEmbedding, SavedNorm
 from paribus.kernels.cpu.native import row_dropout, run
 from paribus.kernels.cpu.norm import backward_arguments, empty_sums
-from paribus.kernels.dropout import Dropout
-from paribus.kernels.saved import SavedEmbedding, SavedNorm
 
 
 def embedding(

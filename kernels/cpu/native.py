@@ -8,8 +8,8 @@ import torch  # before the extension, so that the two share one pool of OpenMP t
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from paribus.kernels.backend import Packing
-from paribus.kernels.dropout import Dropout
+from paribus.kernels.contract.backend import Packing
+from paribus.kernels.contract.dropout import Dropout
 
 INSTRUCTION_SETS = ("avx512bf16", "avx512", "avx2", "portable")
 

@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing, ResidualNormGrads, Sums
+from paribus.kernels.contract.backend import Norm, Packing, ResidualNormGrads, Sums
+from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.saved import SavedNorm, SavedResidualNorm
 from paribus.kernels.cpu.native import row_dropout, run
-from paribus.kernels.dropout import Dropout
-from paribus.kernels.saved import SavedNorm, SavedResidualNorm
 
 
 def empty_sums(saved: SavedNorm, count: int) -> tuple[Sums, tuple[Tensor, ...]]:

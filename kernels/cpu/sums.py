@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
 from paribus.kernels.cpu.native import run
 
 

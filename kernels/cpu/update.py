@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import CHUNK, Controls, FlatState, Rule
+from paribus.kernels.contract.backend import CHUNK, Controls, FlatState, Rule
 from paribus.kernels.cpu.native import run
 
 

@@ -3,8 +3,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Packing, Sums
-from paribus.kernels.dropout import Dropout
+from paribus.kernels.contract.backend import Mask, Packing, Sums
+from paribus.kernels.contract.dropout import Dropout
 from paribus.kernels.reference.dropout import drop_probabilities
 from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape, widen

@@ -1,10 +1,10 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
+from paribus.kernels.contract.saved import SavedGelu
 from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape, widen
-from paribus.kernels.saved import SavedGelu
 
 
 def _function(x: Tensor, bias: Tensor) -> Tensor:

@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paribus.kernels.backend import NO_TARGET, Sums
+from paribus.kernels.contract.backend import NO_TARGET, Sums
 from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape
 

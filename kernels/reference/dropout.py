@@ -1,10 +1,10 @@
-"""The generator of `paribus.kernels.dropout`. Torch lacks unsigned arithmetic, so int64 holds the bits."""
+"""The generator of `paribus.kernels.contract.dropout`. Torch lacks unsigned arithmetic, so int64 holds the bits."""
 
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Packing
-from paribus.kernels.dropout import MAX_EXTENT, MIX64_1, MIX64_2, MIX_1, MIX_2, WEYL, Dropout
+from paribus.kernels.contract.backend import Packing
+from paribus.kernels.contract.dropout import MAX_EXTENT, MIX64_1, MIX64_2, MIX_1, MIX_2, WEYL, Dropout
 
 _LOW = 0xFFFFFFFF
 

@@ -2,8 +2,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing, Sums, Tables
-from paribus.kernels.dropout import Dropout
+from paribus.kernels.contract.backend import Norm, Packing, Sums, Tables
+from paribus.kernels.contract.dropout import Dropout
 from paribus.kernels.reference.dropout import drop_features
 from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape

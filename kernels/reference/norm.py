@@ -1,8 +1,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing, ResidualNormGrads, Sums
-from paribus.kernels.dropout import Dropout
+from paribus.kernels.contract.backend import Norm, Packing, ResidualNormGrads, Sums
+from paribus.kernels.contract.dropout import Dropout
 from paribus.kernels.reference.dropout import drop_features
 from paribus.kernels.reference.sums import side_by_side
 from paribus.kernels.reference.tape import Tape

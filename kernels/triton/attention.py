@@ -5,14 +5,14 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Mask, Packing, Sums
-from paribus.kernels.dropout import Dropout
-from paribus.kernels.errors import BackendUnavailable
-from paribus.kernels.saved import SavedAttention
+from paribus.kernels.contract.backend import Mask, Packing, Sums
+from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.saved import SavedAttention
+from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.triton.dropout import dropout_arguments
 from paribus.kernels.triton.flash.backward import attention_key_value_grad_kernel, attention_query_grad_kernel
 from paribus.kernels.triton.flash.forward import attention_kernel
-from paribus.kernels.triton.settings import AttentionTilings, Tiling, settings
+from paribus.kernels.triton.launch_table import AttentionTilings, Tiling, settings
 from paribus.kernels.triton.tiles import ceil_div, power_of_two
 
 MAX_HEAD_SIZE = 128

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
-from paribus.kernels.saved import SavedGelu
+from paribus.kernels.contract.backend import Sums
+from paribus.kernels.contract.saved import SavedGelu
 from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E, load_vector, locate, tiles
 

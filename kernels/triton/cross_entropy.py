@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
 from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E, load_vector, locate, tiles
 

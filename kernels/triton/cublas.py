@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paribus.kernels.backend import Backend, replace_ops
+from paribus.kernels.contract.backend import Backend, replace_ops
 
 # From library_types.h, cublas_api.h and cublasLt.h
 TYPES = {torch.float32: 0, torch.float16: 2, torch.bfloat16: 14}

@@ -1,11 +1,11 @@
-"""The generator of `paribus.kernels.dropout`."""
+"""The generator of `paribus.kernels.contract.dropout`."""
 
 import triton
 import triton.language as tl
 
-from paribus.kernels import dropout as specification
-from paribus.kernels.backend import Packing
-from paribus.kernels.dropout import Dropout
+from paribus.kernels.contract import dropout as specification
+from paribus.kernels.contract.backend import Packing
+from paribus.kernels.contract.dropout import Dropout
 
 _WEYL = tl.constexpr(specification.WEYL)
 _ROW_WEYL = tl.constexpr(specification.WEYL * specification.MAX_EXTENT % 2**32)

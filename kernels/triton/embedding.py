@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing, Sums, Tables
-from paribus.kernels.dropout import Dropout
-from paribus.kernels.saved import SavedEmbedding, SavedNorm
+from paribus.kernels.contract.backend import Norm, Packing, Sums, Tables
+from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.saved import SavedEmbedding, SavedNorm
 from paribus.kernels.triton.dropout import VARYING, dropout_arguments, keep_features
 from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.norm import norm_backward, normalize

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import Norm, Packing, ResidualNormGrads, Sums
-from paribus.kernels.dropout import NO_DROPOUT, Dropout
-from paribus.kernels.saved import SavedNorm, SavedResidualNorm
+from paribus.kernels.contract.backend import Norm, Packing, ResidualNormGrads, Sums
+from paribus.kernels.contract.dropout import NO_DROPOUT, Dropout
+from paribus.kernels.contract.saved import SavedNorm, SavedResidualNorm
 from paribus.kernels.triton.dropout import VARYING, dropout_arguments, keep_features
 from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import load_vector, locate, row_to_a_warp, whole_rows

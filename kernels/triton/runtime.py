@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import triton
 
-from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.contract.unavailable import BackendUnavailable
 
 
 def _release(version: str) -> tuple[int, int]:

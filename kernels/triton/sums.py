@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
+from paribus.kernels.triton.launch_table import settings
 from paribus.kernels.triton.launcher import Launcher
-from paribus.kernels.triton.settings import settings
 from paribus.kernels.triton.tiles import ceil_div, launch_options, locate, power_of_two
 
 

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels.triton.settings import settings
+from paribus.kernels.triton.launch_table import settings
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 

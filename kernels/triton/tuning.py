@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from paribus.kernels.backend import Backend, Mask, replace_ops
-from paribus.kernels.check import Trial
-from paribus.kernels.dropout import Dropout, site_key
-from paribus.kernels.samples import Inputs
+from paribus.kernels.check.oracle import Trial
+from paribus.kernels.check.samples import Inputs
+from paribus.kernels.contract.backend import Backend, Mask, replace_ops
+from paribus.kernels.contract.dropout import Dropout, site_key
 from paribus.kernels.triton.attention import attention, attention_backward, offered_tilings
 
 Choice = tuple[str, ...]

@@ -9,10 +9,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from paribus.kernels import backend
-from paribus.kernels.backend import Controls, FlatState, Rule
+from paribus.kernels.contract import backend
+from paribus.kernels.contract.backend import Controls, FlatState, Rule
+from paribus.kernels.triton.launch_table import settings
 from paribus.kernels.triton.launcher import Launcher
-from paribus.kernels.triton.settings import settings
 from paribus.kernels.triton.tiles import ceil_div, launch_options, locate
 
 

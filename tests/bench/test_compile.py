@@ -7,13 +7,13 @@ import torch
 import typer
 from typer.testing import CliRunner
 
-from paribus.bench.compilation.cards import CARDS
-from paribus.bench.compilation.request import Request
 from paribus.bench.compile import compile_kernels, faults
+from paribus.bench.compile.occupancy import CARDS
+from paribus.bench.compile.request import Request
 from paribus.engine.core.exceptions import UserError
-from paribus.kernels.backend import Mask
-from paribus.kernels.dropout import MIX_1
-from paribus.kernels.samples import pack
+from paribus.kernels.check.samples import pack
+from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.dropout import MIX_1
 from tests.support.ops import dropout
 
 pytest_plugins = ["tests.support.ptx.compilers"]
@@ -37,7 +37,7 @@ def invoke(*arguments):
 
 
 def report_on(arch, model, out):
-    from paribus.bench.compilation.worker import compile_step
+    from paribus.bench.compile.compiler import compile_step
 
     return compile_step(request_for(arch, **model), out)
 
@@ -64,9 +64,9 @@ def opcodes(ptx):
 
 
 def compile_attention(arch, dtype, heads, size, rate, tiles=()):
+    from paribus.bench.compile.offline import absent_card
+    from paribus.bench.compile.resources import measure
     from paribus.kernels import triton as ops
-    from paribus.kernels.triton.offline import absent_card
-    from paribus.kernels.triton.resources import measure
 
     launches, qkv = [], torch.empty(8, 3 * heads * size, dtype=dtype, device="meta")
     with absent_card(arch, launches.append):
@@ -93,8 +93,8 @@ def test_only_dropout_computes_a_hash(compilers, rate):
 
 
 def variants_added_by_later_steps(arch):
-    from paribus.bench.compilation.step import run_step
-    from paribus.kernels.triton.offline import absent_card
+    from paribus.bench.compile.meta_step import run_step
+    from paribus.bench.compile.offline import absent_card
 
     request, first, later = request_for(arch), [], []
     with absent_card(arch, first.append):
@@ -132,7 +132,7 @@ def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkey
 
 
 def compile_rivals(arch, dtype):
-    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+    from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
     card = BY_ARCHITECTURE[arch]
     assert all(len({tiling.name for tiling in own}) == 3 for own in zip(card.narrow_heads, *card.rivals, strict=True))
@@ -163,7 +163,7 @@ def test_the_scarcest_resource_bounds_occupancy(arch, registers, shared, residen
 
 
 def test_only_barriers_in_an_innermost_loop_count():
-    from paribus.kernels.triton.resources import loop_barriers
+    from paribus.bench.compile.resources import loop_barriers
 
     inner = "$L__BB0_2:\n bar.sync 0;\n @%p3 bra $L__BB0_3;\n bar.sync 0;\n$L__BB0_3:\n @%p1 bra $L__BB0_2;\n"
     assert loop_barriers(f"bar.sync 0;\n$L__BB0_1:\n bar.sync 0;\n{inner} bra.uni $L__BB0_1;\n") == 2
@@ -171,7 +171,7 @@ def test_only_barriers_in_an_innermost_loop_count():
 
 
 def spills_with_large_tiles(arch):
-    from paribus.kernels.triton.settings import BY_ARCHITECTURE, Tiling
+    from paribus.kernels.triton.launch_table import BY_ARCHITECTURE, Tiling
 
     card = BY_ARCHITECTURE[arch]
     tilings = card.narrow_heads._replace(key_value_grad=Tiling(128, 32, 4, 1))

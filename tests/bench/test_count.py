@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from paribus.bench.count import count
-from paribus.bench.counting.steps import count_ours, count_stock, counted_workload
-from paribus.bench.counting.tally import Tally
+from paribus.bench.count.counted_steps import count_ours, count_stock, counted_workload
+from paribus.bench.count.tally import Tally
 from paribus.kernels import triton as ops
 
 # The most for BERT-Base at 32 × 512.

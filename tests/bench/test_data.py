@@ -3,9 +3,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from paribus.bench.data import data
-from paribus.bench.pipeline import loading, survey
-from paribus.bench.pipeline.sparse import sparse_corpus
+from paribus.bench.data import data, loading, survey
+from paribus.bench.data.sparse import sparse_corpus
 from tests.support.corpus import make_corpus
 
 
@@ -32,5 +31,5 @@ def test_a_sparse_corpus_is_a_sound_one(tmp_path):
 
 
 def test_the_memory_of_prepare_is_measured_without_torch():
-    code = "import sys, paribus.bench.__main__, paribus.bench.pipeline.survey; print('torch' in sys.modules)"
+    code = "import sys, paribus.bench.__main__, paribus.bench.data.survey; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

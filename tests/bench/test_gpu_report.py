@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from paribus.bench.gpu_report import check_resumed, write_report
-from paribus.bench.stages import Stage
+from paribus.bench.gpu_report.stages import Stage
 from tests.support.nvidia_smi import write_nvidia_smi
 from tests.support.runs import environment
 

@@ -3,14 +3,13 @@ from unittest import mock
 
 import torch
 
-from paribus.bench import ceiling
-from paribus.bench.operators import timing
-from paribus.bench.operators.cases import Cases
-from paribus.bench.ops import ops
-from paribus.bench.workload import Workload
+from paribus.bench.harness import ceiling
+from paribus.bench.harness.workload import Workload
+from paribus.bench.ops import ops, timing
+from paribus.bench.ops.cases import Cases
 from paribus.kernels import cpu
-from paribus.kernels.backend import OP_NAMES
-from paribus.kernels.check import tensors_in
+from paribus.kernels.check.oracle import tensors_in
+from paribus.kernels.contract.backend import OP_NAMES
 from tests.bench.test_step import TINY
 from tests.support.ops import assert_near
 

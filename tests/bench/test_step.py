@@ -4,10 +4,10 @@ import sys
 import pytest
 import torch
 
-from paribus.bench import comparison, contenders
-from paribus.bench.peer import Peer, padded
-from paribus.bench.sweep import variations
-from paribus.bench.workload import Workload
+from paribus.bench.harness import comparison, contenders
+from paribus.bench.harness.peer import Peer, padded
+from paribus.bench.harness.workload import Workload
+from paribus.bench.scaling.sweep import variations
 from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device

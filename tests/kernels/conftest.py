@@ -3,7 +3,7 @@ import importlib.util
 import pytest
 import torch
 
-from paribus.kernels.select import load_backend
+from paribus.kernels.dispatch.select import load_backend
 from tests.support.ops import Subject
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

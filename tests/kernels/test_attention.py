@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from paribus.kernels.backend import Mask
-from paribus.kernels.dropout import NO_DROPOUT
-from paribus.kernels.samples import pack
+from paribus.kernels.check.samples import pack
+from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.dropout import NO_DROPOUT
 from tests.support.ops import dropout
 
 masks = pytest.mark.parametrize("mask", list(Mask), ids=lambda mask: mask.name.lower())

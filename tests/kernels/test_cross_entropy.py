@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from paribus.kernels.backend import NO_TARGET
+from paribus.kernels.contract.backend import NO_TARGET
 
 VOCABULARY, PADDED = 30522, 30528
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from paribus.kernels.dropout import MIX_1, MIX_2, WEYL, Dropout, mix64, site_key
+from paribus.kernels.contract.dropout import MIX_1, MIX_2, WEYL, Dropout, mix64, site_key
 from paribus.kernels.reference.dropout import keep
 
 SIZE = 512

@@ -1,6 +1,6 @@
 import pytest
 
-from paribus.kernels.backend import Tables
+from paribus.kernels.contract.backend import Tables
 from tests.support.ops import dropout
 
 

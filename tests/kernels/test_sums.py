@@ -1,6 +1,6 @@
 import pytest
 
-from paribus.kernels.backend import Sums
+from paribus.kernels.contract.backend import Sums
 
 
 def sums(*shapes):

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from paribus.kernels import reference
-from paribus.kernels.backend import CHUNK, Rule
-from paribus.kernels.samples import Inputs
+from paribus.kernels.check.samples import Inputs
+from paribus.kernels.contract.backend import CHUNK, Rule
 from tests.support.ops import TOLERANCE, assert_near
 
 rules = pytest.mark.parametrize("is_lamb", [False, True], ids=["adamw", "lamb"])

@@ -13,7 +13,7 @@ from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import NO_NOISE
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import initial_weight, weight_shapes
-from paribus.kernels.select import load_backend
+from paribus.kernels.dispatch.select import load_backend
 
 OBJECTIVES = ["mlm", "l2r", "r2l"]
 CPU = torch.device("cpu")

@@ -7,9 +7,9 @@ from unittest import mock
 import torch
 
 from paribus.kernels import reference
-from paribus.kernels.check import tensors_in
-from paribus.kernels.dropout import Dropout, site_key
-from paribus.kernels.samples import Inputs
+from paribus.kernels.check.oracle import tensors_in
+from paribus.kernels.check.samples import Inputs
+from paribus.kernels.contract.dropout import Dropout, site_key
 
 # The largest error allowed, as a share of the result's largest magnitude. In 16 bits it is two units in the last place.
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 2 * 2**-10, torch.bfloat16: 2 * 2**-7}

@@ -24,7 +24,7 @@ from paribus.engine.runs.run import STATUS, STOP, Status
 from paribus.engine.train.job import deadline_from_now, settle
 from paribus.engine.train.plan import Plan, resolve
 from paribus.engine.train.stop import Test, stop_requests, touched
-from paribus.kernels.backend import Backend
+from paribus.kernels.contract.backend import Backend
 
 _POLL_S = 1.0
 

@@ -29,7 +29,7 @@ from paribus.engine.runs.run import Status
 from paribus.engine.train.job import build_trainer, record_of, with_micro_batch
 from paribus.engine.train.journal import Journal
 from paribus.engine.train.loop import train
-from paribus.kernels.backend import Backend
+from paribus.kernels.contract.backend import Backend
 
 
 class _Saver(Journal):

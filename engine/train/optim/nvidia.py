@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from paribus.kernels.backend import CHUNK, Backend, Controls, FlatState, Rule, replace_ops
+from paribus.kernels.contract.backend import CHUNK, Backend, Controls, FlatState, Rule, replace_ops
 
 _LONGEST = 2**30 // CHUNK  # apex counts a tensor's elements in 32 bits
 

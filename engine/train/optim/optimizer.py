@@ -11,8 +11,8 @@ from paribus.engine.device.startup import trial_for
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
-from paribus.kernels.backend import Backend, Controls, FlatState, Rule
-from paribus.kernels.check import check_op
+from paribus.kernels.check.oracle import check_op
+from paribus.kernels.contract.backend import Backend, Controls, FlatState, Rule
 
 Library = Literal["apex", "torch"]  # the second stands for the backend's own `update`
 

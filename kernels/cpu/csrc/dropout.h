@@ -1,4 +1,4 @@
-// The generator that kernels/dropout.py specifies.
+// The generator that kernels/contract/dropout.py specifies.
 #pragma once
 
 #include "simd.h"

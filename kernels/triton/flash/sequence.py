@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from paribus.kernels.backend import Mask
+from paribus.kernels.contract.backend import Mask
 
 _BIDIRECTIONAL, _REVERSE = tl.constexpr(Mask.BIDIRECTIONAL.value), tl.constexpr(Mask.REVERSE.value)
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 import pytest
 import torch
 
+from paribus.bench.compile.offline import listed_launches
 from paribus.engine.config.settings import Settings, updated
 from paribus.engine.device import choices, startup
 from paribus.engine.device.startup import Findings
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.run import Run
 from paribus.kernels import triton as ops
-from paribus.kernels.backend import Mask
-from paribus.kernels.check import Trial
-from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.check.oracle import Trial
+from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.triton import cublas, runtime, tuning
-from paribus.kernels.triton.offline import listed_launches
 from tests.support.cards import pretend_card
 from tests.support.runs import run_here
 

@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from paribus.bench.counting.steps import counted_workload, gpu_trainer
+from paribus.bench.count.counted_steps import counted_workload, gpu_trainer
 from paribus.data.loader.batches import Step
 from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.config.recipe import load_settings
@@ -69,7 +69,7 @@ def test_the_count_bounds_real_steps_closely(objective, precision, attention):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_bert_base_at_32_by_512_fits_a_16_gb_v100(objective, monkeypatch):
     """The Triton backend's own allocations, on tensors without memory and with its kernels left out."""
-    from paribus.kernels.triton.offline import listed_launches
+    from paribus.bench.compile.offline import listed_launches
 
     workload = counted_workload(
         "bert-base", [f"objective={objective}", "train.precision=fp16", "train.attention=fused"]

@@ -16,8 +16,9 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.runs.run import Run
 from paribus.engine.train.job import settle
 from paribus.engine.train.plan import Plan
-from paribus.kernels import cpu, sdpa
-from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels import cpu
+from paribus.kernels.contract.unavailable import BackendUnavailable
+from paribus.kernels.dispatch import sdpa
 from paribus.kernels.triton import runtime
 from paribus.kernels.triton.launcher import Launcher
 from tests.support.cards import CUDA, pretend_card

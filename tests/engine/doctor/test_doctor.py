@@ -8,8 +8,8 @@ import torch
 from paribus.engine.device import hardware
 from paribus.engine.doctor import checks, collectives
 from paribus.kernels import cpu
-from paribus.kernels.backend import Mask
-from paribus.kernels.check import Trial
+from paribus.kernels.check.oracle import Trial
+from paribus.kernels.contract.backend import Mask
 from paribus.kernels.triton import runtime
 from tests.support import fake_apex
 from tests.support.cards import CUDA, pretend_card

@@ -18,7 +18,7 @@ from paribus.engine.model.inputs import to_device
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import initialize
 from paribus.kernels import cpu
-from paribus.kernels.sdpa import with_sdpa
+from paribus.kernels.dispatch.sdpa import with_sdpa
 from tests.engine.device.test_memory import Allocations
 from tests.support.cards import CUDA
 from tests.support.models import CPU

@@ -11,7 +11,7 @@ from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.inference.evaluation import evaluate
 from paribus.engine.runs.run import Run
 from paribus.engine.train import loss_scale
-from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.contract.unavailable import BackendUnavailable
 from tests.support import models
 from tests.support.corpus import make_corpus
 from tests.support.ops import assert_near

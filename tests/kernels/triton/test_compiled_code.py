@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from paribus.kernels.backend import NO_TARGET, Mask, Tables
+from paribus.kernels.contract.backend import NO_TARGET, Mask, Tables
 from tests.kernels.test_attention import attend, masks
 from tests.kernels.test_sums import sums
 from tests.kernels.test_update import update

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from paribus.kernels import reference
-from paribus.kernels.backend import replace_ops
+from paribus.kernels.contract.backend import replace_ops
 from paribus.kernels.triton import cublas
 from tests.kernels.test_linear import products
 from tests.support.ops import Subject

@@ -5,11 +5,11 @@ import sys
 import pytest
 import torch
 
-from paribus.kernels.backend import Mask
-from paribus.kernels.dropout import NO_DROPOUT
-from paribus.kernels.errors import BackendUnavailable
-from paribus.kernels.samples import pack
-from paribus.kernels.select import load_backend
+from paribus.kernels.check.samples import pack
+from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.dropout import NO_DROPOUT
+from paribus.kernels.contract.unavailable import BackendUnavailable
+from paribus.kernels.dispatch.select import load_backend
 from tests.kernels.test_attention import attend
 from tests.support.ops import Subject, assert_near
 
@@ -52,7 +52,7 @@ def test_scatter_adds_each_row_once_wherever_runs_and_chunks_meet(subject, runs)
 )
 def test_attention_with_tiles_whose_ptx_is_not_executed(subject, monkeypatch, arch, offer, mask):
     """Those of Hopper, and the rivals that a run may pick."""
-    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+    from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
     card = BY_ARCHITECTURE[arch]
     card = card._replace(fp32=[card.narrow_heads, *card.rivals][offer])

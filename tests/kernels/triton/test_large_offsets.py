@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.backend import CHUNK, FlatState, Mask, Norm, Packing, Rule, Tables
-from paribus.kernels.samples import Inputs
+from paribus.kernels.check.samples import Inputs
+from paribus.kernels.contract.backend import CHUNK, FlatState, Mask, Norm, Packing, Rule, Tables
 from tests.support.ops import dropout
 from tests.support.ptx.cards import emulated_card, run_launch
 
@@ -46,7 +46,7 @@ def launch_everything(ops):
 
 def farthest_elements(arch):
     from paribus.kernels import triton as ops
-    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+    from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
     farthest = {}
 

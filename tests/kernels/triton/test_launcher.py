@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.backend import Mask
+from paribus.kernels.contract.backend import Mask
 from tests.support.ptx.compilers import Compilers
 
 pytest_plugins = ["tests.support.ptx.compilers"]
@@ -20,11 +20,11 @@ def calls_of_both_launchers(arch):
     """Triton picks the variants and compiles nothing. A call is its variant, grid, stream and arguments."""
     import triton
 
+    from paribus.bench.compile.offline import stubbed_launches
     from paribus.kernels import triton as ops
-    from paribus.kernels.check import OPS, Trial
-    from paribus.kernels.samples import Inputs
+    from paribus.kernels.check.oracle import OPS, Trial
+    from paribus.kernels.check.samples import Inputs
     from paribus.kernels.triton.launcher import Launcher
-    from paribus.kernels.triton.offline import stubbed_launches
 
     calls, variants, launch = {True: [], False: []}, itertools.count(), Launcher.launch
 

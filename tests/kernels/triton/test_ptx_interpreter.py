@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.backend import Mask
+from paribus.kernels.contract.backend import Mask
 from tests.kernels.test_attention import attend
 from tests.support.ops import Subject
 from tests.support.ptx.cards import emulated_card, run_launch
@@ -90,7 +90,7 @@ def check_edited_attention(arch, pattern, replacement):
 
 
 def check_attention_with_transposes(arch):
-    from paribus.kernels.triton.settings import BY_ARCHITECTURE
+    from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
     with mock.patch.dict(BY_ARCHITECTURE, {arch: BY_ARCHITECTURE[arch]._replace(transposes=True)}):
         check_attention(arch)

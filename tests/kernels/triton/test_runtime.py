@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from paribus.kernels.errors import BackendUnavailable
+from paribus.kernels.contract.unavailable import BackendUnavailable
 
 runtime = pytest.importorskip("paribus.kernels.triton.runtime")
 

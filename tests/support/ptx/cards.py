@@ -11,6 +11,6 @@ def run_launch(launch, ptx=None, blocks=slice(None)):
 
 def emulated_card(arch, on_launch=run_launch):
     """Within this, the Triton backend computes on CPU tensors by executing the PTX that it compiles for `arch`."""
-    from paribus.kernels.triton.offline import absent_card
+    from paribus.bench.compile.offline import absent_card
 
     return absent_card(arch, on_launch)

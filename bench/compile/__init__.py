@@ -1,0 +1,116 @@
+"""`python -m paribus.bench compile`: what the Triton kernels of a training step cost on a card, without the card."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from paribus.bench.compile.occupancy import CARDS
+from paribus.bench.compile.request import Request
+from paribus.engine.core.exceptions import UserError
+
+_VOLTA_TRITON = Path(sys.prefix) / "triton-3.1.0"  # where `make test` puts it
+_COLUMNS = {
+    "warps": "warps",
+    "registers": "registers",
+    "spills": "spilled bytes",
+    "shared": "shared bytes",
+    "resident_warps": "resident warps",
+    "loop_barriers": "loop barriers",
+    "load_bits": "load bits",
+    "tensor_core_instructions": "tensor-core",
+}
+
+
+def compile_kernels(
+    arch: Annotated[int, typer.Option(help="The card: 70 (V100), 75 (T4), 80 (A100), 86, 89 or 90 (H100).")],
+    out: Annotated[Path, typer.Option(help="The folder for NAME.ptx and NAME.ttgir.")],
+    precision: Annotated[str, typer.Option(help="auto, fp32, fp16 or bf16.")] = "auto",
+    hidden: Annotated[int, typer.Option(min=1, help="The model's width.")] = Request.hidden,
+    heads: Annotated[int, typer.Option(min=1)] = Request.heads,
+    vocabulary: Annotated[int, typer.Option(min=8)] = Request.vocabulary,
+    dropout: float = Request.dropout,
+    triton: Annotated[Path | None, typer.Option(help="A folder that holds another Triton to compile with.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+) -> None:
+    """Compile each kernel variant that a training step launches, with no GPU, and show what it uses."""
+    if precision == "auto":
+        precision = "bf16" if arch >= 80 else "fp16"
+    request = Request(arch, precision, hidden, heads, vocabulary, dropout)
+    _check(request)
+    if triton is None and arch < 80 and (_VOLTA_TRITON / "triton").is_dir():
+        triton = _VOLTA_TRITON
+    if triton and not (triton / "triton").is_dir():
+        raise UserError(f"--triton {triton} holds no Triton. Run pip install --no-deps --target {triton} triton==3.1.0")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"--out {out} cannot be made a folder ({error.strerror}). Choose another path") from error
+
+    report = _run_worker(request, out, triton)
+    if as_json:
+        print(json.dumps(report))
+    else:
+        _print_table(report)
+    for fault in faults(report):
+        print(f"warning: {fault}", file=sys.stderr)
+
+
+def faults(report: dict[str, Any]) -> list[str]:
+    """What would make a kernel slow, wrong or unable to start on the card."""
+    arch, found = report["arch"], []
+    for kernel in report["kernels"]:
+        name = kernel["name"]
+        if kernel["spills"]:
+            found.append(f"{name} spills {kernel['spills']} bytes")
+        if kernel["shared"] > (limit := CARDS[arch].shared_limit):
+            found.append(f"{name} needs {kernel['shared']} bytes of shared memory, and has {limit}")
+        if name.startswith("attention") and report["precision"] != "fp32" and not kernel["tensor_core_instructions"]:
+            found.append(f"{name} uses no tensor cores under Triton {report['triton']}; sm_70 and sm_75 need 3.1.0")
+        if arch == 70 and kernel["transposes"]:
+            found.append(f"{name} uses tl.trans, which gives wrong numbers on sm_70")
+    return found
+
+
+def _check(request: Request) -> None:
+    if request.arch not in CARDS:
+        raise UserError(f"--arch {request.arch} is unknown. Use one of {', '.join(map(str, CARDS))}")
+    if request.precision not in ("fp32", "fp16", "bf16"):
+        raise UserError(f"--precision {request.precision} is unknown. Use auto, fp32, fp16 or bf16")
+    if request.precision == "bf16" and request.arch < 80:
+        raise UserError(f"sm_{request.arch} has no bf16. Use --precision fp16")
+    if request.hidden % request.heads:
+        raise UserError(f"--hidden {request.hidden} does not divide among {request.heads} heads. Change --heads")
+    if not 0 <= request.dropout < 1:
+        raise UserError(f"--dropout {request.dropout} is not a rate. Give at least 0 and less than 1")
+
+
+def _run_worker(request: Request, out: Path, triton: Path | None) -> dict[str, Any]:
+    environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+    if triton:
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(triton), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", "paribus.bench.compile.compiler", json.dumps(asdict(request)), str(out)]
+    worker = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if worker.returncode:
+        reason = worker.stderr.strip().rpartition("\n")[2] or f"exit status {worker.returncode}"
+        advice = ". Only Triton 3.1.0 serves sm_70 and sm_75: see --triton" if request.arch < 80 else ""
+        raise UserError(f"compiling for sm_{request.arch} failed ({reason}){advice}")
+    report: dict[str, Any] = json.loads(worker.stdout.splitlines()[-1])
+    return report
+
+
+def _print_table(report: dict[str, Any]) -> None:
+    title = "sm_{arch}, {precision}, width {hidden}, {heads} heads, Triton {triton}".format(**report)
+    numbers = (Column(heading.replace(" ", "\n"), justify="right") for heading in _COLUMNS.values())
+    table = Table(Column("kernel", no_wrap=True), *numbers, title=title, box=box.SIMPLE_HEAD, padding=0)
+    for kernel in report["kernels"]:
+        table.add_row(kernel["name"], *(str(kernel[key]) for key in _COLUMNS))
+    Console(width=120).print(table)

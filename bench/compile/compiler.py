@@ -1,0 +1,55 @@
+"""The process that compiles. It is apart because some releases of Triton abort on a card that they do not support."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, get_args
+
+from paribus.bench.compile.meta_step import run_step
+from paribus.bench.compile.occupancy import CARDS
+from paribus.bench.compile.offline import Launch, absent_card
+from paribus.bench.compile.request import Request
+from paribus.bench.compile.resources import measure
+from paribus.data.loader.objectives import Objective
+from paribus.kernels.triton.runtime import VERSION
+
+_LENGTHS = [512] * 30 + [301, 77]
+
+
+def record_variants(request: Request) -> dict[str, Launch]:
+    """The first launch of each variant, over one step of each objective. A kernel's variants are numbered in order."""
+    launches: dict[Any, Launch] = {}
+
+    def record(launch: Launch) -> None:
+        launches.setdefault(launch.kernel, launch)
+
+    with absent_card(request.arch, record):
+        for objective in get_args(Objective):
+            run_step(request, objective, _LENGTHS)
+
+    totals, seen = Counter(kernel.name for kernel in launches), Counter[str]()
+    variants = {}
+    for kernel, launch in launches.items():
+        seen[kernel.name] += 1
+        number = f"-{seen[kernel.name]}" if totals[kernel.name] > 1 else ""
+        variants[kernel.name.removesuffix("_kernel") + number] = launch
+    return variants
+
+
+def compile_step(request: Request, out: Path) -> dict[str, Any]:
+    """Write NAME.ptx and NAME.ttgir of each variant, and return the report."""
+    kernels, card = [], CARDS[request.arch]
+    for name, launch in record_variants(request).items():
+        for stage in ("ptx", "ttgir"):
+            (out / f"{name}.{stage}").write_text(launch.kernel.asm[stage])
+        used = measure(launch.kernel)
+        resident = card.resident_warps(used.warps, used.registers, used.shared)
+        occupancy = {"resident_warps": resident, "occupancy": resident / card.warps}
+        kernels.append({"name": name, **used._asdict(), **occupancy, "constants": launch.constants})
+    return {**asdict(request), "triton": VERSION, "kernels": kernels}
+
+
+if __name__ == "__main__":
+    print(json.dumps(compile_step(Request(**json.loads(sys.argv[1])), Path(sys.argv[2]))))

@@ -1,0 +1,120 @@
+"""Compile or list the launches for a card that is not there.
+
+Launches still go through Triton's own launcher, so types, alignment hints and specialization are those of a real run.
+Only the driver is replaced, and the launch stops short of the card.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from inspect import signature
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from paribus.kernels.contract.unavailable import BackendUnavailable
+from paribus.kernels.triton import cublas, runtime
+from paribus.kernels.triton.launch_table import settings
+from paribus.kernels.triton.launcher import Launcher
+
+
+class Launch(NamedTuple):
+    kernel: Any  # Triton's CompiledKernel: one object for each variant
+    grid: tuple[int, ...]
+    arguments: dict[str, Any]  # those that the compiled code takes, in its order
+    constants: dict[str, Any]  # those that were compiled into it
+
+
+@dataclass(frozen=True)
+class _Driver:
+    architecture: int
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", self.architecture, 32)
+
+    def get_current_device(self) -> int:
+        return self.architecture  # Triton keeps compiled kernels by device
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+
+@contextmanager
+def _stand_in_driver(architecture: int) -> Iterator[None]:
+    if runtime.INTERPRETED:
+        raise BackendUnavailable("Triton compiles nothing under TRITON_INTERPRET=1. Unset it")
+    # A property, because reading the active driver in order to restore it fails where there is no card.
+    driver = _Driver(architecture)
+    settings.cache_clear()
+    try:
+        with mock.patch.object(type(triton.runtime.driver), "active", property(lambda _: driver), create=True):
+            yield
+    finally:
+        settings.cache_clear()
+
+
+@contextmanager
+def _stand_in_cublas(on_call: Callable[..., None]) -> Iterator[None]:
+    with mock.patch.object(cublas, "call", on_call), mock.patch.object(torch.cuda, "current_blas_handle", int):
+        yield
+
+
+@contextmanager
+def absent_card(architecture: int, on_launch: Callable[[Launch], None]) -> Iterator[None]:
+    """Within this, each launch is compiled for `architecture` and handed to `on_launch` instead of being run."""
+    run = triton.JITFunction.run
+
+    def compile_only(function: Any, *args: Any, grid: tuple[int, ...], warmup: bool, **kwargs: Any) -> None:
+        kernel = run(function, *args, grid=grid, warmup=True, **kwargs)
+        values = dict(zip(function.arg_names, args, strict=False)) | kwargs
+        # Triton 3.1 lists the constants by name, and later versions give them a type of their own.
+        types, fixed = kernel.src.signature, kernel.src.constants
+        passed = [name for name, kind in types.items() if kind != "constexpr" and name not in fixed]
+        constants = {name: values[name] for name in function.arg_names if name not in passed}
+        on_launch(Launch(kernel, grid, {name: values[name] for name in passed}, constants))
+
+    with (
+        _stand_in_driver(architecture),
+        mock.patch.object(triton.JITFunction, "run", compile_only),
+        mock.patch.object(Launcher, "is_direct", False),
+    ):
+        yield
+
+
+@contextmanager
+def stubbed_launches(architecture: int, on_call: Callable[..., None]) -> Iterator[None]:
+    """Within this, all of a launch's Python runs, and `on_call` takes the place of the call into C that ends it.
+
+    Triton and `Launcher` remember the stubs as if they were compiled kernels, so the process is fit for nothing else.
+    """
+    kernel = SimpleNamespace(run=on_call, function=0, packed_metadata=(), launch_metadata=lambda *_: None)
+    with (
+        _stand_in_driver(architecture),
+        _stand_in_cublas(on_call),
+        mock.patch("triton.compiler.compile", return_value=kernel),
+    ):
+        yield
+
+
+@contextmanager
+def listed_launches(architecture: int, on_launch: Callable[[str, dict[str, Any]], None]) -> Iterator[None]:
+    """Within this, nothing is compiled or run: `on_launch` gets each kernel's name and its arguments by name."""
+
+    def launch(launcher: Launcher, grid: tuple[int, ...], *args: Any, **kwargs: Any) -> None:
+        function = launcher.function.fn
+        on_launch(function.__name__, dict(zip(signature(function).parameters, args, strict=False)) | kwargs)
+
+    settings.cache_clear()
+    try:
+        with (
+            mock.patch.object(Launcher, "launch", launch),
+            _stand_in_cublas(lambda name, *_: on_launch(name, {})),
+            mock.patch.multiple(runtime, INTERPRETED=False, architecture=lambda: architecture),
+        ):
+            yield
+    finally:
+        settings.cache_clear()

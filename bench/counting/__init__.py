@@ -1,1 +1,0 @@
-"""The work of `python -m paribus.bench count`."""

@@ -1,0 +1,53 @@
+"""All measurements of the data pipeline, in order."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from paribus.bench.data.loading import loader_rate, seconds_to_first_batch
+from paribus.bench.data.preparing import Usage, copy_texts, time_prepare, time_tokenizers
+from paribus.bench.data.sparse import sparse_corpus
+from paribus.bench.harness.processes import in_new_process
+from paribus.bench.harness.synthetic import BERT_VOCABULARY
+from paribus.data.loader.objectives import Objective
+from paribus.data.prepare.preparation import prepare
+from paribus.engine.core.messages import say
+
+GROWTH = 10
+LARGE_TOKENS = 3_000_000_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    tokenizers: Usage  # each the median over rounds
+    prepare: Usage
+    prepare_grown: Usage  # on `GROWTH` copies of the text
+    loader_tokens_per_s: dict[str, float]  # by objective
+    large_tokens: int
+    first_batch_seconds_with_indexing: float
+    first_batch_seconds: float
+
+
+def survey(inputs: Sequence[Path], tokenizer: str | None, rounds: int, scratch: Path) -> Survey:
+    vocabulary = None if tokenizer else BERT_VOCABULARY.size
+    corpus = prepare(inputs, scratch / "corpus", tokenizer=tokenizer, train_vocab=vocabulary, say=say)
+    once, grown = (copy_texts(inputs, scratch / f"text-{copies}", copies) for copies in (1, GROWTH))
+
+    say(f"Timing prepare and tokenizers on {corpus.tokens:,} tokens, and prepare on {GROWTH} times as many.")
+    arguments = corpus.path, scratch / "timed"
+    jobs = (time_tokenizers, once), (time_prepare, once), (time_prepare, grown)
+    turns = [[in_new_process(timed, [texts], *arguments) for timed, texts in jobs] for _ in range(rounds)]
+    bare, ours, ours_grown = map(_median, zip(*turns, strict=True))
+
+    say(f"Timing the loader, and the first batch of {LARGE_TOKENS:,} tokens.")
+    rates = {objective: loader_rate(corpus.path, objective) for objective in get_args(Objective)}
+    large = sparse_corpus(corpus, scratch / "large", LARGE_TOKENS)
+    indexing, indexed = (in_new_process(seconds_to_first_batch, large.path) for _ in range(2))
+    return Survey(bare, ours, ours_grown, rates, large.tokens, indexing, indexed)
+
+
+def _median(turns: Sequence[Usage]) -> Usage:
+    seconds = statistics.median(turn.seconds for turn in turns)
+    return Usage(turns[0].tokens, seconds, statistics.median_low(turn.peak_bytes for turn in turns))

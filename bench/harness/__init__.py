@@ -1,0 +1,1 @@
+"""What the benchmarks share: the workload, the peers, timing and results."""

@@ -1,0 +1,113 @@
+"""Training steps in Hugging Face Transformers.
+
+stock     the model as Transformers' own scripts use it: SDPA, autocast and torch's fused AdamW
+tuned     stock, with the masked head on target rows only, and a heap that keeps its pages
+compiled  tuned, under torch.compile
+"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from paribus.bench.harness.workload import Workload
+from paribus.data.loader.batches import Batch, Step
+from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.hardware import keep_freed_memory
+from paribus.engine.model.huggingface.names import SHAPE_FIELDS
+
+MODES = ("stock", "tuned", "compiled")
+_IGNORED = -100
+
+
+class Padded(NamedTuple):
+    inputs: dict[str, Tensor]  # by Transformers' names
+    labels: Tensor
+    rows: Tensor  # the labels that count, among all of them laid flat
+
+
+def require_transformers(otherwise: str = "") -> None:
+    if not find_spec("transformers"):
+        raise UserError(f"The comparison needs the package `transformers`. Install it{otherwise}.")
+
+
+def their_model(workload: Workload) -> Any:
+    """Transformers has no reverse mask, so for `r2l` it does the same work from left to right."""
+    from transformers import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertLMHeadModel
+
+    settings, shape, is_causal = workload.settings, workload.shape, workload.settings.objective != "mlm"
+    fields: dict[str, Any] = {theirs: getattr(shape, ours) for ours, theirs in SHAPE_FIELDS.items()}
+    fields |= {"hidden_dropout_prob": settings.model.dropout, "is_decoder": is_causal, "use_cache": False}
+    fields |= {"attention_probs_dropout_prob": settings.model.attention_dropout}
+    if workload.task:
+        fields["num_labels"] = len(workload.task.labels) or 1
+        return BertForSequenceClassification(BertConfig(**fields))
+    if not is_causal:
+        return BertForMaskedLM(BertConfig(**fields))
+    model: Any = BertLMHeadModel(BertConfig(**fields))
+    model.loss_type = "ForCausalLM"  # which Transformers would fall back on, with a warning
+    return model
+
+
+def padded(batch: Batch, workload: Workload, device: torch.device) -> Padded:
+    """To the longest sequence. Full batches get no attention mask, which lets SDPA take its fastest path."""
+    lengths = np.diff(batch.offsets)
+    is_real = np.arange(lengths.max()) < lengths[:, None]
+
+    def pad(values: Any, filler: int = 0) -> Tensor:
+        slots = np.full(is_real.shape, filler, np.int64)
+        slots[is_real] = values
+        return torch.from_numpy(slots)
+
+    inputs = {"input_ids": pad(batch.tokens)} | ({} if is_real.all() else {"attention_mask": torch.from_numpy(is_real)})
+    if workload.task:
+        inputs["token_type_ids"] = pad(batch.segments)
+        labels = torch.from_numpy(batch.targets).to(torch.int64 if workload.task.labels else torch.float32)
+    elif workload.settings.objective == "mlm":
+        targets = np.full(len(batch.tokens), _IGNORED)
+        targets[batch.target_rows] = batch.targets
+        labels = pad(targets, _IGNORED)
+    else:
+        labels = pad(batch.tokens, _IGNORED)
+    rows = (labels.flatten() != _IGNORED).nonzero().flatten()
+    return Padded({name: value.to(device) for name, value in inputs.items()}, labels.to(device), rows.to(device))
+
+
+class Peer:
+    def __init__(self, mode: str, workload: Workload) -> None:
+        if mode != "stock":
+            keep_freed_memory()
+        self._workload, self._device, self._dtype = workload, workload.device, workload.dtype
+        self.model = their_model(workload).to(self._device).train()
+        self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=workload.settings.optim.lr, fused=True)
+        self._scaler = torch.amp.GradScaler(self._device.type, init_scale=1024.0, enabled=self._dtype == torch.float16)
+        is_masked = workload.settings.objective == "mlm" and not workload.task
+        loss = self._target_rows_head if is_masked and mode != "stock" else self._whole_head
+        self.loss: Callable[[Padded], Any] = torch.compile(loss) if mode == "compiled" else loss
+
+    def ready(self, step: Step) -> Callable[[], None]:
+        batches = [padded(batch, self._workload, self._device) for batch in step.micro_batches]
+
+        def work() -> None:
+            for batch in batches:
+                with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+                    loss = self.loss(batch)
+                self._scaler.scale(loss / len(batches)).backward()
+            self._scaler.unscale_(self._optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
+            self._optimizer.zero_grad()
+
+        return work
+
+    def _whole_head(self, batch: Padded) -> Any:
+        return self.model(**batch.inputs, labels=batch.labels).loss
+
+    def _target_rows_head(self, batch: Padded) -> Any:
+        hidden = self.model.bert(**batch.inputs).last_hidden_state.flatten(0, 1)
+        return F.cross_entropy(self.model.cls(hidden[batch.rows]), batch.labels.flatten()[batch.rows])

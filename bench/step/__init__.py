@@ -1,0 +1,66 @@
+"""`python -m paribus.bench step`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from paribus.bench.harness.bench_options import (
+    RESULTS,
+    Apart,
+    Data,
+    Out,
+    Overrides,
+    Recipe,
+    Rounds,
+    Steps,
+    TaskName,
+    Warmup,
+    sets_objective,
+)
+from paribus.engine.cli.options import JsonOption
+from paribus.engine.core.exceptions import UserError
+
+
+def step(
+    overrides: Overrides = None,
+    recipe: Recipe = "bert-base",
+    data: Data = None,
+    task: TaskName = None,
+    peers: Annotated[str, typer.Option(help="Modes of Transformers to run, or none.")] = "stock,tuned,compiled",
+    rounds: Rounds = 2,
+    warmup: Warmup = 3,
+    steps: Steps = 5,
+    apart: Apart = False,
+    out: Out = RESULTS,
+    as_json: JsonOption = False,
+) -> None:
+    """Time whole steps beside Hugging Face Transformers: each objective, unless one or a task is set."""
+    from paribus.bench.harness.comparison import HEADERS, Method, compare
+    from paribus.bench.harness.contenders import OURS
+    from paribus.bench.harness.peer import MODES, require_transformers
+    from paribus.bench.harness.results import new_stem, new_table, publish
+    from paribus.bench.harness.worker import Entry
+    from paribus.bench.harness.workload import Workload
+
+    modes = [mode for mode in dict.fromkeys(peers.split(",")) if mode != "none"]
+    if unknown := [mode for mode in modes if mode not in MODES]:
+        raise UserError(f"--peers has '{unknown[0]}'. Choose from {', '.join(MODES)}, or none.")
+    if modes:
+        require_transformers(", or pass --peers none")
+    workload, stem = Workload.parse(recipe, overrides or [], data, task), new_stem(out, "step")
+    method = Method.suited_to(workload, rounds, warmup, steps, apart)
+    is_chosen = task or sets_objective(overrides)
+
+    results = []
+    # The peer's work is the same for both directions, so it runs once beside the two.
+    for objectives in [[workload.settings.objective]] if is_chosen else [["mlm"], ["l2r", "r2l"]]:
+        ours = [Entry(OURS, workload.updated({"objective": objective})) for objective in objectives]
+        results += compare(ours, [Entry(mode, ours[0].workload) for mode in modes], method)
+
+    table = new_table(["objective", "contender"], [*HEADERS, "paribus is"])
+    for result in results:
+        leads = ", ".join(f"{lead:.2f}×" for lead in result.leads)
+        table.add_row(result.objective, result.contender, *result.cells(), leads)
+    table.caption = f"ceiling {results[0].ceiling_flops / 1e9:,.0f} GFLOP/s; sequences {results[0].fill:.0%} full"
+    publish(stem, workload, table, {**asdict(method), "results": [asdict(result) for result in results]}, as_json)

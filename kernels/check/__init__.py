@@ -1,0 +1,1 @@
+"""Hold a backend against the reference."""

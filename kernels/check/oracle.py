@@ -1,0 +1,203 @@
+"""Compare a backend's kernels, forward and backward, with the reference in fp64 on the CPU."""
+
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from paribus.kernels import reference
+from paribus.kernels.check.samples import Inputs
+from paribus.kernels.contract.backend import NO_TARGET, Backend, Mask, Rule, Sums, Tables
+from paribus.kernels.contract.dropout import NO_DROPOUT, Dropout, site_key
+from paribus.kernels.contract.unavailable import BackendUnavailable
+
+# The largest relative error allowed. Rounding stays under a quarter of it, and a misplaced tile or mask is off by the
+# result's own size.
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 2**-7, torch.bfloat16: 2**-4}
+LENGTHS = (1, 2, 63, 64, 65, 200)
+ROWS = sum(LENGTHS)
+
+# These tell of the machine or the moment, and nothing of a kernel.
+_NO_VERDICT = (OSError, ImportError, MemoryError, torch.OutOfMemoryError, subprocess.SubprocessError)
+_SAYS_NO_VERDICT = "C compiler|out of memory|ALLOC_FAILED|No space left"
+_WAYS_AROUND = {
+    "attention": "train.attention=sdpa",
+    "linear": "runtime.blas=torch",
+    "update": "runtime.optimizer=torch",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    device: torch.device
+    dtype: torch.dtype
+    hidden: int
+    heads: int
+    intermediate: int
+    vocabulary: int
+    mask: Mask
+    dropout: float
+    attention_dropout: float
+    is_lamb: bool = False
+
+
+def _linear(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    x, weight = make.activation(ROWS, trial.hidden), make.activation(3 * trial.hidden, trial.hidden)
+    grad, written, added = (
+        make.activation(ROWS, 3 * trial.hidden),
+        *(make.parameter(*weight.shape, std=20) for _ in "ab"),
+    )
+    ops.linear_weight_grad(grad, x, written, False)
+    ops.linear_weight_grad(grad, x, added, True)
+    return ops.linear(x, weight), ops.linear_input_grad(grad, weight), written, added
+
+
+def _embedding(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    tables, grads = (Tables(*(make.parameter(rows, trial.hidden) for rows in (50, max(LENGTHS), 2))) for _ in "ab")
+    arguments = make.ids(ROWS, 50), make.ids(ROWS, 2), tables, make.norm(trial.hidden), make.packing(LENGTHS)
+    out, saved = ops.embedding(*arguments, Dropout(trial.dropout, site_key(1)), make.dtype)
+    sums = ops.embedding_backward(make.activation(ROWS, trial.hidden), saved, grads)
+    return out, sums, grads, ops.embedding(*arguments, NO_DROPOUT, make.dtype)[0]
+
+
+def _attention(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    arguments = make.activation(ROWS, 3 * trial.hidden), trial.heads, trial.mask, make.packing(LENGTHS)
+    context, saved = ops.attention(*arguments, Dropout(trial.attention_dropout, site_key(2)))
+    grad, sums = ops.attention_backward(make.activation(ROWS, trial.hidden), saved)
+    return context, grad.chunk(3, dim=1), sums, ops.attention(*arguments, NO_DROPOUT)[0]
+
+
+def _bias_gelu(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    results = []
+    for width in (trial.intermediate, trial.hidden):
+        x, grad, bias = make.activation(ROWS, width), make.activation(ROWS, width), make.parameter(width)
+        out, saved = ops.bias_gelu(x, bias)
+        results.append((out.clone(), ops.bias_gelu_backward(grad, saved), grad))
+    return results
+
+
+def _norm(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    lengths = LENGTHS * (8 if trial.device.type == "cuda" else 1)  # enough for a card's backward to loop over rows
+    x, y, z, residual, grad = (make.activation(sum(lengths), trial.hidden) for _ in range(5))
+    norm = make.norm(trial.hidden)
+    arguments = make.parameter(trial.hidden), residual, norm, make.packing(lengths)
+    out, saved = ops.residual_norm(x, *arguments, Dropout(trial.dropout, site_key(3)))
+    plain, plain_saved = ops.layer_norm(y, norm)
+    grads = ops.residual_norm_backward(grad, saved), ops.layer_norm_backward(grad, plain_saved)
+    return out, plain, grads, ops.residual_norm(z, *arguments, NO_DROPOUT)[0]
+
+
+def _padded_vocabulary(trial: Trial) -> int:
+    return -(-trial.vocabulary // 64) * 64
+
+
+def _cross_entropy(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    logits, targets = make.activation(37, _padded_vocabulary(trial), std=4.0), make.ids(37, trial.vocabulary)
+    targets[5] = NO_TARGET
+    return ops.cross_entropy(logits, make.parameter(trial.vocabulary), targets, make.scalar(0.5)), logits
+
+
+def _sums(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    """As a block, the head, the embedding and the decoder make them."""
+    one, results = trial.hidden, []
+    block = [3 * one, 3 * one, trial.intermediate, 3 * one]
+    for widths in (block, [one, 2 * one], [2 * one], [_padded_vocabulary(trial)]):
+        results.append(make.parameter(sum(widths)))
+        ops.add_sums([Sums(make.parameter(1 + 45 * place, width)) for place, width in enumerate(widths)], results[-1])
+    return results
+
+
+def _update(ops: Backend, trial: Trial, make: Inputs) -> Any:
+    state, rule = make.flat_state([3, 1, 5]), Rule((0.8, 0.95), 1e-6, 0.3, trial.is_lamb)
+    norm = ops.gradient_norm(state.grads).view(1)
+    for skips in (False, True):
+        ops.update(state, rule, make.controls(rule, skips=skips))
+    return norm, state.masters, state.means, state.squares, [] if state.copies is None else state.copies
+
+
+# Each also makes the launches of validation, so that no kernel is first compiled in the middle of a run.
+OPS: dict[str, Callable[[Backend, Trial, Inputs], Any]] = {
+    "linear": _linear,
+    "embedding": _embedding,
+    "attention": _attention,
+    "bias_gelu": _bias_gelu,
+    "norm": _norm,
+    "cross_entropy": _cross_entropy,
+    "sums": _sums,
+    "update": _update,
+}
+
+
+def tensors_in(results: Any) -> Iterator[Tensor]:
+    if isinstance(results, Sums):
+        yield results.rows.sum(0)
+    elif isinstance(results, Tensor):
+        yield results
+    else:
+        for part in results:
+            yield from tensors_in(part)
+
+
+def check_op(op: str, ops: Backend, trial: Trial) -> str | None:
+    """What is wrong with the op, as the end of a sentence about it; None if nothing is."""
+    errors: list[Tensor] = []
+
+    def compare() -> None:
+        actual = [x.cpu() for x in tensors_in(OPS[op](ops, trial, Inputs(trial.dtype, trial.device)))]
+        expected = tensors_in(OPS[op](reference, trial, Inputs(trial.dtype, "cpu", exact=True)))
+        errors[:] = [_error(got, wanted) for got, wanted in zip(actual, expected, strict=True)]
+
+    if fault := failure_of(op, compare):
+        return fault
+    worst = float(torch.stack(errors).max())
+    return None if worst <= TOLERANCE[trial.dtype] else f"gives wrong numbers (relative error {worst:.2g})"
+
+
+def failure_of(op: str, work: Callable[[], object], attempts: int = 2) -> str | None:
+    """Why work with the op raises every time, or None if it runs. Raises if the fault may not be the op's."""
+    try:
+        work()
+    except Exception as error:  # compilers and drivers raise what they like
+        lines = str(error).strip().splitlines() or [""]
+        cause = f"{type(error).__name__}: {lines[-1][:200]}"
+        if re.search(r"CUDA error|Triton Error \[CUDA\]", str(error)) and not _card_answers():
+            fix = _WAYS_AROUND.get(op, "runtime.backend=reference")  # nothing more can run in this process
+            raise BackendUnavailable(f"the {op} kernel fails ({lines[0]}). Set {fix}") from error
+        if attempts > 1:
+            return failure_of(op, work, attempts - 1)
+        if not _is_verdict(error):
+            raise BackendUnavailable(
+                f"the {op} kernel could not be tried ({cause}). Triton needs free memory on the card, a C compiler, "
+                "Python's headers and a working cache folder (TRITON_CACHE_DIR). See to that, and run again"
+            ) from error
+        return f"cannot compile or run ({cause})"
+    return None
+
+
+def _card_answers() -> bool:
+    """A refused launch or cuBLAS call leaves it usable. An illegal access fails every call from then on."""
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _is_verdict(error: BaseException | None) -> bool:
+    if error is None:
+        return True
+    is_the_machines = isinstance(error, _NO_VERDICT) or re.search(_SAYS_NO_VERDICT, str(error))
+    return not is_the_machines and _is_verdict(error.__cause__)
+
+
+def _error(got: Tensor, wanted: Tensor) -> Tensor:
+    """The worst element shows a stray write. The norm of each part shows a small fault where values are small."""
+    difference, parts = got - wanted, 4 if wanted.ndim > 1 else 1
+    pairs = zip(difference.chunk(parts), wanted.chunk(parts), strict=True)
+    return torch.stack(
+        [difference.abs().max() / wanted.abs().max(), *(2 * a.norm() / b.norm() for a, b in pairs)]
+    ).max()

@@ -1,0 +1,1 @@
+"""Pick a backend, and swap its attention."""
