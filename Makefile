@@ -47,12 +47,12 @@ test-gpu: install
 # The data, kernel, model and training tests under torch 2.5.1 and Triton 3.1.0, in an environment of their own.
 test-v100:
 	$(MAKE) install STACK=v100 VENV=.venv-v100
-	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine $(ARGS)
+	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine tests/releases $(ARGS)
 
 # Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
 test-triton: install $(VENV)/triton-$(TRITON_RELEASE)
 	PARIBUS_TEST_TRITON=$(abspath $(VENV)/triton-$(TRITON_RELEASE)) $(PYTEST) -k 'sm_80 or sm_90' $(addprefix \
-		tests/bench/test_compile.py::,test_a_step_suits_the_card test_every_tiling_on_offer_suits_the_card) \
+		tests/bench/compile/test_compile.py::,test_a_step_suits_the_card test_every_tiling_on_offer_suits_the_card) \
 		tests/kernels/triton/test_launcher.py $(ARGS)
 
 # Checks, short runs and benchmarks in under 8 minutes, as one Markdown file in runs/bench.

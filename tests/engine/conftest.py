@@ -1,8 +1,10 @@
 import pytest
 
 from tests.support.corpus import make_corpus
+from tests.support.faults import forked
 from tests.support.models import OBJECTIVES
 from tests.support.runs import run_here
+from tests.support.studies import Runner, write_study
 from tests.support.tasks import write_glue
 
 
@@ -31,3 +33,21 @@ def sources(corpus, tmp_path_factory):
     for objective in OBJECTIVES:
         run_here(corpus, folder / objective, objective=objective, train__steps=1)
     return folder
+
+
+@pytest.fixture(scope="session")
+def studies(corpus, glue):
+    return Runner(corpus, glue)
+
+
+@pytest.fixture(scope="session")
+def study_file(tmp_path_factory):
+    return write_study(tmp_path_factory.mktemp("file"))
+
+
+@pytest.fixture(scope="session")
+def finished_study(studies, study_file, tmp_path_factory):
+    """Copy it before changing it."""
+    out = tmp_path_factory.mktemp("study")
+    forked("study", study_file, "--out", out, *studies.arguments)
+    return out

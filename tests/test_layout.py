@@ -73,5 +73,6 @@ def test_optional_libraries_have_one_home(library, home):
 
 
 def test_the_command_line_starts_without_torch():
-    code = "import sys, paribus.engine.cli, paribus.engine.config.recipe, paribus.data.prepare.preparation; print('torch' in sys.modules)"
+    modules = "paribus.engine.cli, paribus.engine.config.recipe, paribus.data.prepare.preparation"
+    code = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

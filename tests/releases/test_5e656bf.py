@@ -1,4 +1,4 @@
-"""What users stored with a release opens in every later one. Never write the files in version-1/ again."""
+"""What users stored with a release opens in every later one. Each release has a folder, never written again."""
 
 import json
 import shutil
@@ -16,14 +16,14 @@ from paribus.engine.study.running import Options, run_study
 from paribus.engine.study.study_file import read_study
 from paribus.engine.train.pretraining import pretrain
 from paribus.engine.train.step import Trainer
-from tests.support.runs import ROOT, column
+from tests.support.runs import column
 from tests.support.studies import sheet
 
-STORED = Path(__file__).parent / "version-1"
+STORED = Path(__file__).parent / "5e656bf"
 
 
 def test_a_stopped_run_goes_on_as_it_would_have(tmp_path):
-    corpus = shutil.copytree(ROOT / "tests" / "data" / "corpus-v1", tmp_path / "corpus")
+    corpus = shutil.copytree(STORED / "corpus", tmp_path / "corpus")
     run = shutil.copytree(STORED / "run", tmp_path / "run")
     assert pretrain(load_settings(str(STORED / "recipe.yaml")), corpus, run) == "finished"
     assert column(run, "loss") == pytest.approx([2.399382, 2.443462, 2.124006, 2.116949], rel=1e-4)
@@ -43,7 +43,7 @@ def test_a_grid_gives_its_scores_and_predictions(tmp_path):
 
 
 def test_a_finished_study_finds_its_units_and_trains_nothing(tmp_path, monkeypatch):
-    corpus = shutil.copytree(ROOT / "tests" / "data" / "corpus-v1", tmp_path / "corpus")
+    corpus = shutil.copytree(STORED / "corpus", tmp_path / "corpus")
     home = shutil.copytree(STORED / "study", tmp_path / "study")
     monkeypatch.setattr(Trainer, "step", lambda *_: pytest.fail("a unit has another name now"))
     design = design_of(read_study(str(home / "study.yaml")), [])
