@@ -11,7 +11,7 @@ ifneq ($(shell $(OUR_PYTHON) -c 'import sys; print(sys.version_info >= (3, 10))'
 $(error paribus needs Python 3.10 or newer: $(ANOTHER_PYTHON))
 endif
 
-# The stack is a file in requirements/: the one that is named, or installed, or that suits the card and its driver.
+# The stack is a file in requirements/: the one that is named, or installed, or that suits the GPU and its driver.
 INSTALLED := $(patsubst $(VENV)/stack-%,%,$(wildcard $(VENV)/stack-*))
 STACK := $(or $(STACK),$(INSTALLED),$(shell $(OUR_PYTHON) -I engine/device/driver.py))
 ifeq ($(wildcard requirements/$(STACK).txt),)
@@ -26,7 +26,7 @@ ifeq ($(STACK)$(CAN_VOLTA),v100)
 $(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: $(ANOTHER_PYTHON))
 endif
 
-HAS_CARD = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 '^GPU')
+HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 '^GPU')
 TRITON_RELEASE ?= 3.6.0
 
 .PHONY: install demo bench gpu-report test test-gpu test-v100 test-triton test-scores test-sanitized test-install lint
@@ -39,10 +39,10 @@ demo: install
 test: install $(VOLTA_TRITON)
 	$(if $(VOLTA_TRITON),PARIBUS_TEST_VOLTA_TRITON=$(abspath $(VOLTA_TRITON))) $(PYTEST) $(ARGS)
 
-# The op suite and short runs on a card, with NCCL and apex where they are present.
+# The op suite and short runs on a GPU, with NCCL and apex where they are present.
 test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU")'
-	$(BIN)/python -m pytest -m 'gpu or on_card' $(ARGS)
+	$(BIN)/python -m pytest -m 'gpu or on_gpu' $(ARGS)
 
 # The data, kernel, model and training tests under torch 2.5.1 and Triton 3.1.0, in an environment of their own.
 test-v100:
@@ -52,7 +52,7 @@ test-v100:
 # Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
 test-triton: install $(VENV)/triton-$(TRITON_RELEASE)
 	PARIBUS_TEST_TRITON=$(abspath $(VENV)/triton-$(TRITON_RELEASE)) $(PYTEST) -k 'sm_80 or sm_90' $(addprefix \
-		tests/bench/compile/test_compile.py::,test_a_step_suits_the_card test_every_tiling_on_offer_suits_the_card) \
+		tests/bench/compile/test_compile.py::,test_a_step_suits_the_gpu test_every_tiling_on_offer_suits_the_gpu) \
 		tests/kernels/triton/test_launcher.py $(ARGS)
 
 # Checks, short runs and benchmarks in under 8 minutes, as one Markdown file in runs/bench.
@@ -61,7 +61,7 @@ gpu-report: install
 
 # Every benchmark once, into runs/bench, beside the peer that suits the device. docs/performance.md has steadier commands.
 bench: install
-	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,$(if $(HAS_CARD),compiled,tuned)
+	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock,$(if $(HAS_GPU),compiled,tuned)
 	$(BIN)/python -m paribus.bench step --rounds 1 --peers stock --task mrpc
 	$(BIN)/python -m paribus.bench ops
 	$(BIN)/python -m paribus.bench profile

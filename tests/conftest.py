@@ -29,7 +29,7 @@ def real_data():
 def pytest_collection_modifyitems(items):
     for item in items:
         if "triton" in item.name or item.path.name in ("test_sdpa.py", "test_kernels.py"):
-            item.add_marker("on_card")
+            item.add_marker("on_gpu")
 
 
 def pytest_runtest_setup(item):

@@ -31,7 +31,7 @@ def stack(folder, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("card", "expected"),
+    ("gpu", "expected"),
     [
         (("NVIDIA H100 80GB HBM3", "580.65.06", 9.0), "current"),
         (("NVIDIA H100 80GB HBM3", "575.57.08", 9.0), "cuda12"),
@@ -41,8 +41,8 @@ def stack(folder, *arguments):
         (("Tesla T4", "580.65.06", 7.5), "v100"),
     ],
 )
-def test_the_stack_suits_the_card_and_its_driver(card, expected, tmp_path):
-    write_nvidia_smi(tmp_path, *card)
+def test_the_stack_suits_the_gpu_and_its_driver(gpu, expected, tmp_path):
+    write_nvidia_smi(tmp_path, *gpu)
     if expected == "v100" and sys.version_info >= (3, 13):
         assert "PYTHON=python3.12" in make(tmp_path, "--dry-run", "install", status=2)
     else:

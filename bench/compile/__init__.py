@@ -1,4 +1,4 @@
-"""`python -m paribus.bench compile`: what the Triton kernels of a training step cost on a card, without the card."""
+"""`python -m paribus.bench compile`: what the Triton kernels of a training step cost on a GPU, without the GPU."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from paribus.bench.compile.occupancy import CARDS
+from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.request import Request
 from paribus.engine.core.exceptions import UserError
 
@@ -31,7 +31,7 @@ _COLUMNS = {
 
 
 def compile_kernels(
-    arch: Annotated[int, typer.Option(help="The card: 70 (V100), 75 (T4), 80 (A100), 86, 89 or 90 (H100).")],
+    arch: Annotated[int, typer.Option(help="The GPU: 70 (V100), 75 (T4), 80 (A100), 86, 89 or 90 (H100).")],
     out: Annotated[Path, typer.Option(help="The folder for NAME.ptx and NAME.ttgir.")],
     precision: Annotated[str, typer.Option(help="auto, fp32, fp16 or bf16.")] = "auto",
     hidden: Annotated[int, typer.Option(min=1, help="The model's width.")] = Request.hidden,
@@ -65,13 +65,13 @@ def compile_kernels(
 
 
 def faults(report: dict[str, Any]) -> list[str]:
-    """What would make a kernel slow, wrong or unable to start on the card."""
+    """What would make a kernel slow, wrong or unable to start on the GPU."""
     arch, found = report["arch"], []
     for kernel in report["kernels"]:
         name = kernel["name"]
         if kernel["spills"]:
             found.append(f"{name} spills {kernel['spills']} bytes")
-        if kernel["shared"] > (limit := CARDS[arch].shared_limit):
+        if kernel["shared"] > (limit := MULTIPROCESSORS[arch].shared_limit):
             found.append(f"{name} needs {kernel['shared']} bytes of shared memory, and has {limit}")
         if name.startswith("attention") and report["precision"] != "fp32" and not kernel["tensor_core_instructions"]:
             found.append(f"{name} uses no tensor cores under Triton {report['triton']}; sm_70 and sm_75 need 3.1.0")
@@ -81,8 +81,8 @@ def faults(report: dict[str, Any]) -> list[str]:
 
 
 def _check(request: Request) -> None:
-    if request.arch not in CARDS:
-        raise UserError(f"--arch {request.arch} is unknown. Use one of {', '.join(map(str, CARDS))}")
+    if request.arch not in MULTIPROCESSORS:
+        raise UserError(f"--arch {request.arch} is unknown. Use one of {', '.join(map(str, MULTIPROCESSORS))}")
     if request.precision not in ("fp32", "fp16", "bf16"):
         raise UserError(f"--precision {request.precision} is unknown. Use auto, fp32, fp16 or bf16")
     if request.precision == "bf16" and request.arch < 80:

@@ -1,4 +1,4 @@
-"""The process that compiles. It is apart because some releases of Triton abort on a card that they do not support."""
+"""The process that compiles. It is apart because some releases of Triton abort on a GPU that they do not support."""
 
 import json
 import sys
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from paribus.bench.compile.meta_step import run_step
-from paribus.bench.compile.occupancy import CARDS
-from paribus.bench.compile.offline import Launch, absent_card
+from paribus.bench.compile.occupancy import MULTIPROCESSORS
+from paribus.bench.compile.offline import KernelLaunch, absent_gpu
 from paribus.bench.compile.request import Request
 from paribus.bench.compile.resources import measure
 from paribus.data.loader.objectives import Objective
@@ -18,14 +18,14 @@ from paribus.kernels.triton.runtime import VERSION
 _LENGTHS = [512] * 30 + [301, 77]
 
 
-def record_variants(request: Request) -> dict[str, Launch]:
+def record_variants(request: Request) -> dict[str, KernelLaunch]:
     """The first launch of each variant, over one step of each objective. A kernel's variants are numbered in order."""
-    launches: dict[Any, Launch] = {}
+    launches: dict[Any, KernelLaunch] = {}
 
-    def record(launch: Launch) -> None:
+    def record(launch: KernelLaunch) -> None:
         launches.setdefault(launch.kernel, launch)
 
-    with absent_card(request.arch, record):
+    with absent_gpu(request.arch, record):
         for objective in get_args(Objective):
             run_step(request, objective, _LENGTHS)
 
@@ -40,13 +40,13 @@ def record_variants(request: Request) -> dict[str, Launch]:
 
 def compile_step(request: Request, out: Path) -> dict[str, Any]:
     """Write NAME.ptx and NAME.ttgir of each variant, and return the report."""
-    kernels, card = [], CARDS[request.arch]
+    kernels, gpu = [], MULTIPROCESSORS[request.arch]
     for name, launch in record_variants(request).items():
         for stage in ("ptx", "ttgir"):
             (out / f"{name}.{stage}").write_text(launch.kernel.asm[stage])
         used = measure(launch.kernel)
-        resident = card.resident_warps(used.warps, used.registers, used.shared)
-        occupancy = {"resident_warps": resident, "occupancy": resident / card.warps}
+        resident = gpu.resident_warps(used.warps, used.registers, used.shared)
+        occupancy = {"resident_warps": resident, "occupancy": resident / gpu.warps}
         kernels.append({"name": name, **used._asdict(), **occupancy, "constants": launch.constants})
     return {**asdict(request), "triton": VERSION, "kernels": kernels}
 

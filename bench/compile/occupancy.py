@@ -1,11 +1,11 @@
-"""What a multiprocessor of each card holds, and how many programs that makes room for."""
+"""What a multiprocessor of each GPU holds, and how many programs that makes room for."""
 
 from typing import NamedTuple
 
 _REGISTERS, _SCHEDULERS = 1 << 16, 4
 
 
-class Card(NamedTuple):
+class Multiprocessor(NamedTuple):
     warps: int
     programs: int
     shared: int  # bytes
@@ -23,13 +23,13 @@ class Card(NamedTuple):
         return warps * min(self.programs, min(self.warps, by_registers) // warps, by_shared)
 
 
-CARDS = {
-    70: Card(64, 32, 96 << 10, 0),
-    75: Card(32, 16, 64 << 10, 0),
-    80: Card(64, 32, 164 << 10, 1 << 10),
-    86: Card(48, 16, 100 << 10, 1 << 10),
-    89: Card(48, 24, 100 << 10, 1 << 10),
-    90: Card(64, 32, 228 << 10, 1 << 10),
+MULTIPROCESSORS = {
+    70: Multiprocessor(64, 32, 96 << 10, 0),
+    75: Multiprocessor(32, 16, 64 << 10, 0),
+    80: Multiprocessor(64, 32, 164 << 10, 1 << 10),
+    86: Multiprocessor(48, 16, 100 << 10, 1 << 10),
+    89: Multiprocessor(48, 24, 100 << 10, 1 << 10),
+    90: Multiprocessor(64, 32, 228 << 10, 1 << 10),
 }
 
 

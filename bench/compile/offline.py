@@ -1,7 +1,7 @@
-"""Compile or list the launches for a card that is not there.
+"""Compile or list the launches for a GPU that is not there.
 
 Launches still go through Triton's own launcher, so types, alignment hints and specialization are those of a real run.
-Only the driver is replaced, and the launch stops short of the card.
+Only the driver is replaced, and the launch stops short of the GPU.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from paribus.kernels.triton.launch_table import settings
 from paribus.kernels.triton.launcher import Launcher
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     kernel: Any  # Triton's CompiledKernel: one object for each variant
     grid: tuple[int, ...]
     arguments: dict[str, Any]  # those that the compiled code takes, in its order
@@ -47,7 +47,7 @@ class _Driver:
 def _stand_in_driver(architecture: int) -> Iterator[None]:
     if runtime.INTERPRETED:
         raise BackendUnavailable("Triton compiles nothing under TRITON_INTERPRET=1. Unset it")
-    # A property, because reading the active driver in order to restore it fails where there is no card.
+    # A property, because reading the active driver in order to restore it fails where there is no GPU.
     driver = _Driver(architecture)
     settings.cache_clear()
     try:
@@ -64,7 +64,7 @@ def _stand_in_cublas(on_call: Callable[..., None]) -> Iterator[None]:
 
 
 @contextmanager
-def absent_card(architecture: int, on_launch: Callable[[Launch], None]) -> Iterator[None]:
+def absent_gpu(architecture: int, on_launch: Callable[[KernelLaunch], None]) -> Iterator[None]:
     """Within this, each launch is compiled for `architecture` and handed to `on_launch` instead of being run."""
     run = triton.JITFunction.run
 
@@ -75,7 +75,7 @@ def absent_card(architecture: int, on_launch: Callable[[Launch], None]) -> Itera
         types, fixed = kernel.src.signature, kernel.src.constants
         passed = [name for name, kind in types.items() if kind != "constexpr" and name not in fixed]
         constants = {name: values[name] for name in function.arg_names if name not in passed}
-        on_launch(Launch(kernel, grid, {name: values[name] for name in passed}, constants))
+        on_launch(KernelLaunch(kernel, grid, {name: values[name] for name in passed}, constants))
 
     with (
         _stand_in_driver(architecture),

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Request:
-    """A card, and the model whose training step is compiled for it."""
+    """A GPU, and the model whose training step is compiled for it."""
 
     arch: int
     precision: str

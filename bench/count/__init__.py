@@ -29,5 +29,5 @@ def count(
         for name, tally, timed in [("paribus", ours, {"python_seconds": python}), ("stock", stock, {})]:
             counts = {"launches": tally.launches, "bytes": tally.bytes, "waits": tally.waits}
             results.append({"objective": objective, "contender": name, **counts, **timed})
-    table.caption = "Not GPU speeds. The bytes are moved outside matrix products, and Python queues an eager step."
+    table.caption = "Not GPU speeds. The bytes are moved outside GEMMs, and Python queues an eager step."
     publish(stem, workload, table, {"results": results}, as_json)

@@ -1,6 +1,6 @@
 """Make torch pick the ops for `meta` tensors that it picks for CUDA ones under autocast.
 
-Left alone it would take no autocast, the unfused dropout and attention by plain products, which would wrong the peer.
+Left alone it would take no autocast, the unfused dropout and attention by plain GEMMs, which would wrong the peer.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 
-class AsOnACard(TorchFunctionMode):
+class AsOnCuda(TorchFunctionMode):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype = dtype

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from paribus.bench.count.as_on_cuda import AsOnACard
+from paribus.bench.count.as_on_cuda import AsOnCuda
 from paribus.bench.count.tally import Tally
 from paribus.bench.harness.peer import padded, their_model
 from paribus.bench.harness.workload import DEFAULT_BATCH, Workload
@@ -50,7 +50,7 @@ def count_ours(workload: Workload) -> Tally:
 
 
 def count_stock(workload: Workload) -> Tally:
-    """It is spared its loss scaler, and the copies that bring a batch to the card."""
+    """It is spared its loss scaler, and the copies that bring a batch to the GPU."""
     with _META:
         model = their_model(workload).train()
     batches = [padded(batch, workload, _META) for batch in workload.steps(1)[0].micro_batches]
@@ -58,7 +58,7 @@ def count_stock(workload: Workload) -> Tally:
 
     def step() -> None:
         for batch in batches:
-            with AsOnACard(workload.dtype):
+            with AsOnCuda(workload.dtype):
                 loss = model(**batch.inputs, labels=batch.labels).loss
             loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)

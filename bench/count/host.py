@@ -1,4 +1,4 @@
-"""The time that Python takes to queue an eager GPU step, with every kernel and matrix product stubbed.
+"""The time that Python takes to queue an eager GPU step, with every kernel and GEMM stubbed.
 
 That time depends on the depth of the model and not on its width, so the tensors are tiny ones on the CPU.
 """
@@ -30,7 +30,7 @@ def _measure(workload: Workload) -> float:
     os.environ["TRITON_INTERPRET"] = "0"
     from paribus.bench.compile.offline import stubbed_launches
 
-    def product(a: Tensor, b: Tensor, *_: object) -> Tensor:
+    def gemm(a: Tensor, b: Tensor, *_: object) -> Tensor:
         return a.new_empty((a.shape[0], b.shape[1]))
 
     torch.set_num_threads(1)
@@ -39,8 +39,8 @@ def _measure(workload: Workload) -> float:
     step, times = Step([batch] * len(workload.steps(1)[0].micro_batches), targets=len(batch.targets)), []
     with (
         stubbed_launches(A100, lambda *_: None),
-        mock.patch("torch.mm", product),
-        mock.patch("torch.nn.functional.linear", lambda x, weight, _: product(x, weight.T)),
+        mock.patch("torch.mm", gemm),
+        mock.patch("torch.nn.functional.linear", lambda x, weight, _: gemm(x, weight.T)),
         mock.patch.object(Tensor, "addmm_", lambda into, *_, **__: into),
     ):
         trainer = gpu_trainer(workload, shape, torch.device("cpu"))

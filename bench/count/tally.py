@@ -1,4 +1,4 @@
-"""Count what work on `meta` tensors would ask of a card.
+"""Count what work on `meta` tensors would ask of a GPU.
 
 A torch op that writes something is one launch, and an op on lists of tensors as many as torch splits it into. It moves
 each of its inputs and outputs once, whole, whatever a cache would hold. An op that picks rows moves only those.
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-PRODUCTS = {"mm", "addmm", "addmm_", "bmm"}
+GEMMS = {"mm", "addmm", "addmm_", "bmm"}
 
 _FREE = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "_unsafe_view", "resize_"}
 _FILLS = {"zeros_like", "ones_like", "new_zeros", "new_ones", "new_full"}  # they take only a shape from their input
@@ -33,7 +33,7 @@ _UPDATED = {  # what a kernel both reads and writes
 class Tally(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.launches, self.bytes = Counter[str](), Counter[str]()  # by name; the bytes leave out matrix products
+        self.launches, self.bytes = Counter[str](), Counter[str]()  # by name; the bytes leave out GEMMs
         self.waits = 0  # of the host for the device
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
@@ -47,12 +47,12 @@ class Tally(TorchDispatchMode):
         result = op(*args, **kwargs)
         if not op.is_view and name not in _FREE and _on_device(args, kwargs, result):
             self.launches[name] += _launches(name, args)
-            if name not in PRODUCTS:
+            if name not in GEMMS:
                 self.bytes[name] += _moved(name, args, kwargs, result)
         return result
 
     def add_kernel(self, name: str, arguments: dict[str, Any]) -> None:
-        """One launch of a Triton kernel, or with no arguments a product by cuBLAS."""
+        """One launch of a Triton kernel, or with no arguments a GEMM by cuBLAS."""
         sizes = {key: _size(value) for key, value in arguments.items()}
         if name in _UPDATED:
             sizes |= {key: 2 * sizes[key] for key in _UPDATED[name]}

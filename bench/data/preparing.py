@@ -14,7 +14,7 @@ from paribus.data.prepare.forms import Context
 from paribus.data.prepare.input_files import list_inputs
 from paribus.data.prepare.overrides import Overrides
 from paribus.data.prepare.preparation import prepare
-from paribus.data.prepare.readers import Text, find_sources
+from paribus.data.prepare.readers import TextFile, find_sources
 from paribus.data.tokenizer.tokenizer import DEFINITION
 from paribus.engine.core.exceptions import UserError
 
@@ -28,12 +28,12 @@ class Usage:
     peak_bytes: int
 
 
-def texts_in(inputs: Sequence[Path], out: Path) -> list[Text]:
+def texts_in(inputs: Sequence[Path], out: Path) -> list[TextFile]:
     """The files that `prepare` would read."""
     texts = []
     for each in list_inputs(inputs, out):
         for source in find_sources(each, Overrides.parse().readings(each.files), "en"):
-            if not isinstance(source, Text):
+            if not isinstance(source, TextFile):
                 raise UserError(f"{source.path} is already tokenized, so there is nothing to time. Give text.")
             texts.append(source)
     return texts

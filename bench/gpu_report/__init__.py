@@ -1,4 +1,4 @@
-"""`python -m paribus.bench gpu-report`. It runs the public commands, and never imports torch or holds a card."""
+"""`python -m paribus.bench gpu-report`. It runs the public commands, and never imports torch or holds a GPU."""
 
 import json
 import math
@@ -22,7 +22,7 @@ from paribus.bench.harness.bench_options import RESULTS, Out
 from paribus.data.io.files import write_text
 from paribus.engine.cli.exits import FAILED
 from paribus.engine.core.messages import say
-from paribus.engine.device.driver import cards, query
+from paribus.engine.device.driver import gpus, query
 from paribus.engine.runs.version import code_version
 
 _WRITE_DATA = (
@@ -33,13 +33,13 @@ _WRITE_DATA = (
 
 def gpu_report(
     minutes: Annotated[float, typer.Option(min=1, help="The time limit of all stages together.")] = 7.8,
-    ranks: Annotated[int | None, typer.Option(min=1, help="Of the short runs. Default: one for each card.")] = None,
-    tiny: Annotated[bool | None, typer.Option("--tiny/--full", help="Default: tiny if there is no card.")] = None,
+    ranks: Annotated[int | None, typer.Option(min=1, help="Of the short runs. Default: one for each GPU.")] = None,
+    tiny: Annotated[bool | None, typer.Option("--tiny/--full", help="Default: tiny if there is no GPU.")] = None,
     out: Out = RESULTS,
 ) -> None:
     """Check, train and measure on this machine, into one Markdown file. Exits with 1 unless every stage passes."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running stage is ended too
-    listed, visible = cards(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    listed, visible = gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
     count = len(listed) if visible is None else min(len(listed), len(re.findall(r"(?:^|,) *\w", visible)))
     ranks, tiny = ranks or max(count, 1), not count if tiny is None else tiny
     installed = {each.name: each.version for each in reversed(list(metadata.distributions()))}
@@ -78,7 +78,7 @@ def _stages(scratch: Path, ranks: int, tiny: bool) -> list[Stage]:
         [*python, "paribus", *pretrain, f"--out={model}", "train.steps=0", "runtime.device=cpu"],
     ]
     step = ["step", "--rounds=1", *(["--peers=stock"] if tiny else ["--peers=compiled", "--steps=20"])]
-    # On a card the tests mostly compile, so several workers share it, unless it admits only one process.
+    # On a GPU the tests mostly compile, so several workers share it, unless it admits only one process.
     workers = [] if "Exclusive" in query("compute_mode") else ["-n=auto", "--maxprocesses=6", "--dist=worksteal"]
     tests = ["tests/kernels", "-k", "embedding"] if tiny else ["tests", *workers]
     return [
@@ -91,7 +91,7 @@ def _stages(scratch: Path, ranks: int, tiny: bool) -> list[Stage]:
         bench(95, "step", *step, "objective=mlm"),
         bench(70, "step-mrpc", *step, "--task=mrpc"),
         # When interrupted, pytest waits 10 seconds for its workers before it tells of the failures so far.
-        Stage("tests", 78, [[*python, "pytest", "-q", "--tb=short", "-m", "gpu or on_card", *tests]], grace=16),
+        Stage("tests", 78, [[*python, "pytest", "-q", "--tb=short", "-m", "gpu or on_gpu", *tests]], grace=16),
     ]
 
 

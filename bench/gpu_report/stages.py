@@ -1,4 +1,4 @@
-"""Run commands within a time limit, and leave none of their processes behind to hold a card."""
+"""Run commands within a time limit, and leave none of their processes behind to hold a GPU."""
 
 import os
 import shlex

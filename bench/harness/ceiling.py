@@ -13,15 +13,15 @@ BEYOND_CACHES = 1 << 27  # bytes
 
 
 def matmul_ceiling(workload: Workload, samples: int) -> float:
-    """FLOP/s of the feed-forward layer's product on a full micro-batch, by the faster of torch's way and ours."""
+    """FLOP/s of the feed-forward layer's GEMM on a full micro-batch, by the faster of torch's way and ours."""
     shape, device, dtype, settings = workload.shape, workload.device, workload.dtype, workload.settings
     rows = workload.micro_batch_size * settings.train.seq_len
     x, weight = (torch.randn(count, shape.hidden, device=device).to(dtype) for count in (rows, shape.intermediate))
     out, ops = x.new_empty(rows, shape.intermediate), load_backend("auto", device, dtype)
     repeats = _repeats(device)
 
-    def rate(product: Callable[[], object]) -> float:
-        times = [seconds(lambda: [product() is None for _ in range(repeats)], device) for _ in range(5 + samples)]
+    def rate(gemm: Callable[[], object]) -> float:
+        times = [seconds(lambda: [gemm() is None for _ in range(repeats)], device) for _ in range(5 + samples)]
         return 2 * rows * shape.hidden * shape.intermediate * repeats / statistics.median(times[5:])
 
     return max(rate(lambda: torch.mm(x, weight.T, out=out)), rate(lambda: ops.linear(x, weight)))

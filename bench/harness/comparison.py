@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from paribus.bench.harness.worker import Entry, Turn, take_turns
+from paribus.bench.harness.worker import Entrant, Turn, take_turns
 from paribus.bench.harness.workload import Workload
 from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.core.messages import say
@@ -43,7 +43,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Result:
+class Throughput:
     objective: str
     contender: str
     ranks: int
@@ -52,7 +52,7 @@ class Result:
     tokens_per_s: float  # the median over all timed steps, in real tokens
     quartiles: tuple[float, float]
     peak_mib: int  # of one rank
-    ceiling_share: float  # useful FLOP/s over the matrix-product ceiling
+    ceiling_share: float  # useful FLOP/s over the GEMM ceiling
     ceiling_flops: float  # of all its devices
     fill: float  # real tokens over slots
     leads: list[float]  # each baseline's rate over this one's: the median over their steps, pair by pair
@@ -63,7 +63,7 @@ class Result:
         return [f"{self.tokens_per_s:,.0f}", spread, f"{self.peak_mib:,}", f"{self.ceiling_share:.0%}"]
 
 
-def compare(baselines: Sequence[Entry], others: Sequence[Entry], method: Method) -> list[Result]:
+def compare(baselines: Sequence[Entrant], others: Sequence[Entrant], method: Method) -> list[Throughput]:
     """All are held against the ceiling that the first measures. One of the `others` that cannot run is left out."""
     comparison = _Comparison(baselines, others, method)
     for number in range(method.rounds):
@@ -72,7 +72,7 @@ def compare(baselines: Sequence[Entry], others: Sequence[Entry], method: Method)
 
 
 class _Comparison:
-    def __init__(self, baselines: Sequence[Entry], others: Sequence[Entry], method: Method) -> None:
+    def __init__(self, baselines: Sequence[Entrant], others: Sequence[Entrant], method: Method) -> None:
         self._entries, self._method = dict(enumerate([*baselines, *others])), method
         self._baselines = range(len(baselines))
         self._heats: list[Heat] = []
@@ -83,7 +83,7 @@ class _Comparison:
         for members in pairings if pairings and not self._method.apart else [list(self._entries)]:
             self._heats.append(self._run_heat(members[:: -1 if number % 2 else 1], number))
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[Throughput]:
         first = [turn for heat in self._heats for turn in heat[0]]
         ceiling = statistics.median(turn.matmul_flops for turn in first if turn.matmul_flops)
         warmup, steps = self._method.warmup, self._method.steps
@@ -112,7 +112,7 @@ class _Comparison:
                         say(f"Round {number + 1}, {entry}: {seconds:.3f} s a step")
         return heat
 
-    def _result(self, index: int, tokens: dict[int, list[int]], flops: list[int], ceiling: float) -> Result:
+    def _result(self, index: int, tokens: dict[int, list[int]], flops: list[int], ceiling: float) -> Throughput:
         entry, method = self._entries[index], self._method
         workload, train = entry.workload, entry.workload.settings.train
         heats = [heat for heat in self._heats if index in heat]
@@ -124,7 +124,7 @@ class _Comparison:
         own = rates(index, tokens[index])
         low, rate, high = statistics.quantiles(own, method="inclusive")
         rivals = [] if index in self._baselines else [rates(each, tokens[each]) for each in self._baselines]
-        return Result(
+        return Throughput(
             *(workload.settings.objective, entry.contender, entry.ranks, train.batch_size, train.seq_len),
             tokens_per_s=rate,
             quartiles=(low, high),

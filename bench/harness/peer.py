@@ -55,7 +55,7 @@ def their_model(workload: Workload) -> Any:
 
 def padded(batch: Batch, workload: Workload, device: torch.device) -> Padded:
     """To the longest sequence. Full batches get no attention mask, which lets SDPA take its fastest path."""
-    lengths = np.diff(batch.offsets)
+    lengths = np.diff(batch.cu_seqlens)
     is_real = np.arange(lengths.max()) < lengths[:, None]
 
     def pad(values: Any, filler: int = 0) -> Tensor:

@@ -24,7 +24,7 @@ _CEILING_SAMPLES = 5  # for each step
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entrant:
     contender: str
     workload: Workload
     ranks: int = 1  # they share the workload's batch
@@ -43,7 +43,7 @@ class Turn:
     matmul_flops: float | None  # the ceiling, measured right after those steps
 
 
-def take_turns(entry: Entry, turns: Sequence[int], with_ceiling: bool) -> Generator[Turn, None, None]:
+def take_turns(entry: Entrant, turns: Sequence[int], with_ceiling: bool) -> Generator[Turn, None, None]:
     """Each turn has as many steps as `turns` says, and runs when it is asked for."""
     if entry.ranks == 1:
         return in_new_processes(_time_turns, [(entry, turns, with_ceiling)])
@@ -55,7 +55,7 @@ def take_turns(entry: Entry, turns: Sequence[int], with_ceiling: bool) -> Genera
 
 
 def _be_a_rank(
-    rank: int, port: int, threads: int, entry: Entry, turns: Sequence[int], with_ceiling: bool
+    rank: int, port: int, threads: int, entry: Entrant, turns: Sequence[int], with_ceiling: bool
 ) -> Iterator[Turn]:
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": entry.ranks, "LOCAL_WORLD_SIZE": entry.ranks}
     os.environ.update(
@@ -68,7 +68,7 @@ def _be_a_rank(
         raise TrainingError(f"One of {entry.ranks} ranks failed: {error}") from error
 
 
-def _time_turns(entry: Entry, turns: Sequence[int], with_ceiling: bool) -> Iterator[Turn]:
+def _time_turns(entry: Entrant, turns: Sequence[int], with_ceiling: bool) -> Iterator[Turn]:
     from torch._dynamo.exc import TorchDynamoException
 
     workload, device = entry.workload, entry.workload.device

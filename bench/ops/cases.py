@@ -12,7 +12,7 @@ from paribus.bench.harness.workload import Workload
 from paribus.engine.model.flat import ALIGNMENT, round_up
 from paribus.engine.model.head import MAX_LOGITS
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem
-from paribus.kernels.check.samples import Inputs
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import CHUNK, Backend, FlatState, Mask, Norm, Rule, Sums, Tables
 from paribus.kernels.contract.dropout import Dropout, site_key
 
@@ -22,7 +22,7 @@ Backward = Callable[[Tensor], object]
 
 class Need(NamedTuple):
     bytes: int
-    flops: int = 0  # of matrix products
+    flops: int = 0  # of GEMMs
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Cases:
     def __init__(self, workload: Workload, ops: Backend) -> None:
         settings, sequences = workload.settings, workload.micro_batch_size
         self.ops, self.shape, self.dtype = ops, workload.shape, workload.dtype
-        self.make, self.length = Inputs(self.dtype, workload.device), settings.train.seq_len
+        self.make, self.length = Samples(self.dtype, workload.device), settings.train.seq_len
         self.packing, self.tokens = self.make.packing([self.length] * sequences), sequences * self.length
         self.dropout = Dropout(settings.model.dropout, site_key(0))
         self.attention_dropout = Dropout(settings.model.attention_dropout, site_key(1))

@@ -19,12 +19,12 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Row:
+class OpTiming:
     op: str
     direction: str  # forward, backward or both
     seconds: float  # the median
     torch_seconds: float
-    roofline_seconds: float  # the longer of moving its bytes and computing its products
+    roofline_seconds: float  # the longer of moving its bytes and computing its GEMMs
 
 
 class _Stopwatch:
@@ -36,7 +36,7 @@ class _Stopwatch:
             self._filler.add_(1)
             started = time.perf_counter()
             return work(), time.perf_counter() - started
-        for _ in range(8):  # these also keep the card busy while the host queues the work, as a step does
+        for _ in range(8):  # these also keep the GPU busy while the host queues the work, as a step does
             self._filler.add_(1)
         start = torch.cuda.current_stream().record_event(torch.cuda.Event(True))
         result = work()
@@ -52,7 +52,7 @@ def in_torch(case: Case, *inputs: Tensor) -> tuple[Tensor, Backward]:
     return out, partial(torch.autograd.grad, out, inputs)
 
 
-def measure(cases: Sequence[Case], workload: Workload, repeats: int) -> tuple[list[Row], float, float]:
+def measure(cases: Sequence[Case], workload: Workload, repeats: int) -> tuple[list[OpTiming], float, float]:
     """Also the ceilings in FLOP/s and bytes a second. They take their turn in each round, since machines drift."""
     stopwatch, times = _Stopwatch(workload.device), defaultdict[tuple[str, str, bool], list[float]](list)
     ceilings = []
@@ -71,11 +71,11 @@ def measure(cases: Sequence[Case], workload: Workload, repeats: int) -> tuple[li
     for case in cases:
         for direction, need in case.needs.items():
             ours, theirs = (statistics.median(times[case.name, direction, is_ours][1:]) for is_ours in (True, False))
-            rows.append(Row(case.name, direction, ours, theirs, max(need.bytes / bandwidth, need.flops / flops)))
+            rows.append(OpTiming(case.name, direction, ours, theirs, max(need.bytes / bandwidth, need.flops / flops)))
     return rows, flops, bandwidth
 
 
-def mask_shares(rows: Sequence[Row]) -> dict[str, float]:
+def mask_shares(rows: Sequence[OpTiming]) -> dict[str, float]:
     """Attention's time under each mask, forward and backward, over its time under none."""
 
     def seconds(mask: str) -> float:

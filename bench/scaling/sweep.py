@@ -3,14 +3,14 @@
 import torch
 
 from paribus.bench.harness.contenders import OURS
-from paribus.bench.harness.worker import Entry
+from paribus.bench.harness.worker import Entrant
 from paribus.bench.harness.workload import Workload
 from paribus.engine.device.hardware import total_memory
 from paribus.engine.device.memory import USABLE_SHARE
 
 
 def most_ranks(workload: Workload, beside_one: bool) -> int:
-    """One to a card. On a CPU they share the threads and the memory, perhaps `beside_one` more process."""
+    """One to a GPU. On a CPU they share the threads and the memory, perhaps `beside_one` more process."""
     device = workload.device
     if device.type == "cuda":
         return torch.cuda.device_count()
@@ -18,7 +18,7 @@ def most_ranks(workload: Workload, beside_one: bool) -> int:
     return max(min(torch.get_num_threads(), fit), 1)
 
 
-def variations(workload: Workload, ranks: int) -> list[Entry]:
+def variations(workload: Workload, ranks: int) -> list[Entrant]:
     """The workload; other batches; shorter sequences with as many tokens; more ranks, each with the whole batch."""
     batch, length = workload.settings.train.batch_size, workload.settings.train.seq_len
     points = [(1, batch, length), *((1, size, length) for size in (batch // 4, batch // 2, 2 * batch))]
@@ -31,5 +31,5 @@ def variations(workload: Workload, ranks: int) -> list[Entry]:
         if size >= 1 and seq_len >= 3:
             micro_batch_size = workload.settings.runtime.micro_batch_size or size // count
             sizes = {"train.batch_size": size, "train.seq_len": seq_len, "runtime.micro_batch_size": micro_batch_size}
-            entries.append(Entry(OURS, workload.updated(sizes), count))
+            entries.append(Entrant(OURS, workload.updated(sizes), count))
     return entries

@@ -40,7 +40,7 @@ def step(
     from paribus.bench.harness.contenders import OURS
     from paribus.bench.harness.peer import MODES, require_transformers
     from paribus.bench.harness.results import new_stem, new_table, publish
-    from paribus.bench.harness.worker import Entry
+    from paribus.bench.harness.worker import Entrant
     from paribus.bench.harness.workload import Workload
 
     modes = [mode for mode in dict.fromkeys(peers.split(",")) if mode != "none"]
@@ -55,8 +55,8 @@ def step(
     results = []
     # The peer's work is the same for both directions, so it runs once beside the two.
     for objectives in [[workload.settings.objective]] if is_chosen else [["mlm"], ["l2r", "r2l"]]:
-        ours = [Entry(OURS, workload.updated({"objective": objective})) for objective in objectives]
-        results += compare(ours, [Entry(mode, ours[0].workload) for mode in modes], method)
+        ours = [Entrant(OURS, workload.updated({"objective": objective})) for objective in objectives]
+        results += compare(ours, [Entrant(mode, ours[0].workload) for mode in modes], method)
 
     table = new_table(["objective", "contender"], [*HEADERS, "paribus is"])
     for result in results:

@@ -20,7 +20,7 @@ DROPPED = "skipped characters that the tokenizer has no token for"
 _LONG_SENTENCE = 128  # tokens; a GPT corpus stores a whole document as one sentence
 
 Split = Literal["train", "validation"]
-R = TypeVar("R", bound="Record")
+R = TypeVar("R", bound="CorpusRecord")
 
 
 class Recipe(BaseModel):
@@ -89,7 +89,7 @@ class InputReport(BaseModel):
         return lines
 
 
-class Record(BaseModel):
+class CorpusRecord(BaseModel):
     """What the manifest and the progress file share."""
 
     format: Literal["paribus-corpus"] = "paribus-corpus"
@@ -121,7 +121,7 @@ class Record(BaseModel):
         write_text(path, self.model_dump_json(indent=2) + "\n")
 
 
-class Manifest(Record):
+class Manifest(CorpusRecord):
     tokenizer: TokenizerEntry
     fingerprint: str
 

@@ -28,7 +28,7 @@ class Batch:
     tokens: Int32  # [T]
     positions: Int32  # [T]
     segments: Int32  # [T]
-    offsets: Int32  # [S + 1]
+    cu_seqlens: Int32  # [S + 1]
     keys: Keys  # [S], for dropout; distinct for each sample of a run
     target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`; in fine-tuning, sequences
     targets: Targets  # [N]
@@ -37,8 +37,8 @@ class Batch:
     def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
         """Whole sequences, [CLS] and [SEP] included, with no targets."""
         tokens = np.array([token for sequence in sequences for token in sequence], dtype=np.int32)
-        offsets = _offsets([len(sequence) for sequence in sequences])
-        return packed_batch(tokens, offsets, np.arange(len(sequences)), np.empty(0, np.int64), np.empty(0, np.int32))
+        cu_seqlens = _offsets([len(sequence) for sequence in sequences])
+        return packed_batch(tokens, cu_seqlens, np.arange(len(sequences)), np.empty(0, np.int64), np.empty(0, np.int32))
 
     @classmethod
     def idle(cls) -> Batch:
@@ -77,9 +77,11 @@ def make_batch(
 ) -> Batch:
     """Put each text between [CLS] and [SEP] and apply the objective. Sample numbers count from 0 unless given."""
     samples = np.arange(len(texts)) if samples is None else samples
-    tokens, offsets = _pack(texts, vocabulary)
-    inputs, rows, targets = apply_objective(objective, tokens, offsets, stream_keys(seed, stream, samples), vocabulary)
-    return packed_batch(inputs, offsets, samples, rows, targets)
+    tokens, cu_seqlens = _pack(texts, vocabulary)
+    inputs, rows, targets = apply_objective(
+        objective, tokens, cu_seqlens, stream_keys(seed, stream, samples), vocabulary
+    )
+    return packed_batch(inputs, cu_seqlens, samples, rows, targets)
 
 
 class TrainingBatches:
@@ -148,8 +150,8 @@ class _Share:
     def step(self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream) -> Step:
         if not texts:
             return Step([Batch.idle()])
-        tokens, offsets = _pack(texts, self.vocabulary)
-        lengths = np.diff(offsets).astype(np.int64)
+        tokens, cu_seqlens = _pack(texts, self.vocabulary)
+        lengths = np.diff(cu_seqlens).astype(np.int64)
         batches = [
             make_batch(
                 [texts[i] for i in part],
@@ -161,7 +163,7 @@ class _Share:
             )
             for part in share(lengths, self.micro_batch_size, self.rank, self.ranks)
         ]
-        return Step.of(batches, lengths, count_targets(self.objective, tokens, offsets, self.vocabulary))
+        return Step.of(batches, lengths, count_targets(self.objective, tokens, cu_seqlens, self.vocabulary))
 
 
 def _offsets(lengths: Sequence[int]) -> Int32:
@@ -180,9 +182,9 @@ def _pack(texts: Sequence[Text], vocabulary: Vocabulary) -> tuple[Int32, Int32]:
 
 
 def packed_batch(
-    tokens: Int32, offsets: Int32, samples: NDArray[np.int64], rows: NDArray[np.int64], targets: Targets
+    tokens: Int32, cu_seqlens: Int32, samples: NDArray[np.int64], rows: NDArray[np.int64], targets: Targets
 ) -> Batch:
     """Add positions, segment 0 and each sample's dropout key."""
-    positions = np.arange(len(tokens), dtype=np.int32) - np.repeat(offsets[:-1], np.diff(offsets))
+    positions = np.arange(len(tokens), dtype=np.int32) - np.repeat(cu_seqlens[:-1], np.diff(cu_seqlens))
     keys = stream_keys(0, Stream.DROPOUT, samples)
-    return Batch(tokens, positions, np.zeros_like(tokens), offsets, keys, rows, targets)
+    return Batch(tokens, positions, np.zeros_like(tokens), cu_seqlens, keys, rows, targets)

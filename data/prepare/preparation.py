@@ -14,10 +14,10 @@ from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.manifest import (
     MANIFEST,
     PROGRESS,
+    CorpusRecord,
     InputReport,
     Manifest,
     Recipe,
-    Record,
     TokenizerEntry,
     content_fingerprint,
 )
@@ -27,7 +27,7 @@ from paribus.data.prepare.forms import Context
 from paribus.data.prepare.input_files import list_inputs
 from paribus.data.prepare.megatron import Pair, check_pairs, is_index
 from paribus.data.prepare.overrides import Overrides, Reading
-from paribus.data.prepare.readers import Source, Text, find_sources
+from paribus.data.prepare.readers import Source, TextFile, find_sources
 from paribus.data.prepare.writer import CorpusWriter, Progress
 from paribus.data.tokenizer import wordpiece
 from paribus.data.tokenizer.tokenizer import CONFIG, DEFINITION, Tokenizer, has_tokenizer, tokenizer_files
@@ -146,7 +146,7 @@ def _readings_digest(readings: Sequence[Reading]) -> str | None:
     return json_digest(values) if any(map(any, values)) else None
 
 
-def _earlier_run(out: Path) -> Record | None:
+def _earlier_run(out: Path) -> CorpusRecord | None:
     """What an earlier `prepare` left in `out`. Refuses a folder that holds anything else."""
     if (out / MANIFEST).is_file():
         return Manifest.read(out / MANIFEST)
@@ -197,7 +197,7 @@ def _check_finished_shards(out: Path, progress: Progress) -> None:
 
 def _sentences(files: Sequence[Source], language: str) -> Iterator[str]:
     for source in files:
-        if isinstance(source, Text):
+        if isinstance(source, TextFile):
             for document in source.documents(Context(language, Counter())):
                 yield from document
 

@@ -32,7 +32,7 @@ _GUESS = Reading()
 
 
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     """A file of text in a known form."""
 
     path: Path
@@ -55,7 +55,7 @@ class Text:
             yield from self.form(lines, context)
 
 
-Source = Text | Pair
+Source = TextFile | Pair
 
 
 def find_sources(input_: Input, readings: dict[Path, Reading], language: str) -> list[Source]:
@@ -107,8 +107,8 @@ def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Sourc
     if layout and (reading.text_field or not reading.form):
         raise layout.refusal(path, reading.text_field)
     if reading.form:
-        return Text(path, plain, forms.FORMS[reading.form], "table read as prose" if layout else "")
-    return Text(path, plain, _text_form(lines, language))
+        return TextFile(path, plain, forms.FORMS[reading.form], "table read as prose" if layout else "")
+    return TextFile(path, plain, _text_form(lines, language))
 
 
 def _json_fields(path: Path, lines: Sequence[str], reading: Reading) -> int:
@@ -125,19 +125,19 @@ def _json_fields(path: Path, lines: Sequence[str], reading: Reading) -> int:
     return len(fields)
 
 
-def _records(path: Path, rows: Rows, container: str, fields: int, reading: Reading, language: str) -> Text:
+def _records(path: Path, rows: Rows, container: str, fields: int, reading: Reading, language: str) -> TextFile:
     """A record is a document, unless the file is a text file's lines and nothing else."""
     texts = _head(rows)
     one_line_each = not any("\n" in text.strip() for text in texts)
     if reading.form:
         form = forms.FORMS[reading.form]
-        return Text(path, rows, form, container, each_row=not one_line_each and form is not forms.document_rows)
+        return TextFile(path, rows, form, container, each_row=not one_line_each and form is not forms.document_rows)
     if fields == 1 and one_line_each:
         if texts and _is_wikitext(texts):
-            return Text(path, rows, forms.wikitext, container)
+            return TextFile(path, rows, forms.wikitext, container)
         if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
-            return Text(path, rows, forms.sentence_rows, container)
-    return Text(path, rows, forms.document_rows, container)
+            return TextFile(path, rows, forms.sentence_rows, container)
+    return TextFile(path, rows, forms.document_rows, container)
 
 
 def _head(rows: Rows) -> list[str]:

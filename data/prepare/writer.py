@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paribus.data.corpus.manifest import DROPPED, PROGRESS, Record, ShardEntry, Split
+from paribus.data.corpus.manifest import DROPPED, PROGRESS, CorpusRecord, ShardEntry, Split
 from paribus.data.corpus.shards import ShardWriter
 from paribus.data.io.files import file_digest
 from paribus.data.loader.prefetch import prefetch
 from paribus.data.prepare.forms import Context
 from paribus.data.prepare.megatron import Pair
-from paribus.data.prepare.readers import Source, Text
+from paribus.data.prepare.readers import Source, TextFile
 from paribus.data.tokenizer.tokenizer import Tokenizer
 
 Place = tuple[int, int]  # a file's number among all inputs' files, and a document's number in that file
@@ -36,7 +36,7 @@ class Piece(NamedTuple):
     dropped: int = 0  # characters
 
 
-class Progress(Record):
+class Progress(CorpusRecord):
     """All documents before `place` are in `shards` and in the reports."""
 
     place: Place = (0, 0)
@@ -76,9 +76,9 @@ class CorpusWriter:
                 shard.close()
 
     def _pieces_left(self) -> Generator[Piece, None, None]:
-        texts: list[tuple[int, Text]] = []  # neighbours share blocks, since files can be small
+        texts: list[tuple[int, TextFile]] = []  # neighbours share blocks, since files can be small
         for file in range(self._progress.place[0], len(self._files)):
-            if isinstance(source := self._files[file][1], Text):
+            if isinstance(source := self._files[file][1], TextFile):
                 texts.append((file, source))
             else:
                 yield from self._tokenize(texts)
@@ -96,11 +96,11 @@ class CorpusWriter:
             if (file, number) >= start:
                 yield Piece((file, number), tokens, lengths)
 
-    def _tokenize(self, texts: Iterable[tuple[int, Text]]) -> Iterator[Piece]:
+    def _tokenize(self, texts: Iterable[tuple[int, TextFile]]) -> Iterator[Piece]:
         with closing(prefetch(self._encode, self._blocks(texts))) as blocks:
             yield from chain.from_iterable(blocks)
 
-    def _documents_left(self, texts: Iterable[tuple[int, Text]]) -> Iterator[tuple[Place, Iterator[str]]]:
+    def _documents_left(self, texts: Iterable[tuple[int, TextFile]]) -> Iterator[tuple[Place, Iterator[str]]]:
         start = self._progress.place
         for file, text in texts:
             context = Context(self._progress.recipe.language, self._new_notes(file))
@@ -110,7 +110,7 @@ class CorpusWriter:
                 else:
                     deque(sentences, maxlen=0)
 
-    def _blocks(self, files: Iterable[tuple[int, Text]]) -> Iterator[Block]:
+    def _blocks(self, files: Iterable[tuple[int, TextFile]]) -> Iterator[Block]:
         """Enough sentences at a time to keep the tokenizer's threads busy. A document may span blocks."""
         block: Block = []
         size = 0

@@ -78,10 +78,10 @@ def _truncated(texts: list[list[int]], room: int) -> list[list[int]]:
 def to_batch(encoded: Encoded, rows: Int64, samples: Int64 | None = None) -> Batch:
     """Those examples in that order. Sample numbers, which key dropout, are the rows unless given."""
     lengths = encoded.lengths[rows]
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    tokens = encoded.tokens[np.arange(offsets[-1]) + np.repeat(encoded.starts[rows] - offsets[:-1], lengths)]
+    cu_seqlens = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    tokens = encoded.tokens[np.arange(cu_seqlens[-1]) + np.repeat(encoded.starts[rows] - cu_seqlens[:-1], lengths)]
     targets = np.empty(0, np.int32) if encoded.labels is None else encoded.labels[rows]
-    batch = packed_batch(tokens, offsets, rows if samples is None else samples, np.arange(len(targets)), targets)
+    batch = packed_batch(tokens, cu_seqlens, rows if samples is None else samples, np.arange(len(targets)), targets)
     in_second = batch.positions >= np.repeat(encoded.first_lengths[rows], lengths)
     return replace(batch, segments=in_second.astype(np.int32))
 

@@ -16,7 +16,7 @@ from paribus.data.tasks.catalog import Task
 from paribus.data.tasks.labels import WITHHELD, read_classes, read_scores
 from paribus.data.tasks.layouts import find_copies
 from paribus.data.tasks.spelling import fold_label
-from paribus.data.tasks.tables import Table, read_table
+from paribus.data.tasks.tables import Columns, read_table
 
 Say = Callable[[str], None]
 
@@ -88,13 +88,13 @@ def _read_shards(task: Task, paths: list[Path], split: str, say: Say) -> Example
     return examples.take(order) if order else examples
 
 
-def _check_broken(table: Table, split: str, say: Say) -> None:
+def _check_broken(table: Columns, split: str, say: Say) -> None:
     if table.broken and split != "train":
         raise _needed(table, *table.broken[0], split)
     _skip(table, table.broken, len(table.broken) + len(table.rows), "broken", say)
 
 
-def _check_unlabelled(table: Table, labels: Sequence[float | None], split: str, say: Say) -> None:
+def _check_unlabelled(table: Columns, labels: Sequence[float | None], split: str, say: Say) -> None:
     faults = []
     for place, row, label in zip(table.places, table.rows, labels, strict=True):
         if label is None:
@@ -104,11 +104,11 @@ def _check_unlabelled(table: Table, labels: Sequence[float | None], split: str, 
     _skip(table, faults, len(labels), "unlabelled", say)
 
 
-def _needed(table: Table, place: int, cause: str, split: str) -> DataError:
+def _needed(table: Columns, place: int, cause: str, split: str) -> DataError:
     return DataError(f"{table.where(place)}: {cause}. Mend it: leaving out a {split} row would change the results.")
 
 
-def _skip(table: Table, faults: list[tuple[int, str]], rows: int, kind: str, say: Say) -> None:
+def _skip(table: Columns, faults: list[tuple[int, str]], rows: int, kind: str, say: Say) -> None:
     if not faults:
         return
     place, cause = faults[0]

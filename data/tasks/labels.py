@@ -7,7 +7,7 @@ import numpy as np
 from paribus.data.io.errors import DataError
 from paribus.data.tasks.catalog import Task
 from paribus.data.tasks.spelling import fold_label
-from paribus.data.tasks.tables import Table
+from paribus.data.tasks.tables import Columns
 
 WITHHELD = ("-", "-1")  # MultiNLI's and Hugging Face's marks for a row on which the annotators had no majority
 
@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
-def read_classes(task: Task, table: Table) -> list[int | None]:
+def read_classes(task: Task, table: Columns) -> list[int | None]:
     classes: dict[str, int | None] = dict.fromkeys(_MISSING + WITHHELD)
     for names in (("false", "true") if task.labels == ("0", "1") else (), task.label_aliases, task.labels):
         classes |= {fold_label(name): index for index, name in enumerate(names)}
@@ -40,13 +40,13 @@ def read_classes(task: Task, table: Table) -> list[int | None]:
     return [classes[folded[cell]] for cell in cells]
 
 
-def _numbered_by_hugging_face(task: Task, table: Table, labels: set[str]) -> bool:
+def _numbered_by_hugging_face(task: Task, table: Columns, labels: set[str]) -> bool:
     """Numbers in GLUE's own layout, or among names, were put there by some other tool, in an order of its own."""
     original = "idx" not in table.header and not {"index", "goldlabel"}.isdisjoint(table.header)
     return not task.files and not original and labels.isdisjoint(task.labels)
 
 
-def read_scores(task: Task, table: Table) -> list[float | None]:
+def read_scores(task: Task, table: Columns) -> list[float | None]:
     cells = [row[-1].lower().replace("\N{MINUS SIGN}", "-") for row in table.rows]
     commas = any("," in cell and _NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells)
     largest = float(np.finfo(np.float32).max)

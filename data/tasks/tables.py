@@ -31,7 +31,7 @@ _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|$))')
 
 
 @dataclass
-class Table:
+class Columns:
     path: Path
     unit: str = "line"  # what `places` count
     header: list[str] = field(default_factory=list)  # folded
@@ -71,11 +71,11 @@ class Table:
         self.places.append(place)
 
 
-def read_table(path: Path, columns: Sequence[Column], implied_header: Sequence[str] = ()) -> Table:
+def read_table(path: Path, columns: Sequence[Column], implied_header: Sequence[str] = ()) -> Columns:
     with decompressed(path) as stream:
         content = stream.read(4)
         if content == b"PAR1":
-            return _parquet(Table(path, "row"), content + stream.read(), columns)
+            return _parquet(Columns(path, "row"), content + stream.read(), columns)
     head = list(islice(read_lines(path, Counter()), HEADER_WITHIN))
     first = next(filter(str.strip, head), None)
     if first is None:
@@ -85,8 +85,8 @@ def read_table(path: Path, columns: Sequence[Column], implied_header: Sequence[s
     # A record that lost its start still has quotes, so it is not taken for a title.
     start = next((at for at, line in enumerate(head) if '"' in line or _JSON_START.match(line)), 0)
     if _JSON_START.match(first) or (parse_record(head[start]) and not any("\t" in line for line in head[:start])):
-        return _json(Table(path), head, start, columns)
-    return _delimited(Table(path), head, columns, implied_header)
+        return _json(Columns(path), head, start, columns)
+    return _delimited(Columns(path), head, columns, implied_header)
 
 
 def _matches(header: Sequence[str], column: Column) -> list[int]:
@@ -99,7 +99,7 @@ def _spelled(column: Column) -> str:
     return " or ".join(f"`{name}`" for name in column)
 
 
-def _delimited(table: Table, head: list[str], columns: Sequence[Column], implied_header: Sequence[str]) -> Table:
+def _delimited(table: Columns, head: list[str], columns: Sequence[Column], implied_header: Sequence[str]) -> Columns:
     start, delimiter, names, has_header = _find_header(head, columns, implied_header)
     indices = table.use_header(names, columns, table.where(start + 1))
     table.skip_title(head[:start])
@@ -153,7 +153,7 @@ def _find_header(
     return *max(candidates, key=lambda each: (found(each[2]), bool(each[2]))), True
 
 
-def _json(table: Table, head: list[str], start: int, columns: Sequence[Column]) -> Table:
+def _json(table: Columns, head: list[str], start: int, columns: Sequence[Column]) -> Columns:
     table.skip_title(head[:start])
     lines = islice(read_lines(table.path, table.notes), start, None)
     if head[start].lstrip().startswith("["):
@@ -168,7 +168,7 @@ def _json(table: Table, head: list[str], start: int, columns: Sequence[Column]) 
     return _records(table, records, columns)
 
 
-def _records(table: Table, records: Iterable[tuple[int, Any]], columns: Sequence[Column]) -> Table:
+def _records(table: Columns, records: Iterable[tuple[int, Any]], columns: Sequence[Column]) -> Columns:
     """Records may differ in their fields. One that lacks a column is broken, unless they all do."""
     indices: dict[tuple[str, ...], list[int]] = {}
     lacking = None
@@ -189,7 +189,7 @@ def _records(table: Table, records: Iterable[tuple[int, Any]], columns: Sequence
     return table
 
 
-def _parquet(table: Table, content: bytes, columns: Sequence[Column]) -> Table:
+def _parquet(table: Columns, content: bytes, columns: Sequence[Column]) -> Columns:
     import pyarrow.parquet
 
     try:
@@ -212,12 +212,12 @@ def _class_names(metadata: Any, column: str) -> list[str]:
         return []
 
 
-def _cells(table: Table, place: int, values: Iterable[Any]) -> list[str]:
+def _cells(table: Columns, place: int, values: Iterable[Any]) -> list[str]:
     """Typed values as a CSV file would give them."""
     return [_cell(table, place, value) for value in values]
 
 
-def _cell(table: Table, place: int, value: Any) -> str:
+def _cell(table: Columns, place: int, value: Any) -> str:
     if isinstance(value, list | dict | bytes):
         raise DataError(f"{table.where(place)}: a column holds a {type(value).__name__}. Give text or a number.")
     text = "" if value is None or value != value else str(value).strip()  # pandas writes NaN for an empty cell

@@ -10,7 +10,7 @@ from paribus.engine.cli.options import JsonOption
 
 
 def doctor(as_json: JsonOption = False) -> None:
-    """Check this machine's card, libraries, kernels, collectives and bandwidth. Exits with 1 if it finds a problem."""
+    """Check this machine's GPU, libraries, kernels, collectives and bandwidth. Exits with 1 if it finds a problem."""
     from paribus.engine.doctor.checks import diagnose
 
     findings = []

@@ -99,7 +99,7 @@ class RuntimeSettings(Section):
     backend: Literal["auto", "triton", "cpu", "reference"] = "auto"
     optimizer: Literal["auto", "apex", "torch"] = "auto"
     micro_batch_size: Count | None = None  # the largest that fits
-    tiles: Annotated[Tiles, Field(min_length=3, max_length=3)] | None = None  # the fastest on the card
+    tiles: Annotated[Tiles, Field(min_length=3, max_length=3)] | None = None  # the fastest on the GPU
     blas: Blas | None = None  # likewise
     graphs: bool | Literal["auto"] = "auto"
     allreduce_16bit: bool = False

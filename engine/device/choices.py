@@ -1,4 +1,4 @@
-"""Choose attention's tiles and the library for matrix products by timing them on the card. It imports Triton."""
+"""Choose attention's tiles and the library for GEMMs by timing them on the GPU. It imports Triton."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,19 +11,19 @@ from paribus.data.io.files import cache_folder, json_digest, write_text
 from paribus.engine.config.settings import Tiles
 from paribus.engine.core.messages import say, say_aloud
 from paribus.engine.device.hardware import device_name, kernel_seconds, library_versions
-from paribus.kernels.check.oracle import Trial, check_op, failure_of
+from paribus.kernels.check.oracle import CheckCase, check_op, failure_of
 from paribus.kernels.contract.backend import Backend
 from paribus.kernels.triton import tuning
 from paribus.kernels.triton.cublas import WAYS, use_blas
 from paribus.kernels.triton.tuning import Choice
 
 
-def choose_tiles(ops: Backend, trial: Trial, seq_len: int, given: Tiles | None) -> Tiles:
-    """The `given` ones if this card offers them, or else the fastest. Only those that pass the check are taken."""
+def choose_tiles(ops: Backend, trial: CheckCase, seq_len: int, given: Tiles | None) -> Tiles:
+    """The `given` ones if this GPU offers them, or else the fastest. Only those that pass the check are taken."""
     names = tuning.candidates(trial)
     default = tuple(own[0] for own in names)
     if given and not _is_among(given, names):
-        say(f"This card does not offer runtime.tiles={list(given)}, so they are chosen again from {names}.")
+        say(f"This GPU does not offer runtime.tiles={list(given)}, so they are chosen again from {names}.")
         given = None
     if not given and any(own[1:] for own in names):
         given = _fastest("attention", names, partial(tuning.with_tiles, ops), tuning.sample_attention, trial, seq_len)
@@ -34,14 +34,14 @@ def choose_tiles(ops: Backend, trial: Trial, seq_len: int, given: Tiles | None) 
     return default if fault else given
 
 
-def choose_blas(ops: Backend, trial: Trial, seq_len: int, given: str | None) -> str:
+def choose_blas(ops: Backend, trial: CheckCase, seq_len: int, given: str | None) -> str:
     """The `given` one, or else the faster. If that fails the check, the first after it that passes."""
     if not given:
-        (given,) = _fastest("linear", [list(WAYS)], lambda c: use_blas(ops, *c), tuning.sample_products, trial, seq_len)
+        (given,) = _fastest("linear", [list(WAYS)], lambda c: use_blas(ops, *c), tuning.sample_gemms, trial, seq_len)
     for name in dict.fromkeys([given, "cublas"] if given in WAYS else []):
         if not (fault := check_op("linear", use_blas(ops, name), trial)):
             return name
-        say_aloud(f"Matrix products do without runtime.blas={name}, which {fault}.")
+        say_aloud(f"GEMMs do without runtime.blas={name}, which {fault}.")
     return "torch"
 
 
@@ -49,8 +49,8 @@ def _fastest(
     op: str,
     names: Sequence[Sequence[str]],
     ops_for: Callable[[Choice], Backend],
-    sample: Callable[[Trial, int], Callable[[Backend], None]],
-    trial: Trial,
+    sample: Callable[[CheckCase, int], Callable[[Backend], None]],
+    trial: CheckCase,
     seq_len: int,
 ) -> Choice:
     def measure() -> Choice:
@@ -70,7 +70,7 @@ def _fastest(
 
 
 def _remembered(key: str, names: Sequence[Sequence[str]], measure: Callable[[], Choice]) -> Choice:
-    """Timings are noisy and choices change rounding, so all runs of a user on one kind of card share the first."""
+    """Timings are noisy and choices change rounding, so all runs of a user on one kind of GPU share the first."""
     if (cache := cache_folder()) is None:
         return measure()
     path = cache / "choices" / key[:32]

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says about this machine's cards, and which stack suits them.
+"""What NVIDIA's driver says about this machine's GPUs, and which stack suits them.
 
 The Makefile runs this file before anything is installed, so it imports only the standard library.
 """
@@ -15,7 +15,7 @@ ROOT = Path("/")
 FIRST_DRIVER = {11: 450, 12: 525, 13: 580}  # that runs programs built for each major release of CUDA
 
 
-class Card(NamedTuple):
+class Gpu(NamedTuple):
     name: str
     driver: str
     capability: float | None  # None under a driver that is too old to tell
@@ -28,19 +28,19 @@ class Card(NamedTuple):
 
 
 class NoStack(Exception):
-    """There is a card, and no stack is known to work on it. The message says why, and what to do."""
+    """There is a GPU, and no stack is known to work on it. The message says why, and what to do."""
 
 
-def cards() -> list[Card]:
+def gpus() -> list[Gpu]:
     """All that nvidia-smi lists, whatever CUDA_VISIBLE_DEVICES says. They stay free for other processes."""
     rows = re.findall(r"^(.+), (\d+\.[\d.]+)$", query("name,driver_version"), re.MULTILINE)
     known = re.findall(r"^\d+\.\d+$", query("compute_cap"), re.MULTILINE) if rows else []
-    return [Card(name, driver, float(known[i]) if i < len(known) else None) for i, (name, driver) in enumerate(rows)]
+    return [Gpu(name, driver, float(known[i]) if i < len(known) else None) for i, (name, driver) in enumerate(rows)]
 
 
-def first_card() -> Card | None:
-    """None if the machine has no card. Raises NoStack if it has one that nvidia-smi cannot list."""
-    if listed := cards():
+def first_gpu() -> Gpu | None:
+    """None if the machine has no GPU. Raises NoStack if it has one that nvidia-smi cannot list."""
+    if listed := gpus():
         return listed[0]
     answer = query("name,driver_version").strip().partition("\n")[0].rstrip(".")
     if "mismatch" in answer:
@@ -49,51 +49,51 @@ def first_card() -> Card | None:
         return None
     found = f"nvidia-smi says '{answer}'" if answer else "nvidia-smi is missing or does not answer"
     raise NoStack(
-        f"This machine has an NVIDIA card, but {found}. Check that the driver is installed, and that this job or "
-        "container was given the card, as by SLURM's or Docker's --gpus."
+        f"This machine has an NVIDIA GPU, but {found}. Check that the driver is installed, and that this job or "
+        "container was given the GPU, as by SLURM's or Docker's --gpus."
     )
 
 
-def stack_for(card: Card | None) -> str:
+def stack_for(gpu: Gpu | None) -> str:
     """The name of a file in requirements/."""
-    if card is None:
+    if gpu is None:
         return "current"
-    if not card.runs(12):
-        raise NoStack(f"The {card} cannot run CUDA 12, which every stack needs. That takes driver 525 or later.")
-    if card.capability < 8 if card.capability else re.search(r"\b(V100S?|T4)\b", card.name):
+    if not gpu.runs(12):
+        raise NoStack(f"The {gpu} cannot run CUDA 12, which every stack needs. That takes driver 525 or later.")
+    if gpu.capability < 8 if gpu.capability else re.search(r"\b(V100S?|T4)\b", gpu.name):
         return "v100"
-    if card.runs(13):
+    if gpu.runs(13):
         return "current"
     if platform.machine() != "x86_64":
         raise NoStack(
-            f"The {card} needs a torch for CUDA 12, and PyPI has none for {platform.machine()}. "
+            f"The {gpu} needs a torch for CUDA 12, and PyPI has none for {platform.machine()}. "
             "Bring one, as NVIDIA's containers do, and run `make install STACK=system`."
         )
     return "cuda12"
 
 
 def why_unusable(cuda: str | None) -> str | None:
-    """The cause and its fix, when a torch built for this CUDA sees no card. None if it is not meant to see one."""
+    """The cause and its fix, when a torch built for this CUDA sees no GPU. None if it is not meant to see one."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible in ("", "-1"):
         return None
     try:
-        stack = stack_for(card := first_card())
+        stack = stack_for(gpu := first_gpu())
     except NoStack as error:
         return str(error)
-    if card is None:
+    if gpu is None:
         return None
     install = f"`make install STACK={stack}`"
     if cuda is None:  # pip would keep a CPU build that has the pinned release
-        return f"This torch is built for CPUs only. For the {card}, remove .venv and run {install}."
-    if not card.runs(major := int(cuda.partition(".")[0])) or (stack == "v100" and major > 12):
-        return f"This torch is built for CUDA {cuda}, which does not suit the {card}. Run {install}."
+        return f"This torch is built for CPUs only. For the {gpu}, remove .venv and run {install}."
+    if not gpu.runs(major := int(cuda.partition(".")[0])) or (stack == "v100" and major > 12):
+        return f"This torch is built for CUDA {cuda}, which does not suit the {gpu}. Run {install}."
     check = "" if visible is None else f"Check CUDA_VISIBLE_DEVICES, which is '{visible}'. "
-    return f"CUDA does not start on the {card}. {check}`python -c 'import torch; torch.cuda.init()'` prints its error."
+    return f"CUDA does not start on the {gpu}. {check}`python -c 'import torch; torch.cuda.init()'` prints its error."
 
 
 def query(fields: str) -> str:
-    """A line for each card, or nvidia-smi's error, or nothing."""
+    """A line for each GPU, or nvidia-smi's error, or nothing."""
     with suppress(OSError, subprocess.TimeoutExpired):
         command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=20)
@@ -111,6 +111,6 @@ def _is_plugged_in() -> bool:
 
 if __name__ == "__main__":
     try:
-        print(stack_for(first_card()))
+        print(stack_for(first_gpu()))
     except NoStack as error:
         raise SystemExit(str(error)) from None

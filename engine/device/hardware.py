@@ -42,11 +42,11 @@ def compute_dtype(precision: Precision | Literal["auto"], device: torch.device) 
     """Refuses what the device cannot do."""
     precision = best_precision(device) if precision == "auto" else precision
     if device.type == "cuda":
-        _check_card(device, precision)
+        _check_gpu(device, precision)
     return DTYPES[precision]
 
 
-def _check_card(device: torch.device, precision: Precision) -> None:
+def _check_gpu(device: torch.device, precision: Precision) -> None:
     major, minor = capability(device)
     built = [int(re.sub(r"\D", "", architecture)) for architecture in torch.cuda.get_arch_list()]
     if built and 10 * major + minor < min(built):
@@ -83,12 +83,12 @@ def library_versions() -> dict[str, str]:
 
 
 def configure(device: torch.device) -> None:
-    """Process-wide settings for training. Call it before the first matrix product, that of a check included."""
+    """Process-wide settings for training. Call it before the first GEMM, that of a check included."""
     if device.type == "cpu":
         keep_freed_memory()
         if torch.get_num_threads() > 1:
             share_when_contended()
-        # oneDNN and torch's wrapper of it each keep 1024 compiled products. Nearly every batch has a new number of
+        # oneDNN and torch's wrapper of it each keep 1024 compiled GEMMs. Nearly every batch has a new number of
         # tokens, so those caches would fill with gigabytes that are never used again.
         for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(variable, "64")
@@ -127,7 +127,7 @@ def kernel_seconds(work: Callable[[], object], device: torch.device) -> float:
     if device.type != "cuda":
         return once
     repeats, stream = math.ceil(_SAMPLE_S / once), torch.cuda.current_stream(device)
-    torch.cuda._sleep(int(repeats * once * _FASTEST_CLOCK))  # the card spins until all of it is queued
+    torch.cuda._sleep(int(repeats * once * _FASTEST_CLOCK))  # the GPU spins until all of it is queued
     start = stream.record_event(torch.cuda.Event(True))
     for _ in range(repeats):
         work()

@@ -69,7 +69,7 @@ class Footprint:
 
         targets = tokens * 0.16 + sequences if self.settings.objective == "mlm" else tokens
         logits = min(targets * (shape.vocabulary + 64), MAX_LOGITS) * size
-        decoder_grad = (shape.vocabulary + 64) * shape.hidden * size  # where the product cannot write fp32
+        decoder_grad = (shape.vocabulary + 64) * shape.hidden * size  # where the GEMM cannot write fp32
         head = targets * 6 * shape.hidden * size + logits + decoder_grad
         return self.encoders * int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)
 

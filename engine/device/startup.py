@@ -1,4 +1,4 @@
-"""Check the kernels on the card before a run trusts them, and choose how the run computes."""
+"""Check the kernels on the GPU before a run trusts them, and choose how the run computes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from paribus.engine.device.hardware import capability, compute_dtype
 from paribus.engine.device.world import World
 from paribus.engine.model.encoder import MASKS
 from paribus.engine.model.shape import Shape
-from paribus.kernels.check.oracle import OPS, Trial, check_op
+from paribus.kernels.check.oracle import OPS, CheckCase, check_op
 from paribus.kernels.contract.backend import Backend
 from paribus.kernels.dispatch.sdpa import with_sdpa
 
@@ -25,12 +25,12 @@ class Findings:
     faults: dict[str, str] = field(default_factory=dict)  # by op
 
 
-def trial_for(shape: Shape, settings: Settings, device: torch.device) -> Trial:
+def trial_for(shape: Shape, settings: Settings, device: torch.device) -> CheckCase:
     """The run's own widths, mask and rates, so that the check compiles the kernels that the run will launch."""
     widths = shape.hidden, shape.heads, shape.intermediate, shape.vocabulary
     rates = settings.model.dropout, settings.model.attention_dropout
     dtype = compute_dtype(settings.train.precision, device)
-    return Trial(device, dtype, *widths, MASKS[settings.objective], *rates, settings.optim.name == "lamb")
+    return CheckCase(device, dtype, *widths, MASKS[settings.objective], *rates, settings.optim.name == "lamb")
 
 
 def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:
@@ -51,7 +51,7 @@ def examine(ops: Backend, shape: Shape, settings: Settings, device: torch.device
     return examine_launches(ops, trial_for(shape, settings, device), settings.train.attention)
 
 
-def examine_launches(ops: Backend, trial: Trial, wanted: str) -> Findings:
+def examine_launches(ops: Backend, trial: CheckCase, wanted: str) -> Findings:
     """A fault may lie in our short way of launching kernels, so it is looked at again under Triton's own."""
     from paribus.kernels.triton.launcher import Launcher
 
@@ -66,9 +66,9 @@ def examine_launches(ops: Backend, trial: Trial, wanted: str) -> Findings:
     return found
 
 
-def examine_kernels(ops: Backend, trial: Trial, wanted: str) -> Findings:
+def examine_kernels(ops: Backend, trial: CheckCase, wanted: str) -> Findings:
     slow = missing_tensor_cores(trial.device, trial.dtype) if wanted != "sdpa" else None
-    # Some of those Tritons abort the process on a matrix product, so attention that will not run is not compiled.
+    # Some of those Tritons abort the process on a GEMM, so attention that will not run is not compiled.
     unused = wanted == "sdpa" or (wanted == "auto" and slow is not None)
     faults = {op: check_op(op, ops, trial) for op in OPS if not (unused and op == "attention")}
     if unused or faults["attention"]:  # its dropout is torch's own, so it can only be compared without

@@ -33,15 +33,15 @@ def local_ranks() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def unusable_card() -> str | None:
-    """If the machine has a card that torch cannot use, the cause and its fix."""
+def unusable_gpu() -> str | None:
+    """If the machine has a GPU that torch cannot use, the cause and its fix."""
     return None if torch.cuda.is_available() else why_unusable(torch.version.cuda)
 
 
 def pick_device(name: str, *, fall_back: bool = False) -> torch.device:
     """This process's device for `auto`, `cpu` or `cuda`.
 
-    `auto` refuses a machine whose card torch cannot use, since a run would keep the CPU's precision for good. Work
+    `auto` refuses a machine whose GPU torch cannot use, since a run would keep the CPU's precision for good. Work
     that records nothing may `fall_back` to the CPU with a warning.
     """
     if name not in ("auto", "cpu", "cuda"):
@@ -49,7 +49,7 @@ def pick_device(name: str, *, fall_back: bool = False) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        found, problem = f"torch {torch.__version__} sees no GPU", unusable_card()
+        found, problem = f"torch {torch.__version__} sees no GPU", unusable_gpu()
         if name == "cuda":
             raise UserError(f"The device is set to cuda, but {found}. {problem or 'Run `paribus doctor`.'}")
         if problem and not fall_back:

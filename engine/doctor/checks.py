@@ -8,12 +8,12 @@ import torch
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device import hardware, startup
-from paribus.engine.device.world import pick_device, unusable_card
+from paribus.engine.device.world import pick_device, unusable_gpu
 from paribus.engine.doctor.collectives import CollectivesFailed, all_reduce_speed
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
-from paribus.kernels.check.oracle import OPS, Trial, check_op
-from paribus.kernels.check.samples import Inputs
+from paribus.kernels.check.oracle import OPS, CheckCase, check_op
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import CHUNK, Backend, Mask, Rule
 from paribus.kernels.contract.dropout import Dropout, site_key
 from paribus.kernels.contract.unavailable import BackendUnavailable
@@ -37,17 +37,17 @@ class Finding:
 
 
 def diagnose() -> Iterator[Finding]:
-    # The ranks go first. A card in exclusive-process mode takes one CUDA context, and this process would keep its own
+    # The ranks go first. A GPU in exclusive-process mode takes one CUDA context, and this process would keep its own
     # to the end. Of torch.cuda's functions, only `is_available` and `device_count` are sure to make none.
     collectives, speed = _collectives("cuda" if torch.cuda.is_available() else "cpu")
-    device = pick_device("cpu" if unusable_card() else "auto")
+    device = pick_device("cpu" if unusable_gpu() else "auto")
     hardware.configure(device)
-    yield _card(device)
+    yield _gpu(device)
     yield _stack(device)
     precision = hardware.best_precision(device)
     yield Finding("precision", precision + (" with dynamic loss scaling" if precision == "fp16" else ""))
     if _torch_problem(device):
-        return  # nothing can run on the card
+        return  # nothing can run on the GPU
     trial = startup.trial_for(_BERT_BASE, Settings(), device)
     try:
         yield from _kernels(trial)
@@ -59,12 +59,12 @@ def diagnose() -> Iterator[Finding]:
         yield _bandwidth(device, speed)
 
 
-def _card(device: torch.device) -> Finding:
+def _gpu(device: torch.device) -> Finding:
     name, memory = hardware.device_name(device), f"{hardware.total_memory(device) / 2**30:.0f} GiB"
     if device.type == "cuda":
         major, minor = hardware.capability(device)
         return Finding("card", f"{torch.cuda.device_count()} × {name}, sm_{major}{minor}, {memory}")
-    if fix := unusable_card():
+    if fix := unusable_gpu():
         return Finding("card", "torch cannot use this machine's GPU, so the checks below are of its CPU", fix, ok=False)
     return Finding("card", f"none; training runs on {name}, {torch.get_num_threads()} threads, {memory}")
 
@@ -82,11 +82,11 @@ def _stack(device: torch.device) -> Finding:
     if problem := _torch_problem(device):
         return Finding("stack", found, problem, ok=False)
     if "triton" in found and startup.missing_tensor_cores(device, hardware.compute_dtype("auto", device)):
-        return Finding("stack", f"{found}: this Triton has no tensor-core code for the card", _V100_STACK, ok=False)
+        return Finding("stack", f"{found}: this Triton has no tensor-core code for the GPU", _V100_STACK, ok=False)
     return Finding("stack", found)
 
 
-def _kernels(trial: Trial) -> Iterator[Finding]:
+def _kernels(trial: CheckCase) -> Iterator[Finding]:
     ops = load_backend("auto", trial.device, trial.dtype)
     examine = startup.examine_launches if trial.device.type == "cuda" else startup.examine_kernels
     backend, found = resolve_backend("auto", trial.device, trial.dtype), examine(ops, trial, "auto")
@@ -106,19 +106,19 @@ def _kernels(trial: Trial) -> Iterator[Finding]:
         yield _blas(ops, trial)
 
 
-def _blas(ops: Backend, trial: Trial) -> Finding:
+def _blas(ops: Backend, trial: CheckCase) -> Finding:
     from paribus.engine.device.choices import choose_blas
 
     if (blas := choose_blas(ops, trial, Settings().train.seq_len, None)) == "torch":
         fix = "Training works. Install the pinned stack with `make install` to get the direct way."
         return Finding("blas", "weight gradients go through torch, which rounds them to 16 bits and copies them", fix)
-    return Finding("blas", f"matrix products will use {blas}, which writes weight gradients in fp32")
+    return Finding("blas", f"GEMMs will use {blas}, which writes weight gradients in fp32")
 
 
-def _attention(ops: Backend, trial: Trial) -> Finding:
+def _attention(ops: Backend, trial: CheckCase) -> Finding:
     # Half full, as real batches are: SDPA pays for padding, and the fused kernel does not.
     lengths = range(512, 0, -16 if trial.device.type == "cuda" else -384)
-    make, dropout = Inputs(trial.dtype, trial.device), Dropout(trial.attention_dropout, site_key(0))
+    make, dropout = Samples(trial.dtype, trial.device), Dropout(trial.attention_dropout, site_key(0))
     packing = make.packing(lengths)
     qkv, grad = make.activation(sum(lengths), 3 * trial.hidden), make.activation(sum(lengths), trial.hidden)
 
@@ -143,7 +143,7 @@ def _milliseconds(work: Callable[[], object], device: torch.device) -> float:
     return 1000 * statistics.median(hardware.kernel_seconds(work, device) for _ in range(3))
 
 
-def _apex(trial: Trial) -> Finding:
+def _apex(trial: CheckCase) -> Finding:
     if problem := apex_problem():
         fix = f"It is optional, and is not the `apex` on PyPI. {build_guide()}"
         return Finding("apex", f"{problem}; our own fused update will run", fix)
@@ -151,7 +151,7 @@ def _apex(trial: Trial) -> Finding:
     for name, is_lamb in [("AdamW", False), ("LAMB", True)]:
         if fault := check_op("update", with_apex(ops), replace(trial, is_lamb=is_lamb)):
             return Finding("apex", f"its {name} {fault}; our own fused update will run", build_guide())
-    make, rule = Inputs(trial.dtype, trial.device), Rule((0.9, 0.999), 1e-6, 0.01, is_lamb=False)
+    make, rule = Samples(trial.dtype, trial.device), Rule((0.9, 0.999), 1e-6, 0.01, is_lamb=False)
     state = make.flat_state([trial.vocabulary * trial.hidden // CHUNK])
     controls = make.controls(rule, lr=0.0)
     updates = partial(ApexUpdate(state, rule), controls), partial(ops.update, state, rule, controls)
@@ -188,7 +188,7 @@ def _bandwidth(device: torch.device, speed: float) -> Finding:
     )
     if device.type != "cuda":
         return Finding("bandwidth", found)
-    card, backward_ms = _BACKWARD_MS[min(max(hardware.capability(device)[0], 7), 9)]
+    gpu, backward_ms = _BACKWARD_MS[min(max(hardware.capability(device)[0], 7), 9)]
 
     def step_ms(sum_ms: float) -> float:
         """Forward, then backward beside the blocks' sums, then the word table's, whose gradient comes last."""
@@ -196,6 +196,6 @@ def _bandwidth(device: torch.device, speed: float) -> Finding:
         return backward_ms / 2 + max(backward_ms, sum_ms - words_ms) + words_ms
 
     saved = 1 - step_ms(sum_ms / 2) / step_ms(sum_ms)
-    found += f"; 16 bits would save an estimated {saved:.0%} of a step of 32 × 512 tokens a card, at {card}'s speed"
+    found += f"; 16 bits would save an estimated {saved:.0%} of a step of 32 × 512 tokens a GPU, at {gpu}'s speed"
     fix = "For speed, set runtime.allreduce_16bit=true in every run that you will compare."
     return Finding("bandwidth", found, fix if saved >= _WORTH_SAVING else None)

@@ -13,7 +13,7 @@ from paribus.engine.model.shape import Shape
 from paribus.kernels.contract.backend import Backend, Mask, Norm, Packing, Saved
 
 
-class Weights(NamedTuple):
+class BlockWeights(NamedTuple):
     heads: int
     qkv: Affine
     out: Affine
@@ -23,7 +23,7 @@ class Weights(NamedTuple):
     mlp_norm: Norm
 
 
-class Grads(NamedTuple):
+class BlockGrads(NamedTuple):
     qkv: Tensor
     out: Tensor
     up: Tensor
@@ -32,7 +32,7 @@ class Grads(NamedTuple):
     end: int  # of the four matrices in the flat buffer
 
 
-class Activations(NamedTuple):
+class BlockActivations(NamedTuple):
     x: Tensor
     attention: Saved
     context: Tensor
@@ -44,8 +44,8 @@ class Activations(NamedTuple):
 
 
 def forward(
-    x: Tensor, w: Weights, mask: Mask, packing: Packing, drop: BlockDropout, only: Rows | None, ops: Backend
-) -> tuple[Tensor, Activations]:
+    x: Tensor, w: BlockWeights, mask: Mask, packing: Packing, drop: BlockDropout, only: Rows | None, ops: Backend
+) -> tuple[Tensor, BlockActivations]:
     """After attention no row depends on another, so if `only` some rows are wanted, the others stop there."""
     qkv = ops.linear(x, w.qkv.weight, w.qkv.bias)
     context, attention = ops.attention(qkv, w.heads, mask, packing, drop.attention)
@@ -59,10 +59,12 @@ def forward(
     activated, gelu = ops.bias_gelu(up, w.up.bias)
     down = ops.linear(activated, w.down.weight)
     y, mlp_norm = ops.residual_norm(down, w.down.bias, hidden, w.mlp_norm, packing, drop.after_mlp)
-    return y, Activations(x, attention, context, attention_norm, hidden, gelu, mlp_norm, only)
+    return y, BlockActivations(x, attention, context, attention_norm, hidden, gelu, mlp_norm, only)
 
 
-def backward(grad: Tensor, w: Weights, saved: Activations, into: Grads, adds: bool, ops: Backend) -> Tensor:
+def backward(
+    grad: Tensor, w: BlockWeights, saved: BlockActivations, into: BlockGrads, adds: bool, ops: Backend
+) -> Tensor:
     """The gradient of `x`. Those of the parameters go `into` their places."""
     mlp = ops.residual_norm_backward(grad, saved.mlp_norm)
     grad = ops.linear_input_grad(mlp.x, w.down.weight)
@@ -95,9 +97,9 @@ class Block(nn.Module):
         self.compute = compute
 
     @cached_property
-    def weights(self) -> Weights:
+    def weights(self) -> BlockWeights:
         compute = self.compute
-        return Weights(
+        return BlockWeights(
             heads=self.heads,
             qkv=Affine(compute.cast(self.qkv.weight), compute.cast(self.qkv.bias)),
             out=self.out.read(compute),
@@ -108,11 +110,11 @@ class Block(nn.Module):
         )
 
     @cached_property
-    def grads(self) -> Grads:
+    def grads(self) -> BlockGrads:
         flat, layers = self.compute.flat, (self.qkv, self.out, self.up, self.down)
         qkv, out, up, down = (self.compute.grad_of(layer.weight) for layer in layers)
         vectors = flat.grads_between(self.qkv.bias, self.mlp_norm.bias)
-        return Grads(qkv, out, up, down, vectors, flat.end_of(self.qkv.weight))
+        return BlockGrads(qkv, out, up, down, vectors, flat.end_of(self.qkv.weight))
 
     @cached_property
     def spare(self) -> Tensor | None:

@@ -46,8 +46,8 @@ class Member(nn.Module):
 
     def pooled_rows(self, inputs: Inputs, sequences: int) -> Rows:
         """The one position that has seen all of its sequence, for so many of the first sequences."""
-        offsets, is_causal = inputs.packing.offsets, self.encoder.mask == Mask.CAUSAL
-        return Rows(offsets[1 : sequences + 1] - 1 if is_causal else offsets[:sequences], inputs.packing)
+        cu_seqlens, is_causal = inputs.packing.cu_seqlens, self.encoder.mask == Mask.CAUSAL
+        return Rows(cu_seqlens[1 : sequences + 1] - 1 if is_causal else cu_seqlens[:sequences], inputs.packing)
 
     def forward(self, states: Tensor, rows: Rows) -> Tensor:
         """`[sequences, outputs]`, from the encoder's states at the pooled rows."""
@@ -91,7 +91,7 @@ class Classifier(Trainable):
 
     def outputs(self, inputs: Inputs) -> Tensor:
         """`[sequences, classes]` log-probabilities, or `[sequences, 1]` scores."""
-        pooled = [(member, member.pooled_rows(inputs, len(inputs.packing.offsets) - 1)) for member in self._each]
+        pooled = [(member, member.pooled_rows(inputs, len(inputs.packing.cu_seqlens) - 1)) for member in self._each]
         return self._combined(torch.stack([member(member.encoder(inputs, rows), rows) for member, rows in pooled]))
 
     def _combined(self, logits: Tensor) -> Tensor:

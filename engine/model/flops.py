@@ -1,4 +1,4 @@
-"""A model's FLOPs, for logs, benchmarks and reports alike: its matrix products, forward and backward, on real tokens.
+"""A model's FLOPs, for logs, benchmarks and reports alike: its GEMMs, forward and backward, on real tokens.
 
 They describe the model and not the engine, so every block counts on all rows, though the last one skips some.
 """

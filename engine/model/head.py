@@ -18,31 +18,33 @@ from paribus.kernels.contract.backend import Backend, Norm, Saved
 MAX_LOGITS = 1 << 27  # elements in a chunk
 
 
-class Weights(NamedTuple):
+class HeadWeights(NamedTuple):
     transform: Affine
     norm: Norm
     decoder: Affine
 
 
-class Activations(NamedTuple):
+class HeadActivations(NamedTuple):
     x: Tensor
     gelu: Saved
     norm: Saved
 
 
-class Grads(NamedTuple):
+class HeadGrads(NamedTuple):
     transform: Tensor
     vectors: Tensor  # of the transform's bias and the norm
     decoder: Affine
 
 
-def transform(x: Tensor, w: Weights, ops: Backend) -> tuple[Tensor, Activations]:
+def transform(x: Tensor, w: HeadWeights, ops: Backend) -> tuple[Tensor, HeadActivations]:
     activated, gelu = ops.bias_gelu(ops.linear(x, w.transform.weight), w.transform.bias)
     y, norm = ops.layer_norm(activated, w.norm)
-    return y, Activations(x, gelu, norm)
+    return y, HeadActivations(x, gelu, norm)
 
 
-def transform_backward(grad: Tensor, w: Weights, saved: Activations, into: Grads, adds: bool, ops: Backend) -> Tensor:
+def transform_backward(
+    grad: Tensor, w: HeadWeights, saved: HeadActivations, into: HeadGrads, adds: bool, ops: Backend
+) -> Tensor:
     grad, norm_sums = ops.layer_norm_backward(grad, saved.norm)
     ops.add_sums([ops.bias_gelu_backward(grad, saved.gelu)[1], norm_sums], into.vectors)
     ops.linear_weight_grad(grad, saved.x, into.transform, adds)
@@ -81,15 +83,15 @@ class Head(nn.Module):
         self._tied = [word]  # in a list, or it would count as a parameter of this module too
 
     @cached_property
-    def weights(self) -> Weights:
+    def weights(self) -> HeadWeights:
         decoder = Affine(self.compute.cast(self._tied[0], padded=True), self.bias.detach())
-        return Weights(self.transform.read(self.compute), self.norm.read(), decoder)
+        return HeadWeights(self.transform.read(self.compute), self.norm.read(), decoder)
 
     @cached_property
-    def grads(self) -> Grads:
+    def grads(self) -> HeadGrads:
         grad_of, vectors = self.compute.grad_of, self.compute.flat.grads_between(self.transform.bias, self.norm.bias)
         decoder = Affine(grad_of(self._tied[0], padded=True), grad_of(self.bias, padded=True))
-        return Grads(grad_of(self.transform.weight), vectors, decoder)
+        return HeadGrads(grad_of(self.transform.weight), vectors, decoder)
 
     def loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
         w, ops = self.weights, self.compute.ops

@@ -41,8 +41,8 @@ class Rows:
 
 
 def _arrays(batch: Batch) -> list[NDArray[Any]]:
-    keys = np.repeat(batch.keys.view(np.int64), np.diff(batch.offsets))
-    return [batch.tokens, batch.segments, batch.offsets, batch.positions, keys, batch.target_rows, batch.targets]
+    keys = np.repeat(batch.keys.view(np.int64), np.diff(batch.cu_seqlens))
+    return [batch.tokens, batch.segments, batch.cu_seqlens, batch.positions, keys, batch.target_rows, batch.targets]
 
 
 def staged(batch: Batch, device: torch.device) -> Tensor:
@@ -52,17 +52,17 @@ def staged(batch: Batch, device: torch.device) -> Tensor:
     return data.pin_memory() if device.type == "cuda" else data
 
 
-def read_staged(data: Tensor, batch: Batch, longest: int) -> Inputs:
+def read_staged(data: Tensor, batch: Batch, max_seqlen: int) -> Inputs:
     """Views of `data`, which holds the bytes of this batch or of another of its sizes."""
     views, start = [], 0
     for array in _arrays(batch):
         views.append(data[start : start + array.nbytes].view(_DTYPES[array.dtype]))
         start += array.nbytes + -array.nbytes % _ALIGNMENT
-    tokens, segments, offsets, positions, keys, target_rows, targets = views
-    packing = Packing(offsets, positions, keys, longest, int(batch.keys.view(np.int64)[0]))
+    tokens, segments, cu_seqlens, positions, keys, target_rows, targets = views
+    packing = Packing(cu_seqlens, positions, keys, max_seqlen, int(batch.keys.view(np.int64)[0]))
     return Inputs(tokens, segments, packing, target_rows, targets)
 
 
-def to_device(batch: Batch, device: torch.device, longest: int | None = None) -> Inputs:
+def to_device(batch: Batch, device: torch.device, max_seqlen: int | None = None) -> Inputs:
     data = staged(batch, device).to(device, non_blocking=True)
-    return read_staged(data, batch, longest or int(np.diff(batch.offsets).max()))
+    return read_staged(data, batch, max_seqlen or int(np.diff(batch.cu_seqlens).max()))

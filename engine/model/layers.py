@@ -26,7 +26,7 @@ class Dense(nn.Module):
         self.bias = parameter(outputs)
 
     def read(self, compute: Compute) -> Affine:
-        """The matrix in the compute dtype, and the fp32 bias for the fused op that follows the product."""
+        """The matrix in the compute dtype, and the fp32 bias for the fused op that follows the GEMM."""
         return Affine(compute.cast(self.weight), self.bias.detach())
 
 

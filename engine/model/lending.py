@@ -9,7 +9,7 @@ from paribus.kernels.contract.backend import Backend, replace_ops
 
 
 def lending(ops: Backend, memory: Tensor) -> Backend:
-    """Ops whose products go into the vector `memory` while they fit."""
+    """Ops whose GEMMs go into the vector `memory` while they fit."""
 
     def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         nonlocal memory

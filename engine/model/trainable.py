@@ -20,7 +20,7 @@ class Trainable(nn.Module, ABC):
         """The loss summed over the targets, and if asked, the gradients."""
         if backward and not backward.adds:
             flat = self.compute.flat
-            flat.grads[flat.dense_end :].zero_()  # a dense layer's product can overwrite, and all else only adds
+            flat.grads[flat.dense_end :].zero_()  # a dense layer's GEMM can overwrite, and all else only adds
         return self.summed_loss(inputs, backward)
 
     @abstractmethod

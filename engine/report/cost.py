@@ -10,7 +10,7 @@ from paribus.engine.study.units import Finetuning, Pretraining
 
 
 @dataclass(frozen=True)
-class Compute:
+class SystemCost:
     models: int
     pretraining_tokens: int
     pretraining_flops: int
@@ -35,7 +35,7 @@ def histories(study: Study) -> dict[Pretraining, History]:
     return {unit: history for unit, history in found.items() if history}
 
 
-def compute_of(system: System, known: dict[Pretraining, History]) -> Compute:
+def compute_of(system: System, known: dict[Pretraining, History]) -> SystemCost:
     models = [known[model] for model in system.models if model in known]
     trials = {trial for model in system.models for trial in model.needs if trial in known}
     runs = [
@@ -45,7 +45,7 @@ def compute_of(system: System, known: dict[Pretraining, History]) -> Compute:
         for trial in part.axes.trials()
         if (facts := Grid(part.path).facts(task, trial.name))
     ]
-    return Compute(
+    return SystemCost(
         models=len(system.models),
         pretraining_tokens=sum(history.position.tokens for history in models),
         pretraining_flops=sum(history.flops for history in models),

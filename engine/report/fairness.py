@@ -10,7 +10,7 @@ from paribus.engine.finetune.grid.axes import KEYS as AXES
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.report.standings import Results
 from paribus.engine.runs.record import History
-from paribus.engine.study.design import Design, Row
+from paribus.engine.study.design import Design, SystemDesign
 from paribus.engine.study.units import Pretraining
 
 _THINGS = {f"pretrain.{key}": "model size" for key in SHAPE_KEYS} | {"pretrain.train.epochs": "train.steps"}
@@ -33,7 +33,7 @@ def audits(results: Results, histories: dict[Pretraining, History]) -> dict[str,
     return {stage: audit(runs, vary) for stage, runs in stages.items() if len(runs) > 1}
 
 
-def entangled(design: Design) -> Iterator[tuple[Row, Row, list[str]]]:
+def entangled(design: Design) -> Iterator[tuple[SystemDesign, SystemDesign, list[str]]]:
     """The systems of a table that were declared to differ in several things, so that no gap has one cause."""
     for first, second in combinations(design.rows, 2):
         models = [model for row in (first, second) for part in row.parts for model in part.models]
@@ -44,7 +44,7 @@ def entangled(design: Design) -> Iterator[tuple[Row, Row, list[str]]]:
                 yield first, second, named
 
 
-def _values(row: Row, name: str) -> set[object]:
+def _values(row: SystemDesign, name: str) -> set[object]:
     stage, _, key = name.partition(".")
     if stage == "pretrain":
         return {flatten(model.settings)[key] for part in row.parts for model in part.models}

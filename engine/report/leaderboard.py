@@ -10,7 +10,7 @@ from paribus.data.tasks.tables import read_table
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.report.system_zips import zip_names
-from paribus.engine.study.design import Row
+from paribus.engine.study.design import SystemDesign
 
 TestScores = dict[str, dict[str, float]]  # by row, and then by task
 
@@ -20,7 +20,7 @@ _OF_TWO = {"mrpc": 0, "qqp": 0, "stsb": 1}  # the leaderboard shows F1/accuracy,
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 
 
-def read_leaderboard(path: Path, rows: Sequence[Row]) -> TestScores:
+def read_leaderboard(path: Path, rows: Sequence[SystemDesign]) -> TestScores:
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give --leaderboard a CSV of test scores.")
     table = read_table(path, [_SYSTEM, *_COLUMNS.values()])
@@ -40,7 +40,7 @@ def read_leaderboard(path: Path, rows: Sequence[Row]) -> TestScores:
     return scores
 
 
-def _row_named(name: str, rows: Sequence[Row], where: str) -> str:
+def _row_named(name: str, rows: Sequence[SystemDesign], where: str) -> str:
     files, name = zip_names(rows), name.removeprefix("submissions/")
     exact = [row for row, file in zip(rows, files, strict=True) if name in (str(row), file, file.removesuffix(".zip"))]
     found = exact or [row for row in rows if fold(name) in (fold(row.system), fold(str(row)))]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from paribus.engine.audit.verdicts import Audit, Difference
-from paribus.engine.report.cost import Compute
+from paribus.engine.report.cost import SystemCost
 from paribus.engine.report.document import Block, Heading, Paragraph, Strong, Table
 from paribus.engine.report.figures import Curve, losses_figure
 from paribus.engine.runs.metrics import read_column
@@ -44,7 +44,7 @@ def pretraining_section(study: Study, curves: Curves, histories: Mapping[Pretrai
         yield Table(caption, header, rows, range(1, len(header)))
 
 
-def compute_section(costs: Mapping[str, Compute]) -> Iterator[Block]:
+def compute_section(costs: Mapping[str, SystemCost]) -> Iterator[Block]:
     header = ["System", "Models", "Pre-training tokens", "Pre-training", "Rate trials", "Fine-tuning", "All FLOPs"]
     rows = []
     for system, cost in costs.items():
@@ -53,7 +53,7 @@ def compute_section(costs: Mapping[str, Compute]) -> Iterator[Block]:
             [system, str(cost.models), f"{cost.pretraining_tokens:,}", *(f"{n:.2e}" if n else "0" for n in flops)]
         )
     caption = (
-        "Real tokens, and the FLOPs of training's matrix products, forward and backward. Fine-tuning counts the whole "
+        "Real tokens, and the FLOPs of training's GEMMs, forward and backward. Fine-tuning counts the whole "
         "grid. A system pays in full for each model in it, so an ensemble costs two."
     )
     yield Heading("Compute")

@@ -10,7 +10,7 @@ from paribus.engine.report.bootstrap import RESAMPLES
 from paribus.engine.report.document import Block, Heading, Paragraph, Strong, Table
 from paribus.engine.report.figures import scores_figure
 from paribus.engine.report.leaderboard import TestScores
-from paribus.engine.report.standings import AVERAGE, Gap, Outcome, Results
+from paribus.engine.report.standings import AVERAGE, Gap, Results, Standing
 
 _METRICS = {"accuracy": "accuracy", "f1": "F1", "matthews": "Matthews correlation", "spearman": "Spearman correlation"}
 _MISSING = "–"
@@ -61,8 +61,8 @@ def average_note(results: Results) -> str:
     return f"The average is not GLUE's, which has eight tasks: it is over {names}."
 
 
-def dev_table(caption: str, outcomes: Sequence[Outcome], titles: dict[str, str]) -> Table:
-    def cell(outcome: Outcome, key: str) -> str:
+def dev_table(caption: str, outcomes: Sequence[Standing], titles: dict[str, str]) -> Table:
+    def cell(outcome: Standing, key: str) -> str:
         if (score := outcome.scores.get(key)) is None:
             return "no score" if key in outcome.grids else _MISSING
         text = _figure(score.mean) + ("" if score.deviation is None else f" ± {score.deviation:.1f}")

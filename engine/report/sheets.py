@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from paribus.engine.audit.verdicts import Audit
-from paribus.engine.report.cost import Compute
+from paribus.engine.report.cost import SystemCost
 from paribus.engine.report.document import one_line
 from paribus.engine.report.leaderboard import TestScores
 from paribus.engine.report.method_sections import Curves
@@ -54,8 +54,8 @@ def differences_sheet(results: Results) -> Sheet:
         yield from ((*names, _task(key, results), gap.difference, gap.low, gap.high) for key, gap in gaps.items())
 
 
-def compute_sheet(results: Results, costs: Mapping[str, Compute]) -> Sheet:
-    yield "table", "system", *Compute.__annotations__
+def compute_sheet(results: Results, costs: Mapping[str, SystemCost]) -> Sheet:
+    yield "table", "system", *SystemCost.__annotations__
     for row in results.study.design.rows:
         yield row.condition, row.system, *asdict(costs[str(row)]).values()
 

@@ -14,7 +14,7 @@ from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.finetune.grid.selection import select
 from paribus.engine.finetune.grid.summary import summarize
 from paribus.engine.report.bootstrap import Floats, margin, resampled_means
-from paribus.engine.study.design import Row
+from paribus.engine.study.design import SystemDesign
 from paribus.engine.study.planning import Study, System, unit_path
 from paribus.engine.study.units import Finetuning
 
@@ -38,13 +38,13 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Standing:
     system: System
     grids: dict[str, Grid]  # the finished ones, by task
     scores: dict[str, Score]  # by task, with the average once all its tasks are there
 
     @property
-    def row(self) -> Row:
+    def row(self) -> SystemDesign:
         return self.system.row
 
 
@@ -64,14 +64,14 @@ class Gap:
 @dataclass(frozen=True)
 class Results:
     study: Study
-    outcomes: list[Outcome]
+    outcomes: list[Standing]
     averaged: list[Task]
 
-    def tables(self) -> dict[str, list[Outcome]]:
+    def tables(self) -> dict[str, list[Standing]]:
         conditions = dict.fromkeys(outcome.row.condition for outcome in self.outcomes)
         return {name: [each for each in self.outcomes if each.row.condition == name] for name in conditions}
 
-    def pairs(self) -> Iterator[tuple[Outcome, Outcome, dict[str, Gap]]]:
+    def pairs(self) -> Iterator[tuple[Standing, Standing, dict[str, Gap]]]:
         """The systems of each table, and then each system against its own first appearance."""
         pairs = [pair for table in self.tables().values() for pair in combinations(table, 2)]
         firsts = {outcome.row.system: outcome for outcome in reversed(self.outcomes)}
@@ -91,7 +91,7 @@ def _gap(first: Score, second: Score) -> Gap:
 def collect(study: Study) -> Results:
     """Also makes the ensembles."""
     outcomes = [
-        Outcome(system, {task: grid for task, parts in system.grids.items() if (grid := _grid(study, parts))}, {})
+        Standing(system, {task: grid for task, parts in system.grids.items() if (grid := _grid(study, parts))}, {})
         for system in study.systems
     ]
     for task in study.tasks:
@@ -123,7 +123,7 @@ def _grid(study: Study, parts: Sequence[Finetuning]) -> Grid | None:
     return combined
 
 
-def _add_scores(task: Task, outcomes: Sequence[Outcome]) -> None:
+def _add_scores(task: Task, outcomes: Sequence[Standing]) -> None:
     finished = [(outcome, outcome.grids[task.name]) for outcome in outcomes if task.name in outcome.grids]
     summaries = [(outcome, grid, summarize(grid).tasks[task.name]) for outcome, grid in finished]
     scored = [(outcome, grid, summary) for outcome, grid, summary in summaries if summary.mean is not None]

@@ -7,10 +7,10 @@ from paribus.data.io.files import json_digest
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.grid.submission import Refused, write_submission
 from paribus.engine.report.standings import Results
-from paribus.engine.study.design import Row
+from paribus.engine.study.design import SystemDesign
 
 
-def zip_names(rows: Sequence[Row]) -> list[str]:
+def zip_names(rows: Sequence[SystemDesign]) -> list[str]:
     """Test scores are matched by these names, so they must not depend on the order of the rows."""
     stems = ["-".join(re.findall(r"\w+", str(row).lower())) for row in rows]
     return [

@@ -10,7 +10,7 @@ from paribus.engine.config.settings import Settings, flatten
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.grid.axes import Axes, grid_settings
 from paribus.engine.study.changes import Changes, is_tuning, read_override
-from paribus.engine.study.study_file import Levels, StudyFile, System, same_level
+from paribus.engine.study.study_file import Levels, StudyFile, SystemEntry, same_level
 
 MAX_ROWS = 1000  # over all tables
 
@@ -21,7 +21,7 @@ _FOR_BOTH_STAGES = (
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelDesign:
     settings: Settings
     own: frozenset[str]  # the keys that a factor or a system sets
     is_tuned: bool
@@ -31,14 +31,14 @@ class Model:
 class Part:
     """One model to fine-tune, or two together."""
 
-    models: tuple[Model, ...]
+    models: tuple[ModelDesign, ...]
     settings: Settings
     axes: Axes
     own: frozenset[str]
 
 
 @dataclass(frozen=True)
-class Row:
+class SystemDesign:
     condition: str  # the levels of the factors, which name its table
     system: str
     parts: tuple[Part, ...]  # more than one make an ensemble
@@ -51,7 +51,7 @@ class Row:
 class Design:
     file: StudyFile
     base: Settings
-    rows: list[Row]
+    rows: list[SystemDesign]
     varied: list[str]  # the keys in which the rows are meant to differ, as `compare` spells them
 
 
@@ -78,7 +78,7 @@ def design_of(file: StudyFile, overrides: Sequence[str]) -> Design:
         condition = ", ".join(f"{name}={label}" for name, label in levels.items())
         for name, system in systems.items():
             if not any(same_level(skip, levels.get(key, "")) for key, skips in system.skip.items() for skip in skips):
-                rows.append(Row(condition, name, builder.parts(system, Changes())))
+                rows.append(SystemDesign(condition, name, builder.parts(system, Changes())))
     if not rows:
         raise UserError(f"{file.name} skips every system in every table.")
     keys = [key for levels in factors.values() for level in levels.values() for key in level.entries()]
@@ -91,16 +91,16 @@ def _levels(entry: Entry) -> Levels:
     return {str(one.value): Changes.of([one]) for one in values}
 
 
-def _systems_from(factors: dict[str, Levels]) -> dict[str, System]:
+def _systems_from(factors: dict[str, Levels]) -> dict[str, SystemEntry]:
     """Without `systems`, a table's rows are the objectives, or else the levels of the first factor."""
     if not factors:
-        return {"model": System()}
+        return {"model": SystemEntry()}
     name = "objective" if "objective" in factors else next(iter(factors))
     prefix = "" if name == "objective" else f"{name}="
-    return {prefix + label: System(changes) for label, changes in factors.pop(name).items()}
+    return {prefix + label: SystemEntry(changes) for label, changes in factors.pop(name).items()}
 
 
-def _leaves(system: System) -> list[Changes]:
+def _leaves(system: SystemEntry) -> list[Changes]:
     """The changes that make each of its models."""
     return [leaf | system.changes for member in system.members for leaf in _leaves(member)] or [system.changes]
 
@@ -128,7 +128,7 @@ class _Builder:
     level: Changes
     command: Changes
 
-    def parts(self, system: System, outer: Changes) -> tuple[Part, ...]:
+    def parts(self, system: SystemEntry, outer: Changes) -> tuple[Part, ...]:
         changes = system.changes | outer
         if system.kind == "ensemble":
             return tuple(part for member in system.members for part in self.parts(member, changes))
@@ -152,7 +152,7 @@ class _Builder:
         values = flatten(self.base)
         return {key: Entry(key, values[key], self.file.name) for key in _FOR_BOTH_STAGES}
 
-    def _model(self, own: Changes) -> Model:
+    def _model(self, own: Changes) -> ModelDesign:
         common = self.file.changes | self.level | self.command
         if (seed := own.pretrain.get("seed")) and _is_relative(seed):
             value = load_settings(self.file.recipe, list(common.pretrain.values())).seed + int(str(seed.value))
@@ -162,4 +162,4 @@ class _Builder:
             raise UserError("model.combine is for fine-tuning two models together. Write finetune.model.combine.")
         keys = frozenset((self.level | own).pretrain)
         has_rate = "optim.lr" in keys or "optim.lr" in self.command.pretrain
-        return Model(settings, keys, is_tuned=bool(self.file.tune and settings.train.steps and not has_rate))
+        return ModelDesign(settings, keys, is_tuned=bool(self.file.tune and settings.train.steps and not has_rate))

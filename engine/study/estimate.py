@@ -22,7 +22,7 @@ from paribus.engine.study.planning import Study
 from paribus.engine.study.units import Finetuning, Pretraining, Unit
 from paribus.engine.train.job import build_trainer, settle
 from paribus.engine.train.plan import Plan
-from paribus.engine.train.pretraining import Text, with_steps
+from paribus.engine.train.pretraining import CorpusMaterial, with_steps
 
 SAMPLED_SEQUENCES = 8192  # a run with more is scaled from that many
 TIMED_TOKENS = {"cpu": 1 << 11, "cuda": 1 << 13}
@@ -62,7 +62,10 @@ class Estimator:
     def _pretraining(self, unit: Pretraining) -> Cost:
         settings = with_steps(unit.settings, self._corpus)
         steps, size, runtime = settings.train.steps, settings.train.batch_size, settings.runtime
-        text, flops_of = Text(self._corpus, settings), partial(pretraining_flops, unit.shape, settings.objective)
+        text, flops_of = (
+            CorpusMaterial(self._corpus, settings),
+            partial(pretraining_flops, unit.shape, settings.objective),
+        )
 
         def batches(count: int) -> TrainingBatches:
             return text.batches(_sized(settings, count), self._world)

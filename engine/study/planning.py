@@ -17,7 +17,7 @@ from paribus.engine.finetune.splits import Splits
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights
 from paribus.engine.runs.sources import open_model
-from paribus.engine.study.design import Design, Model, Part, Row
+from paribus.engine.study.design import Design, ModelDesign, Part, SystemDesign
 from paribus.engine.study.study_folder import Folder
 from paribus.engine.study.units import Finetuning, Pretraining, RateTrial, Unit
 from paribus.engine.train.plan import check_length, shape_from, with_shape
@@ -32,7 +32,7 @@ U = TypeVar("U", bound=Unit)
 
 @dataclass(frozen=True, eq=False)
 class System:
-    row: Row
+    row: SystemDesign
     grids: dict[str, tuple[Finetuning, ...]]  # by task, one for each part
 
     @property
@@ -88,7 +88,7 @@ class _Planner:
         self._start_of = cache(self._open)
         self._model = cache(self._pretraining)
 
-    def grids(self, row: Row, splits: Splits) -> tuple[Finetuning, ...]:
+    def grids(self, row: SystemDesign, splits: Splits) -> tuple[Finetuning, ...]:
         grids = tuple(self._grid(row, part, splits) for part in row.parts)
         if len(set(grids)) < len(grids):
             raise UserError(f"The ensemble {row} has the same member twice. Give one of them `seed: +1`.")
@@ -98,7 +98,7 @@ class _Planner:
             raise UserError(f"The members of {row} have no fine-tuning seed in common, so they cannot be paired.")
         return grids
 
-    def _grid(self, row: Row, part: Part, splits: Splits) -> Finetuning:
+    def _grid(self, row: SystemDesign, part: Part, splits: Splits) -> Finetuning:
         models = tuple(map(self._model, part.models))
         if len({model.shape for model in models}) > 1:
             raise UserError(f"The two models of {row} differ in shape, so they cannot be fine-tuned together.")
@@ -117,7 +117,7 @@ class _Planner:
             path, sibling = unit_path(self._folder, words, [*identity, part.axes.trials()]), path  # it cannot shrink
         return self._add(Finetuning(path, models, part.settings, part.axes, splits, sibling))
 
-    def _pretraining(self, model: Model) -> Pretraining:
+    def _pretraining(self, model: ModelDesign) -> Pretraining:
         trials: list[RateTrial] = []
         if model.is_tuned and (tune := self._design.file.tune):
             if not self._corpus.shards("validation"):

@@ -40,10 +40,10 @@ class CorpusOptions(Section):
 
 
 @dataclass(frozen=True)
-class System:
+class SystemEntry:
     changes: Changes = field(default_factory=Changes)
     kind: Literal["single", "joint", "ensemble"] = "single"
-    members: tuple["System", ...] = ()
+    members: tuple["SystemEntry", ...] = ()
     skip: dict[str, list[str]] = field(default_factory=dict)  # the levels of each factor at which it is left out
 
 
@@ -55,7 +55,7 @@ class StudyFile:
     recipe: str
     changes: Changes
     factors: dict[str, Levels]
-    systems: dict[str, System]
+    systems: dict[str, SystemEntry]
     tune: Tune | None
     tasks: list[str]
     corpus: CorpusOptions
@@ -97,7 +97,7 @@ class _Reader:
             raise UserError(f"{self._name} has no `recipe`. Name a YAML file or one of {', '.join(RECIPES)}.")
         settings = [*self._lines(top.get("settings")).values(), *([top["finetune"]] if "finetune" in top else [])]
         factors = {name: self._levels(line) for name, line in self._lines(top.get("vary")).items()}
-        systems: dict[str, System] = {}
+        systems: dict[str, SystemEntry] = {}
         for name, line in self._lines(top.get("systems")).items():
             systems[name] = self._system(line, systems, factors, ("single", "joint", "ensemble"))
         return StudyFile(
@@ -153,13 +153,13 @@ class _Reader:
         return {label: refuse_runtime(self._changes(lines)) for label, lines in groups}
 
     def _system(
-        self, line: _Line, earlier: dict[str, System], factors: dict[str, Levels], kinds: tuple[str, ...]
-    ) -> System:
+        self, line: _Line, earlier: dict[str, SystemEntry], factors: dict[str, Levels], kinds: tuple[str, ...]
+    ) -> SystemEntry:
         lines = self._lines(line)
         joint, ensemble, skip = (lines.pop(key, None) for key in ("joint", "ensemble", "skip"))
         changes, skipped = refuse_runtime(self._changes(lines.values())), self._skipped(skip, factors)
         if (group := joint or ensemble) is None:
-            return System(changes, skip=skipped)
+            return SystemEntry(changes, skip=skipped)
         if (joint and ensemble) or group.key not in kinds:
             raise UserError(f"{group.origin}: an ensemble takes single or joint models, and `joint` takes single ones.")
 
@@ -175,7 +175,7 @@ class _Reader:
                 members.append(earlier[name])
         if not 2 <= len(members) <= (2 if joint else 32):
             raise UserError(f"{group.origin}: `{group.key}` takes {'two' if joint else '2 to 32'} members.")
-        return System(changes, "joint" if joint else "ensemble", tuple(members), skipped)
+        return SystemEntry(changes, "joint" if joint else "ensemble", tuple(members), skipped)
 
     def _skipped(self, skip: _Line | None, factors: dict[str, Levels]) -> dict[str, list[str]]:
         lines = self._lines(skip)

@@ -17,11 +17,11 @@ def _step(count: int) -> int:
     return max(1 << count.bit_length() >> 6, LEAST_STEP)
 
 
-def filled(batch: Batch, longest: int) -> Batch:
-    """`longest` is the most tokens that a sequence may have."""
+def filled(batch: Batch, max_seqlen: int) -> Batch:
+    """`max_seqlen` is the most tokens that a sequence may have."""
     count, sequences, step = len(batch.tokens), len(batch.keys), _step(len(batch.tokens))
-    extra, spare = round_up(count, step) - count, -(-step // longest)
-    ends = np.minimum(longest * np.arange(1, spare + 1), extra)  # the last of them may be empty
+    extra, spare = round_up(count, step) - count, -(-step // max_seqlen)
+    ends = np.minimum(max_seqlen * np.arange(1, spare + 1), extra)  # the last of them may be empty
     places = np.arange(extra, dtype=np.int32)
 
     rows, targets = batch.target_rows, batch.targets
@@ -33,9 +33,9 @@ def filled(batch: Batch, longest: int) -> Batch:
         targets = np.concatenate([targets, np.full(missing, NO_TARGET)], dtype=np.int32)
     return Batch(
         tokens=np.concatenate([batch.tokens, batch.tokens[places % count]]),
-        positions=np.concatenate([batch.positions, places % longest]),
+        positions=np.concatenate([batch.positions, places % max_seqlen]),
         segments=np.concatenate([batch.segments, np.zeros_like(places)]),
-        offsets=np.concatenate([batch.offsets, count + ends], dtype=np.int32),
+        cu_seqlens=np.concatenate([batch.cu_seqlens, count + ends], dtype=np.int32),
         keys=np.concatenate([batch.keys, np.zeros(spare, batch.keys.dtype)]),
         target_rows=rows,
         targets=targets,

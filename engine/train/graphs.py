@@ -69,9 +69,14 @@ def _capturing_stream(device: torch.device) -> torch.cuda.Stream:
 class Graphs:
     has_failed = False  # in this process. A broken capture can leave torch's allocator unfit for another.
 
-    def __init__(self, outputs: Sequence[Tensor], longest: int, pool_size: int) -> None:
+    def __init__(self, outputs: Sequence[Tensor], max_seqlen: int, pool_size: int) -> None:
         """`outputs` are all that the work leaves behind, and `pool_size` is the bytes that it needs meanwhile."""
-        self._outputs, self._device, self._longest, self._pool_size = outputs, outputs[0].device, longest, pool_size
+        self._outputs, self._device, self._max_seqlen, self._pool_size = (
+            outputs,
+            outputs[0].device,
+            max_seqlen,
+            pool_size,
+        )
         self._pool: CudaPool | None = None
         self._has_given_up = Graphs.has_failed
         self._seen: dict[object, Batch] = {}
@@ -79,11 +84,11 @@ class Graphs:
 
     def ready(self, run: Callable[[Inputs, bool], None], batch: Batch, adds: bool, replays: bool) -> Work:
         """The work of `run(inputs, adds)` on a batch. Getting it ready may overwrite the outputs."""
-        batch = filled(batch, self._longest)
+        batch = filled(batch, self._max_seqlen)
         bucket = len(batch.tokens), len(batch.keys), len(batch.targets), adds
 
         def eager() -> None:
-            run(to_device(batch, self._device, self._longest), adds)
+            run(to_device(batch, self._device, self._max_seqlen), adds)
 
         if not replays:
             return eager
@@ -110,7 +115,7 @@ class Graphs:
             small = Batch.of([[0] * 2] * 2)
             self._pool = CudaPool(self._pool_size, device, lambda: run(to_device(small, device), adds))
         data = staged(batch, device).to(device, copy=True)
-        graph = self._pool.capture(partial(run, read_staged(data, batch, self._longest), adds))
+        graph = self._pool.capture(partial(run, read_staged(data, batch, self._max_seqlen), adds))
 
         def replay(batch: Batch) -> None:
             data.copy_(staged(batch, device), non_blocking=True)

@@ -82,5 +82,5 @@ def check_same_ranks(ranks: Sequence[dict[str, Any]]) -> None:
     for rank, own in enumerate(ranks):
         changes = [f"  {key}: {first} and {own[key]}" for key, first in ranks[0].items() if own[key] != first]
         if changes:
-            advice = "Give every node the same data and settings, with no `auto` where their cards differ."
+            advice = "Give every node the same data and settings, with no `auto` where their GPUs differ."
             raise UserError("\n".join([f"Ranks 0 and {rank} differ:", *changes, advice]))

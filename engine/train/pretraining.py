@@ -41,14 +41,18 @@ def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch 
     settings = resolve(with_steps(settings, corpus), shape, device, run.settings(), out)
     corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
     text = json_digest(corpus.manifest.recipe.model_dump(include={"inputs", "language", "validation", "overrides"}))
-    return run_job(Plan(settings, shape, given, None, rate_search, text), Text(corpus, settings), run, device, deadline)
+    return run_job(
+        Plan(settings, shape, given, None, rate_search, text), CorpusMaterial(corpus, settings), run, device, deadline
+    )
 
 
 def with_steps(settings: Settings, corpus: Corpus) -> Settings:
     """Turn epochs into steps."""
     if not (train := settings.train).epochs:
         return settings
-    return updated(settings, {"train.steps": math.ceil(train.epochs * Text(corpus, settings).size / train.batch_size)})
+    return updated(
+        settings, {"train.steps": math.ceil(train.epochs * CorpusMaterial(corpus, settings).size / train.batch_size)}
+    )
 
 
 def _check_same_corpus(corpus: Corpus, previous: Record, run: Run) -> None:
@@ -75,7 +79,7 @@ def _start(settings: Settings, corpus: Corpus, resumed: Record | None) -> tuple[
     return source.shape, source.weights
 
 
-class Text:
+class CorpusMaterial:
     def __init__(self, corpus: Corpus, settings: Settings) -> None:
         # An index is built on first use, which can take longer than a rank may wait in a collective.
         whole, self._held_out = (corpus.sequences(split, settings.train.seq_len) for split in ("train", "validation"))

@@ -19,7 +19,7 @@ _WHOLE = "steps"
 
 
 @dataclass(frozen=True)
-class Row:
+class OpTime:
     name: str
     calls: int
     seconds: float
@@ -40,15 +40,15 @@ class Timeline:
             yield
             self._spans[name].append((start, self._now()))
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[OpTime]:
         """Longest first. The last is all that lies between the regions: Python, copies and waiting."""
         if self._on_gpu:
             torch.cuda.synchronize()
         seconds = {name: sum(map(self._elapsed, spans)) for name, spans in self._spans.items()}
         whole = seconds.pop(_WHOLE)
-        rows = [Row(name, len(self._spans[name]), value, value / whole) for name, value in seconds.items()]
+        rows = [OpTime(name, len(self._spans[name]), value, value / whole) for name, value in seconds.items()]
         rest = whole - sum(seconds.values())
-        return [*sorted(rows, key=lambda row: -row.seconds), Row("everything else", 0, rest, rest / whole)]
+        return [*sorted(rows, key=lambda row: -row.seconds), OpTime("everything else", 0, rest, rest / whole)]
 
     def _now(self) -> Any:
         return torch.cuda.current_stream().record_event(torch.cuda.Event(True)) if self._on_gpu else time.perf_counter()
@@ -74,7 +74,7 @@ def profile(trainer: Trainer, trace: Path | None) -> Iterator[Timeline]:
         tracer.export_chrome_trace(str(trace))
 
 
-def table(rows: list[Row], steps: int) -> Table:
+def table(rows: list[OpTime], steps: int) -> Table:
     headers = (Column(header, justify="right") for header in ("calls a step", "ms a step", "share"))
     result = Table("region", *headers, box=box.SIMPLE_HEAD)
     for row in rows:

@@ -58,8 +58,8 @@ class Trainer:
         self._loss_scale.fill_(scale.value)
         self._good_steps.fill_(scale.good_steps)
 
-    def use_graphs(self, longest: int, pool_size: int) -> None:
-        self.graphs = Graphs([self.compute.flat.grads, self._loss], longest, pool_size)
+    def use_graphs(self, max_seqlen: int, pool_size: int) -> None:
+        self.graphs = Graphs([self.compute.flat.grads, self._loss], max_seqlen, pool_size)
 
     def step(self, step: Step, lr: float, stop: bool = False) -> Callable[[], Outcome]:
         """Queue a step, and return a function that waits for its outcome. Call those in the order of their steps.

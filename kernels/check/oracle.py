@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from paribus.kernels import reference
-from paribus.kernels.check.samples import Inputs
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import NO_TARGET, Backend, Mask, Rule, Sums, Tables
 from paribus.kernels.contract.dropout import NO_DROPOUT, Dropout, site_key
 from paribus.kernels.contract.unavailable import BackendUnavailable
@@ -32,7 +32,7 @@ _WAYS_AROUND = {
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckCase:
     device: torch.device
     dtype: torch.dtype
     hidden: int
@@ -45,7 +45,7 @@ class Trial:
     is_lamb: bool = False
 
 
-def _linear(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _linear(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     x, weight = make.activation(ROWS, trial.hidden), make.activation(3 * trial.hidden, trial.hidden)
     grad, written, added = (
         make.activation(ROWS, 3 * trial.hidden),
@@ -56,7 +56,7 @@ def _linear(ops: Backend, trial: Trial, make: Inputs) -> Any:
     return ops.linear(x, weight), ops.linear_input_grad(grad, weight), written, added
 
 
-def _embedding(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _embedding(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     tables, grads = (Tables(*(make.parameter(rows, trial.hidden) for rows in (50, max(LENGTHS), 2))) for _ in "ab")
     arguments = make.ids(ROWS, 50), make.ids(ROWS, 2), tables, make.norm(trial.hidden), make.packing(LENGTHS)
     out, saved = ops.embedding(*arguments, Dropout(trial.dropout, site_key(1)), make.dtype)
@@ -64,14 +64,14 @@ def _embedding(ops: Backend, trial: Trial, make: Inputs) -> Any:
     return out, sums, grads, ops.embedding(*arguments, NO_DROPOUT, make.dtype)[0]
 
 
-def _attention(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _attention(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     arguments = make.activation(ROWS, 3 * trial.hidden), trial.heads, trial.mask, make.packing(LENGTHS)
     context, saved = ops.attention(*arguments, Dropout(trial.attention_dropout, site_key(2)))
     grad, sums = ops.attention_backward(make.activation(ROWS, trial.hidden), saved)
     return context, grad.chunk(3, dim=1), sums, ops.attention(*arguments, NO_DROPOUT)[0]
 
 
-def _bias_gelu(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _bias_gelu(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     results = []
     for width in (trial.intermediate, trial.hidden):
         x, grad, bias = make.activation(ROWS, width), make.activation(ROWS, width), make.parameter(width)
@@ -80,8 +80,8 @@ def _bias_gelu(ops: Backend, trial: Trial, make: Inputs) -> Any:
     return results
 
 
-def _norm(ops: Backend, trial: Trial, make: Inputs) -> Any:
-    lengths = LENGTHS * (8 if trial.device.type == "cuda" else 1)  # enough for a card's backward to loop over rows
+def _norm(ops: Backend, trial: CheckCase, make: Samples) -> Any:
+    lengths = LENGTHS * (8 if trial.device.type == "cuda" else 1)  # enough for a GPU's backward to loop over rows
     x, y, z, residual, grad = (make.activation(sum(lengths), trial.hidden) for _ in range(5))
     norm = make.norm(trial.hidden)
     arguments = make.parameter(trial.hidden), residual, norm, make.packing(lengths)
@@ -91,17 +91,17 @@ def _norm(ops: Backend, trial: Trial, make: Inputs) -> Any:
     return out, plain, grads, ops.residual_norm(z, *arguments, NO_DROPOUT)[0]
 
 
-def _padded_vocabulary(trial: Trial) -> int:
+def _padded_vocabulary(trial: CheckCase) -> int:
     return -(-trial.vocabulary // 64) * 64
 
 
-def _cross_entropy(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _cross_entropy(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     logits, targets = make.activation(37, _padded_vocabulary(trial), std=4.0), make.ids(37, trial.vocabulary)
     targets[5] = NO_TARGET
     return ops.cross_entropy(logits, make.parameter(trial.vocabulary), targets, make.scalar(0.5)), logits
 
 
-def _sums(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _sums(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     """As a block, the head, the embedding and the decoder make them."""
     one, results = trial.hidden, []
     block = [3 * one, 3 * one, trial.intermediate, 3 * one]
@@ -111,7 +111,7 @@ def _sums(ops: Backend, trial: Trial, make: Inputs) -> Any:
     return results
 
 
-def _update(ops: Backend, trial: Trial, make: Inputs) -> Any:
+def _update(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     state, rule = make.flat_state([3, 1, 5]), Rule((0.8, 0.95), 1e-6, 0.3, trial.is_lamb)
     norm = ops.gradient_norm(state.grads).view(1)
     for skips in (False, True):
@@ -120,7 +120,7 @@ def _update(ops: Backend, trial: Trial, make: Inputs) -> Any:
 
 
 # Each also makes the launches of validation, so that no kernel is first compiled in the middle of a run.
-OPS: dict[str, Callable[[Backend, Trial, Inputs], Any]] = {
+OPS: dict[str, Callable[[Backend, CheckCase, Samples], Any]] = {
     "linear": _linear,
     "embedding": _embedding,
     "attention": _attention,
@@ -142,13 +142,13 @@ def tensors_in(results: Any) -> Iterator[Tensor]:
             yield from tensors_in(part)
 
 
-def check_op(op: str, ops: Backend, trial: Trial) -> str | None:
+def check_op(op: str, ops: Backend, trial: CheckCase) -> str | None:
     """What is wrong with the op, as the end of a sentence about it; None if nothing is."""
     errors: list[Tensor] = []
 
     def compare() -> None:
-        actual = [x.cpu() for x in tensors_in(OPS[op](ops, trial, Inputs(trial.dtype, trial.device)))]
-        expected = tensors_in(OPS[op](reference, trial, Inputs(trial.dtype, "cpu", exact=True)))
+        actual = [x.cpu() for x in tensors_in(OPS[op](ops, trial, Samples(trial.dtype, trial.device)))]
+        expected = tensors_in(OPS[op](reference, trial, Samples(trial.dtype, "cpu", exact=True)))
         errors[:] = [_error(got, wanted) for got, wanted in zip(actual, expected, strict=True)]
 
     if fault := failure_of(op, compare):
@@ -164,21 +164,21 @@ def failure_of(op: str, work: Callable[[], object], attempts: int = 2) -> str | 
     except Exception as error:  # compilers and drivers raise what they like
         lines = str(error).strip().splitlines() or [""]
         cause = f"{type(error).__name__}: {lines[-1][:200]}"
-        if re.search(r"CUDA error|Triton Error \[CUDA\]", str(error)) and not _card_answers():
+        if re.search(r"CUDA error|Triton Error \[CUDA\]", str(error)) and not _gpu_answers():
             fix = _WAYS_AROUND.get(op, "runtime.backend=reference")  # nothing more can run in this process
             raise BackendUnavailable(f"the {op} kernel fails ({lines[0]}). Set {fix}") from error
         if attempts > 1:
             return failure_of(op, work, attempts - 1)
         if not _is_verdict(error):
             raise BackendUnavailable(
-                f"the {op} kernel could not be tried ({cause}). Triton needs free memory on the card, a C compiler, "
+                f"the {op} kernel could not be tried ({cause}). Triton needs free memory on the GPU, a C compiler, "
                 "Python's headers and a working cache folder (TRITON_CACHE_DIR). See to that, and run again"
             ) from error
         return f"cannot compile or run ({cause})"
     return None
 
 
-def _card_answers() -> bool:
+def _gpu_answers() -> bool:
     """A refused launch or cuBLAS call leaves it usable. An illegal access fails every call from then on."""
     try:
         torch.cuda.synchronize()

@@ -14,15 +14,15 @@ def pack(lengths: Sequence[int], device: torch.device | str = "cpu", keys: Seque
     if keys is None:
         keys = torch.randint(-(2**63), 2**63 - 1, counts.shape, generator=torch.Generator().manual_seed(0)).tolist()
     return Packing(
-        offsets=torch.cat([counts.new_zeros(1), counts.cumsum(0)]).int().to(device),
+        cu_seqlens=torch.cat([counts.new_zeros(1), counts.cumsum(0)]).int().to(device),
         positions=torch.cat([torch.arange(length) for length in lengths]).int().to(device),
         keys=torch.tensor(keys).repeat_interleave(counts).to(device),
-        longest=max(lengths),
+        max_seqlen=max(lengths),
         seed=keys[0],
     )
 
 
-class Inputs:
+class Samples:
     """With `exact`, the same rounded values come in fp64, for the reference."""
 
     def __init__(self, dtype: torch.dtype, device: torch.device | str, exact: bool = False) -> None:

@@ -35,10 +35,10 @@ class Mask(IntEnum):
 class Packing:
     """How the rows of a batch divide into sequences. A sequence may be empty."""
 
-    offsets: Tensor  # int32 [sequences + 1]
+    cu_seqlens: Tensor  # int32 [sequences + 1]
     positions: Tensor  # int32 [tokens]: each row's place in its sequence
     keys: Tensor  # int64 [tokens]: the key of each row's sequence, for dropout
-    longest: int  # no sequence is longer
+    max_seqlen: int  # no sequence is longer
     seed: int = 0  # one of the keys, on the host, for an attention that draws its dropout from torch's generator
 
 

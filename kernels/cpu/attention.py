@@ -9,7 +9,7 @@ from paribus.kernels.cpu.native import generator, run
 
 def _arguments(saved: SavedAttention) -> tuple[object, ...]:
     qkv, context, log_sum, mask, packing, dropout = saved
-    return qkv, context, log_sum, packing.offsets, packing.keys, int(mask), generator(dropout)
+    return qkv, context, log_sum, packing.cu_seqlens, packing.keys, int(mask), generator(dropout)
 
 
 def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout) -> tuple[Tensor, SavedAttention]:
@@ -21,6 +21,6 @@ def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dr
 
 def attention_backward(grad: Tensor, saved: SavedAttention) -> tuple[Tensor, Sums]:
     qkv_grad = torch.empty_like(saved.qkv)
-    sums = saved.log_sum.new_zeros((len(saved.packing.offsets) - 1, qkv_grad.shape[1]))
+    sums = saved.log_sum.new_zeros((len(saved.packing.cu_seqlens) - 1, qkv_grad.shape[1]))
     run("attention_backward", *_arguments(saved), grad, qkv_grad, sums)
     return qkv_grad, Sums(sums)

@@ -1,4 +1,4 @@
-"""Attention on torch's `scaled_dot_product_attention`, for cards on which the fused kernel is slow or wrong.
+"""Attention on torch's `scaled_dot_product_attention`, for GPUs on which the fused kernel is slow or wrong.
 
 Sequences are padded to the longest. The reverse mask is the causal one on sequences laid out backwards. Dropout comes
 from torch's generator, so its masks differ from ours and depend on how a step is split into micro-batches.
@@ -27,17 +27,17 @@ class SavedGraph(NamedTuple):
 
 
 def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout) -> tuple[Tensor, SavedGraph]:
-    lengths, longest = packing.offsets.diff(), packing.longest
+    lengths, max_seqlen = packing.cu_seqlens.diff(), packing.max_seqlen
     sequence = (packing.positions == 0).cumsum(0) - 1
     places = lengths[sequence] - 1 - packing.positions if mask == Mask.REVERSE else packing.positions
-    slots, rows = sequence * longest + places, len(lengths) * longest
+    slots, rows = sequence * max_seqlen + places, len(lengths) * max_seqlen
     # Under a causal mask no real token sees the padding after it.
     needs_mask = mask == Mask.BIDIRECTIONAL and rows > len(qkv)
-    visible = torch.arange(longest, device=qkv.device) < lengths[:, None, None, None] if needs_mask else None
+    visible = torch.arange(max_seqlen, device=qkv.device) < lengths[:, None, None, None] if needs_mask else None
 
     padded = _pad(qkv, slots, rows).requires_grad_()
     with torch.enable_grad(), sdpa_kernel(_KERNELS), _seeded(qkv.device, mix64(dropout.site ^ packing.seed)):
-        q, k, v = (x.transpose(1, 2) for x in padded.view(len(lengths), longest, 3, heads, -1).unbind(2))
+        q, k, v = (x.transpose(1, 2) for x in padded.view(len(lengths), max_seqlen, 3, heads, -1).unbind(2))
         context = F.scaled_dot_product_attention(q, k, v, visible, dropout.rate, is_causal=mask != Mask.BIDIRECTIONAL)
         context = context.transpose(1, 2).reshape(rows, -1)
     return context.detach().index_select(0, slots), SavedGraph(padded, context, slots)

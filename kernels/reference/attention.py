@@ -22,7 +22,7 @@ def _attend(qkv: Tensor, heads: int, mask: Mask, key: Tensor, dropout: Dropout) 
 
 
 def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout) -> tuple[Tensor, Tape]:
-    spans = [(start, end) for start, end in pairwise(packing.offsets.tolist()) if start < end]
+    spans = [(start, end) for start, end in pairwise(packing.cu_seqlens.tolist()) if start < end]
 
     def function(qkv: Tensor, bias: Tensor) -> Tensor:
         sequences = (qkv + bias).split([end - start for start, end in spans])

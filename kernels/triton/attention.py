@@ -20,15 +20,15 @@ MAX_HEAD_SIZE = 128
 
 def offered_tilings(device: torch.device, dtype: torch.dtype, size: int) -> list[AttentionTilings]:
     """For heads of `size` features. The first is the default."""
-    card = settings(device)
+    gpu = settings(device)
     if size > MAX_HEAD_SIZE:
         raise BackendUnavailable(
             f"a head has {size} features, and the triton backend takes at most {MAX_HEAD_SIZE}. "
             "Use more heads, or set runtime.backend=reference"
         )
     if dtype == torch.float32:
-        return [card.fp32]
-    return [card.narrow_heads, *card.rivals] if size <= 64 else [card.wide_heads]
+        return [gpu.fp32]
+    return [gpu.narrow_heads, *gpu.rivals] if size <= 64 else [gpu.wide_heads]
 
 
 def _tilings(qkv: Tensor, size: int, names: tuple[str, ...]) -> AttentionTilings:
@@ -45,7 +45,7 @@ def _named(offered: tuple[AttentionTilings, ...], names: tuple[str, ...]) -> Att
 
 def _arguments(call: SavedAttention, size: int) -> tuple[object, ...]:
     _, context, _, mask, packing, dropout = call
-    return packing.offsets, context.shape[0], int(mask), size**-0.5, *dropout_arguments(dropout, packing)
+    return packing.cu_seqlens, context.shape[0], int(mask), size**-0.5, *dropout_arguments(dropout, packing)
 
 
 @cache
@@ -70,7 +70,7 @@ def attention(
     tokens, size = qkv.shape[0], qkv.shape[1] // (3 * heads)
     context, log_sum = qkv.new_empty((tokens, heads * size)), qkv.new_empty((heads, tokens), dtype=torch.float32)
     saved, tiling = SavedAttention(qkv, context, log_sum, mask, packing, dropout), _tilings(qkv, size, tiles).forward
-    attention_kernel[ceil_div(packing.longest, tiling.owned), heads, packing.offsets.shape[0] - 1](
+    attention_kernel[ceil_div(packing.max_seqlen, tiling.owned), heads, packing.cu_seqlens.shape[0] - 1](
         *(qkv, context, log_sum, *_arguments(saved, size)),
         **_options(tiling, "QUERIES", "KEYS", heads, size, dropout.rate > 0),
     )
@@ -79,11 +79,11 @@ def attention(
 
 def attention_backward(grad: Tensor, saved: SavedAttention, tiles: tuple[str, ...] = ()) -> tuple[Tensor, Sums]:
     qkv, context, log_sum, _, packing, dropout = saved
-    heads, sequences = log_sum.shape[0], packing.offsets.shape[0] - 1
+    heads, sequences = log_sum.shape[0], packing.cu_seqlens.shape[0] - 1
     size = context.shape[1] // heads
     _, by_queries, by_keys = _tilings(qkv, size, tiles)
     # One grid for both, so that together they fill every row of the sums.
-    grid = ceil_div(packing.longest, min(by_queries.owned, by_keys.owned)), heads, sequences
+    grid = ceil_div(packing.max_seqlen, min(by_queries.owned, by_keys.owned)), heads, sequences
     qkv_grad, delta = torch.empty_like(qkv), torch.empty_like(log_sum)
     sums = log_sum.new_empty((grid[0] * sequences, 3 * heads * size))
     arguments = grad, log_sum, delta, qkv_grad, sums, *_arguments(saved, size)

@@ -56,8 +56,8 @@ class _Plan:
     """cuBLASLt's descriptors for one shape, and the algorithm that it expects to be the fastest."""
 
     def __init__(self, handle: int, tokens: int, outputs: int, inputs: int, kind: int, alignment: int) -> None:
-        self.product = self._create("MatmulDesc", COMPUTE_32F, _F32)
-        call("cublasLtMatmulDescSetAttribute", self.product, DESC_TRANSB, byref(c_int(OP_T)), c_uint64(4))
+        self.description = self._create("MatmulDesc", COMPUTE_32F, _F32)
+        call("cublasLtMatmulDescSetAttribute", self.description, DESC_TRANSB, byref(c_int(OP_T)), c_uint64(4))
         self.x, self.grad, self.into = (
             self._create("MatrixLayout", own, *map(c_uint64, (rows, columns, rows)))
             for own, rows, columns in [(kind, inputs, tokens), (kind, outputs, tokens), (_F32, inputs, outputs)]
@@ -69,7 +69,7 @@ class _Plan:
         self.algorithm, found = (c_uint64 * 12)(), c_int()  # a heuristic's result starts with its algorithm
         layouts, results = (self.x, self.grad, self.into, self.into), (1, self.algorithm, byref(found))
         search = _library().cublasLtMatmulAlgoGetHeuristic
-        self.exists = not search(c_void_p(handle), self.product, *layouts, wishes, *results) and found.value > 0
+        self.exists = not search(c_void_p(handle), self.description, *layouts, wishes, *results) and found.value > 0
 
     def _create(self, kind: str, *arguments: object) -> c_void_p:
         call(f"cublasLt{kind}Create", byref(made := c_void_p()), *arguments)
@@ -89,7 +89,7 @@ def by_cublaslt(grad: Tensor, x: Tensor, into: Tensor, adds: bool) -> None:
         return
     workspace, stream = x.new_empty(_WORKSPACE, dtype=torch.uint8), torch.cuda.current_stream().cuda_stream
     call(
-        *("cublasLtMatmul", c_void_p(handle), plan.product),
+        *("cublasLtMatmul", c_void_p(handle), plan.description),
         *(_FACTORS[1], _address(x), plan.x, _address(grad), plan.grad),
         *(_FACTORS[adds], _address(into), plan.into, _address(into), plan.into),
         *(plan.algorithm, _address(workspace), c_uint64(_WORKSPACE), c_void_p(stream)),
@@ -100,7 +100,7 @@ WAYS: dict[str, Callable[..., None]] = {"cublas": by_cublas, "cublaslt": by_cubl
 
 
 def use_blas(ops: Backend, name: str) -> Backend:
-    """Make products by `cublas` or `cublaslt`, or leave them to `torch`. torch holds its part for the whole process."""
+    """Make GEMMs by `cublas` or `cublaslt`, or leave them to `torch`. torch holds its part for the whole process."""
     # Before 2.8, torch lets cuBLASLt add partial sums in 16 bits, so there it makes only our weight gradients.
     wants_lt = name == "cublaslt" and torch.__version__ >= "2.8"
     if wants_lt != ("Cublaslt" in str(torch.backends.cuda.preferred_blas_library())):  # setting it warns

@@ -29,7 +29,7 @@ class AttentionTilings(NamedTuple):
     key_value_grad: Tiling
 
 
-class Settings(NamedTuple):
+class LaunchSettings(NamedTuple):
     narrow_heads: AttentionTilings  # 16 bits, heads of up to 64 features
     wide_heads: AttentionTilings  # 16 bits, up to 128
     fp32: AttentionTilings
@@ -43,7 +43,7 @@ def _tilings(*rows: tuple[int, ...]) -> AttentionTilings:
     return AttentionTilings(*(Tiling(*row) for row in rows))
 
 
-# True fp32 has no tensor cores, and its products unroll into one instruction a term: small tiles keep them compilable.
+# True fp32 has no tensor cores, and its GEMMs unroll into one instruction a term: small tiles keep them compilable.
 _FP32 = _tilings((32, 16, 4, 1), (16, 16, 4, 1), (16, 16, 4, 1))
 
 # Triton 3.6 copies a tile's row statistics many times over for each stage, a float at a time. Under it, the larger
@@ -52,7 +52,7 @@ _MANY_KEYS, _MANY_QUERIES = (128, 32, 8, 3), (64, 64, 4, 3)
 if runtime.TRITON == (3, 6):
     _MANY_KEYS, _MANY_QUERIES = (128, 32, 8, 2), (64, 32, 4, 2)
 
-_VOLTA = Settings(
+_VOLTA = LaunchSettings(
     narrow_heads=_tilings((64, 64, 4, 1), (64, 32, 4, 1), (64, 32, 4, 1)),
     wide_heads=_tilings((32, 32, 4, 1), (32, 32, 4, 1), (32, 32, 4, 1)),
     fp32=_FP32,
@@ -64,7 +64,7 @@ _VOLTA = Settings(
     ),
 )
 _TURING = _VOLTA._replace(programs=160, transposes=True, rivals=())
-_AMPERE = Settings(
+_AMPERE = LaunchSettings(
     narrow_heads=_tilings((64, 32, 4, 3, 168), (64, 32, 4, 3, 168), (64, 32, 4, 2)),
     wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),
     fp32=_FP32,
@@ -83,7 +83,7 @@ _HOPPER = _AMPERE._replace(
     ),
 )
 
-# A card takes the last entry at or below its own architecture. Those from sm_80 on fit the 99 KB of sm_86 and sm_89.
+# A GPU takes the last entry at or below its own architecture. Those from sm_80 on fit the 99 KB of sm_86 and sm_89.
 BY_ARCHITECTURE = {70: _VOLTA, 75: _TURING, 80: _AMPERE, 90: _HOPPER, 100: _AMPERE}
 
 # An operation costs the interpreter the same at any size. Few programs make small inputs go round the loops.
@@ -91,12 +91,12 @@ _INTERPRETER = _VOLTA._replace(wide_heads=_VOLTA.narrow_heads, fp32=_VOLTA.narro
 
 
 @cache
-def settings(device: torch.device) -> Settings:
+def settings(device: torch.device) -> LaunchSettings:
     """Triton launches on the current CUDA device, which must be `device`."""
     if runtime.INTERPRETED:
         return _INTERPRETER
     architecture = runtime.architecture()
-    card = BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= architecture)]
+    gpu = BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= architecture)]
     if not runtime.has_tensor_cores(divmod(architecture, 10)):
-        return card._replace(narrow_heads=card.fp32, wide_heads=card.fp32, rivals=())
-    return card
+        return gpu._replace(narrow_heads=gpu.fp32, wide_heads=gpu.fp32, rivals=())
+    return gpu

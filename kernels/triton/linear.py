@@ -1,4 +1,4 @@
-"""Matrix products, by torch's calls of cuBLAS.
+"""GEMMs, by torch's calls of cuBLAS.
 
 Beside the interpreter they are the reference's, in fp32: most CPUs take a hundred times as long in fp16.
 """
@@ -22,7 +22,7 @@ def linear_input_grad(grad: Tensor, weight: Tensor, into: Tensor | None = None) 
 
 
 def linear_weight_grad(grad: Tensor, x: Tensor, into: Tensor, adds: bool) -> None:
-    """In 16 bits this rounds the product once, as autocast does. Runs take the ways in `cublas`, which do not."""
+    """In 16 bits this rounds the GEMM once, as autocast does. Runs take the ways in `cublas`, which do not."""
     if runtime.INTERPRETED:
         reference.linear_weight_grad(grad, x, into, adds)
     elif grad.dtype == torch.float32:

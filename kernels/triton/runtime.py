@@ -1,4 +1,4 @@
-"""What the installed Triton can do, and on which card."""
+"""What the installed Triton can do, and on which GPU."""
 
 import os
 import tempfile
@@ -25,12 +25,12 @@ INTERPRETED = not isinstance(triton.language.cdiv, triton.JITFunction)
 
 
 def architecture() -> int:
-    """The card that Triton compiles for, as in 70 for sm_70."""
+    """The GPU that Triton compiles for, as in 70 for sm_70."""
     return int(triton.runtime.driver.active.get_current_target().arch)
 
 
 def has_tensor_cores(capability: tuple[int, int]) -> bool:
-    """Whether the installed Triton compiles 16-bit attention to tensor-core instructions for such a card.
+    """Whether the installed Triton compiles 16-bit attention to tensor-core instructions for such a GPU.
 
     This goes by version, because a trial is not safe: 3.2 aborts the process for sm_70. For sm_70 and sm_75 alike,
     3.3 raises an error and later versions fall back to scalar arithmetic.
@@ -49,9 +49,9 @@ def require(device: torch.device, dtype: torch.dtype) -> None:
     if INTERPRETED:
         _require_interpreter(dtype)
     elif device.type == "cuda" and not torch.version.hip:
-        _require_card(torch.cuda.get_device_capability(device), dtype)
+        _require_gpu(torch.cuda.get_device_capability(device), dtype)
         cache_on_this_node()
-    elif device.type != "meta":  # meta tensors drive compilation without a card
+    elif device.type != "meta":  # meta tensors drive compilation without a GPU
         raise BackendUnavailable(
             f"the triton backend needs an NVIDIA GPU, and the device is {device}. Set runtime.backend=auto, or "
             "TRITON_INTERPRET=1 in the environment to run the kernels slowly in Triton's interpreter"
@@ -70,8 +70,8 @@ def cache_on_this_node() -> None:
             os.environ["TRITON_CACHE_DIR"] = str(folder)
 
 
-def _require_card(capability: tuple[int, int], dtype: torch.dtype) -> None:
-    found = f"this card has compute capability {capability[0]}.{capability[1]}"
+def _require_gpu(capability: tuple[int, int], dtype: torch.dtype) -> None:
+    found = f"this GPU has compute capability {capability[0]}.{capability[1]}"
     if capability < (7, 0):
         raise BackendUnavailable(f"{found}, and Triton needs 7.0. Set runtime.backend=reference")
     if dtype == torch.bfloat16 and capability < (8, 0):

@@ -66,7 +66,7 @@ def add_sums_kernel(
 
 @cache
 def _divide(widths: tuple[int, ...], programs: int, tile: int) -> tuple[int, dict[str, int]]:
-    """The rows are few, so narrow tiles are what keeps the card busy."""
+    """The rows are few, so narrow tiles are what keeps the GPU busy."""
     columns = min(max(power_of_two(ceil_div(sum(widths), programs)), 32), 1024)
     options = {f"{name}_WIDTH": width for name, width in zip("ABCD", widths, strict=True)}
     options |= {"ROWS": tile // columns, "COLUMNS": columns, **launch_options(4)}
@@ -74,7 +74,7 @@ def _divide(widths: tuple[int, ...], programs: int, tile: int) -> tuple[int, dic
 
 
 def add_sums(sums: Sequence[Sums], into: Tensor) -> None:
-    absent, card = 4 - len(sums), settings(into.device)
-    programs, options = _divide((*[rows.shape[1] for (rows,) in sums], *[0] * absent), card.programs, card.tile)
+    absent, gpu = 4 - len(sums), settings(into.device)
+    programs, options = _divide((*[rows.shape[1] for (rows,) in sums], *[0] * absent), gpu.programs, gpu.tile)
     matrices = [each for (rows,) in sums for each in (rows, rows.shape[0])]
     add_sums_kernel[programs,](into, *matrices, *[None, None] * absent, **options)

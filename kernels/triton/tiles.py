@@ -50,9 +50,9 @@ def _divide(height: int, width: int, columns: int, elements: int, warps: int, pr
 
 def tiles(x: Tensor, max_columns: int = 1024) -> Tiles:
     """At 1024 columns four warps lie side by side, so that a thread sums its columns without talking to another."""
-    (height, width), card = x.shape, settings(x.device)
+    (height, width), gpu = x.shape, settings(x.device)
     columns = min(power_of_two(width), max_columns)
-    return _divide(height, width, columns, card.tile, max(columns // 256, 4), card.programs)
+    return _divide(height, width, columns, gpu.tile, max(columns // 256, 4), gpu.programs)
 
 
 def whole_rows(x: Tensor) -> Tiles:

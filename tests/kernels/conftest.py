@@ -11,7 +11,7 @@ INSTRUCTION_SETS = ["avx512bf16", "avx512", "avx2", "portable"]
 SUBJECTS = ["reference-fp16", "triton-fp32", "triton-fp16"]
 SUBJECTS += [f"cpu-{precision}-{isa}" for precision in ("fp32", "bf16") for isa in INSTRUCTION_SETS]
 if torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0):
-    SUBJECTS.append("triton-bf16")  # the interpreter's bf16 arithmetic is wrong, so only a card can test it
+    SUBJECTS.append("triton-bf16")  # the interpreter's bf16 arithmetic is wrong, so only a GPU can test it
 
 
 @pytest.fixture(params=SUBJECTS)

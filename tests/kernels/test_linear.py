@@ -2,7 +2,7 @@ import pytest
 import torch
 
 
-def products(rows, width, features, adding):
+def gemms(rows, width, features, adding):
     def case(ops, inputs):
         x, weight, grad = (inputs.activation(*shape) for shape in [(rows, width), (features, width), (rows, features)])
         weight_grad = inputs.parameter(features, width, mean=0 if adding else torch.nan)
@@ -19,5 +19,5 @@ def products(rows, width, features, adding):
 @pytest.mark.parametrize("sizes", [(1, 8, 8), (37, 100, 24), (300, 64, 1040)], ids=str)
 @pytest.mark.parametrize("adding", [False, True])
 def test_matches_reference(subject, sizes, adding):
-    results = subject.check(products(*sizes, adding))
+    results = subject.check(gemms(*sizes, adding))
     assert [result.dtype for result in results] == [subject.dtype, subject.dtype, torch.float32]

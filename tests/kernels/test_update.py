@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from paribus.kernels import reference
-from paribus.kernels.check.samples import Inputs
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import CHUNK, Rule
 from tests.support.ops import TOLERANCE, assert_near
 
@@ -38,7 +38,7 @@ def update(is_lamb, decay=0.3, matrices=(3, 1, 9, 2)):
 @rules
 @pytest.mark.parametrize("decay", [0.0, 0.3])
 def test_matches_reference_as_closely_as_fp32_can(subject, is_lamb, decay):
-    expected = update(is_lamb, decay)(reference, Inputs(subject.dtype, "cpu", exact=True))
+    expected = update(is_lamb, decay)(reference, Samples(subject.dtype, "cpu", exact=True))
     for got, wanted in zip(subject.check(update(is_lamb, decay)), expected, strict=True):
         assert_near(got, wanted, TOLERANCE[torch.float32])
 
@@ -53,7 +53,7 @@ def test_a_skipped_update_changes_no_bit(subject, is_lamb):
 
 
 def test_the_reference_is_torchs_adamw_with_no_decay_on_vectors():
-    inputs, rule = Inputs(torch.float32, "cpu", exact=True), Rule((0.8, 0.95), 1e-3, 0.3, False)
+    inputs, rule = Samples(torch.float32, "cpu", exact=True), Rule((0.8, 0.95), 1e-3, 0.3, False)
     state = inputs.flat_state([1])
     matrix, vector = state.masters.clone().chunk(2)
     theirs = torch.optim.AdamW([{"params": [matrix]}, {"params": [vector], "weight_decay": 0}], 0.5, *rule[:3])
@@ -67,7 +67,7 @@ def test_the_reference_is_torchs_adamw_with_no_decay_on_vectors():
 
 
 def test_the_references_lamb_moves_each_matrix_by_the_rate_times_its_norm():
-    inputs, rule = Inputs(torch.float32, "cpu"), Rule((0.9, 0.999), 1e-6, 0.01, True)
+    inputs, rule = Samples(torch.float32, "cpu"), Rule((0.9, 0.999), 1e-6, 0.01, True)
     state = inputs.flat_state([2, 1])
     state.masters[: 2 * CHUNK] *= 7
     before = state.masters.clone()

@@ -94,7 +94,7 @@ def transformers_loss(model, objective, batches):
         if objective == "mlm":
             labels[:] = -100
             labels[batch.target_rows] = batch.targets
-        for rows in np.split(np.stack([batch.tokens, batch.positions, labels], 1), batch.offsets[1:-1]):
+        for rows in np.split(np.stack([batch.tokens, batch.positions, labels], 1), batch.cu_seqlens[1:-1]):
             columns.append(torch.from_numpy(rows).flip(0) if objective == "r2l" else torch.from_numpy(rows))
     tokens, positions, labels = torch.nn.utils.rnn.pad_sequence(columns, True, -100).permute(2, 0, 1).contiguous()
     inputs = {"input_ids": tokens.clamp(min=0), "position_ids": positions.clamp(min=0), "attention_mask": tokens >= 0}

@@ -8,7 +8,7 @@ import torch
 
 from paribus.kernels import reference
 from paribus.kernels.check.oracle import tensors_in
-from paribus.kernels.check.samples import Inputs
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.dropout import Dropout, site_key
 
 # The largest error allowed, as a share of the result's largest magnitude. In 16 bits it is two units in the last place.
@@ -55,11 +55,11 @@ class Subject:
     device: torch.device
 
     def inputs(self):
-        return Inputs(self.dtype, self.device)
+        return Samples(self.dtype, self.device)
 
     def check(self, case):
         """`case(ops, inputs)` returns tensors; they must match the reference's."""
-        expected = tensors_in(case(reference, Inputs(self.dtype, "cpu", exact=True)))
+        expected = tensors_in(case(reference, Samples(self.dtype, "cpu", exact=True)))
         with poisoned_memory():
             actual = list(tensors_in(case(self.ops, self.inputs())))
         for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):

@@ -1,7 +1,7 @@
 """CUDA graphs on a CPU.
 
 A capture notes each torch op, C++ kernel and Triton launch with its tensors and with its other arguments as they were.
-A replay makes those calls again on the same memory. So, as on a card, whatever the host worked out stays as it was.
+A replay makes those calls again on the same memory. So, as on a GPU, whatever the host worked out stays as it was.
 """
 
 from contextlib import ExitStack, nullcontext

@@ -24,7 +24,7 @@ struct Attention {
     float* log_sum;
     int64_t tokens, sequences;
     int heads, size;
-    const int32_t* offsets;
+    const int32_t* cu_seqlens;
     const int64_t* keys;
     Mask mask;
     Dropout dropout;
@@ -46,8 +46,8 @@ class Head {
     Head(const Attention<T>& a, int64_t sequence, int head, float* scratch)
         : a(a),
           sequence(sequence),
-          start(a.offsets[sequence]),
-          length(a.offsets[sequence + 1] - start),
+          start(a.cu_seqlens[sequence]),
+          length(a.cu_seqlens[sequence + 1] - start),
           head(head),
           size(padded_size(a.size)),
           padded_length(round_up(length, BLOCK_ROWS)),
@@ -281,7 +281,7 @@ class Head {
 // Runs body(head, next) for every sequence and head, the longest sequences first so that the threads finish together.
 template <class T, class Body>
 void each_head(const Attention<T>& a, Body body) {
-    auto length = [&](int64_t sequence) { return a.offsets[sequence + 1] - a.offsets[sequence]; };
+    auto length = [&](int64_t sequence) { return a.cu_seqlens[sequence + 1] - a.cu_seqlens[sequence]; };
     std::vector<int64_t> order(a.sequences);
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(), [&](int64_t x, int64_t y) { return length(x) > length(y); });

@@ -9,7 +9,7 @@
 #include "bias_gelu.h"
 #include "cross_entropy.h"
 #include "embedding.h"
-#include "product.h"
+#include "gemm.h"
 #include "sums.h"
 #include "update.h"
 
@@ -53,14 +53,14 @@ void on_rows(In x, int threads, Body body) {
 }
 
 template <class T>
-Attention<T> checked_attention(In qkv, In context, In log_sum, In offsets, In keys, int mask, DropoutTuple dropout,
+Attention<T> checked_attention(In qkv, In context, In log_sum, In cu_seqlens, In keys, int mask, DropoutTuple dropout,
                                int threads) {
     const int64_t tokens = extent(context, "context", 0), hidden = extent(context, "context", 1);
-    const int64_t heads = extent(log_sum, "log_sum", 0), sequences = extent(offsets, "offsets", 0) - 1;
+    const int64_t heads = extent(log_sum, "log_sum", 0), sequences = extent(cu_seqlens, "cu_seqlens", 0) - 1;
     require(hidden % heads == 0, "heads", "does not divide the width");
     require(BIDIRECTIONAL <= mask && mask <= REVERSE, "mask", "is unknown");
-    const int32_t *starts = data<int32_t>(offsets, "offsets", {sequences + 1}), *end = starts + sequences + 1;
-    require(starts[0] == 0 && starts[sequences] == tokens && std::is_sorted(starts, end), "offsets",
+    const int32_t *starts = data<int32_t>(cu_seqlens, "cu_seqlens", {sequences + 1}), *end = starts + sequences + 1;
+    require(starts[0] == 0 && starts[sequences] == tokens && std::is_sorted(starts, end), "cu_seqlens",
             "must rise from 0 to the number of tokens");
     return {data<T>(qkv, "qkv", {tokens, 3 * hidden}), data<T>(context, "context", {tokens, hidden}),
             data<float>(log_sum, "log_sum", {heads, tokens}), tokens, sequences, int(heads), int(hidden / heads),
@@ -131,18 +131,18 @@ void define_embedding(nb::module_& m) {
 }
 
 void define_attention(nb::module_& m) {
-    define(m, "attention", +[](int threads, In qkv, In context, In log_sum, In offsets, In keys, int mask,
+    define(m, "attention", +[](int threads, In qkv, In context, In log_sum, In cu_seqlens, In keys, int mask,
                                DropoutTuple dropout) {
         dispatch(qkv, [&](auto element) {
-            auto a = checked_attention<decltype(element)>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
+            auto a = checked_attention<decltype(element)>(qkv, context, log_sum, cu_seqlens, keys, mask, dropout, threads);
             each_head(a, [](auto head, auto next) { head.forward(next); });
         });
     });
-    define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In offsets, In keys, int mask,
+    define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In cu_seqlens, In keys, int mask,
                                         DropoutTuple dropout, In grad, In qkv_grad, In sums) {
         dispatch(qkv, [&](auto element) {
             using T = decltype(element);
-            auto a = checked_attention<T>(qkv, context, log_sum, offsets, keys, mask, dropout, threads);
+            auto a = checked_attention<T>(qkv, context, log_sum, cu_seqlens, keys, mask, dropout, threads);
             const T* from = data<T>(grad, "grad", {a.tokens, a.heads * a.size});
             T* to = data<T>(qkv_grad, "qkv_grad", {a.tokens, 3 * a.heads * a.size});
             float* bias_sums = data<float>(sums, "sums", {a.sequences, 3 * a.heads * a.size});
@@ -158,18 +158,18 @@ Operand<T> checked_operand(In x, const char* name, int64_t rows, int64_t terms, 
     return {elements, rows, terms, is_transposed};
 }
 
-void define_product(nb::module_& m) {
-    define(m, "product", +[](int threads, In a, bool a_transposed, In b, bool b_transposed, std::optional<Array> bias,
+void define_gemm(nb::module_& m) {
+    define(m, "gemm", +[](int threads, In a, bool a_transposed, In b, bool b_transposed, std::optional<Array> bias,
                              In c, bool adds) {
         dispatch(a, [&](auto element) {
             using T = decltype(element);
-            if constexpr (HAS_PRODUCT<T>) {
+            if constexpr (HAS_GEMM<T>) {
                 const int64_t rows = extent(c, "c", 0), columns = extent(c, "c", 1);
                 const int64_t terms = extent(a, "a", a_transposed ? 0 : 1);
                 const Operand<T> left = checked_operand<T>(a, "a", rows, terms, a_transposed);
                 const Operand<T> right = checked_operand<T>(b, "b", columns, terms, b_transposed);
                 const T* shift = bias ? data<T>(*bias, "bias", {columns}) : nullptr;
-                auto into = [&](auto* out) { MatrixProduct(left, right, shift, out, adds).run(threads); };
+                auto into = [&](auto* out) { Gemm(left, right, shift, out, adds).run(threads); };
                 holds<float>(c) ? into(data<float>(c, "c", {rows, columns})) : into(data<T>(c, "c", {rows, columns}));
             } else {
                 require(false, "a", "has the wrong dtype");
@@ -270,10 +270,10 @@ NAMED_MODULE(MODULE_NAME, m) {
     paribus::define_others(m);
     paribus::define_update(m);
 #if defined(__AVX2__)
-    paribus::define_product(m);
+    paribus::define_gemm(m);
 #endif
-    m.attr("has_fp32_product") = paribus::HAS_PRODUCT<float>;
-    m.attr("has_bf16_product") = paribus::HAS_PRODUCT<paribus::bf16>;
+    m.attr("has_fp32_gemm") = paribus::HAS_GEMM<float>;
+    m.attr("has_bf16_gemm") = paribus::HAS_GEMM<paribus::bf16>;
     m.def("can_run", paribus::can_run);
     m.def("start_threads", paribus::start_threads, nanobind::call_guard<nanobind::gil_scoped_release>());
     m.def("is_amd", paribus::is_amd);

@@ -1,7 +1,7 @@
-// Small matrix products for attention, on operands made of 32-bit words.
+// Small GEMMs for attention, on operands made of 32-bit words.
 //
 // A word holds DEPTH consecutive terms of a sum: one float, or two bf16 where the CPU multiplies such pairs.
-// Words live in float arrays either way, so that one set of layouts and one product serve both.
+// Words live in float arrays either way, so that one set of layouts and one GEMM serve both.
 #pragma once
 
 #include "rows.h"
@@ -52,9 +52,9 @@ struct Matrix {
     INLINE Matrix from(int64_t row, int64_t column = 0) const { return {data + row * stride + column, stride}; }
 };
 
-enum Product { SET, ADD, ADD_TRANSPOSED };  // c = a b, c += a b, c += a.T b
+enum Store { SET, ADD, ADD_TRANSPOSED };  // c = a b, c += a b, c += a.T b
 
-template <class W, Product P, int VECTORS>
+template <class W, Store P, int VECTORS>
 INLINE void multiply_block(Matrix c, Matrix a, Matrix b, int depth) {
     Floats sums[BLOCK_ROWS][VECTORS];
 #pragma GCC unroll 16
@@ -76,7 +76,7 @@ INLINE void multiply_block(Matrix c, Matrix a, Matrix b, int depth) {
 }
 
 // c is rows x columns, multiples of BLOCK_ROWS and LANES; each sum has `terms` terms, a multiple of DEPTH.
-template <class W, Product P, int VECTORS = BLOCK_VECTORS>
+template <class W, Store P, int VECTORS = BLOCK_VECTORS>
 void multiply(Matrix c, Matrix a, Matrix b, int rows, int columns, int terms) {
     int n = 0;
     for (; n + VECTORS * LANES <= columns; n += VECTORS * LANES) {

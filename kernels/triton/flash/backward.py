@@ -3,7 +3,7 @@
     dV = c (M P)' dO        dS = c P (M dO V' - delta)        dQ = scale dS K        dK = scale dS' Q
 
 where `delta` is the sum of `dO O / c` along each row. One kernel owns queries and one owns keys. Both compute dS, which
-costs two more products than sharing it would, and spares the atomics that would make a run unrepeatable.
+costs two more GEMMs than sharing it would, and spares the atomics that would make a run unrepeatable.
 
 Each program also sums its tile of dQ or dV, for the bias. The keys' bias has no gradient, as a softmax ignores a shift.
 """
@@ -26,7 +26,7 @@ from paribus.kernels.triton.tiles import LOG2_E
 
 
 @Launcher
-@triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
+@triton.jit(do_not_specialize=["cu_seqlens", "tokens", "mask", *VARYING])
 def attention_query_grad_kernel(
     qkv: tl.tensor,
     context: tl.tensor,
@@ -35,7 +35,7 @@ def attention_query_grad_kernel(
     deltas: tl.tensor,
     qkv_grad: tl.tensor,
     bias_sums: tl.tensor,
-    offsets: tl.tensor,
+    cu_seqlens: tl.tensor,
     tokens: tl.tensor,
     mask: tl.tensor,
     scale: tl.tensor,
@@ -52,7 +52,7 @@ def attention_query_grad_kernel(
     TRANSPOSES: tl.constexpr,
 ) -> None:
     """For one tile of queries, writes `deltas`, their part of `qkv_grad`, and `bias_sums` for queries and keys."""
-    start, length, origin, step, reach = find_sequence(offsets, mask)
+    start, length, origin, step, window_right = find_sequence(cu_seqlens, mask)
     first_query = (tl.num_programs(0) - 1 - tl.program_id(0)) * QUERIES
     store_sums(bias_sums, 1, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
     if first_query >= length:
@@ -73,8 +73,8 @@ def attention_query_grad_kernel(
     log_sum = tl.load(log_sums + in_statistics, query < length, other=0.0)
     delta = tl.sum(out.to(tl.float32) * out_grad.to(tl.float32), 1) / keep_scale
     tl.store(deltas + in_statistics, delta, query < length)
-    edge, end = visible_keys(first_query, length, reach, QUERIES, KEYS)
-    last_key = tl.minimum(query + reach, length - 1)
+    edge, end = visible_keys(first_query, length, window_right, QUERIES, KEYS)
+    last_key = tl.minimum(query + window_right, length - 1)
 
     q_grad = tl.full([QUERIES, FEATURES], 0.0, tl.float32)
     for MASKED in tl.static_range(2):
@@ -99,7 +99,7 @@ def attention_query_grad_kernel(
 
 
 @Launcher
-@triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
+@triton.jit(do_not_specialize=["cu_seqlens", "tokens", "mask", *VARYING])
 def attention_key_value_grad_kernel(
     qkv: tl.tensor,
     grad: tl.tensor,
@@ -107,7 +107,7 @@ def attention_key_value_grad_kernel(
     deltas: tl.tensor,
     qkv_grad: tl.tensor,
     bias_sums: tl.tensor,
-    offsets: tl.tensor,
+    cu_seqlens: tl.tensor,
     tokens: tl.tensor,
     mask: tl.tensor,
     scale: tl.tensor,
@@ -128,7 +128,7 @@ def attention_key_value_grad_kernel(
     Its scores are `[keys, queries]`. In the loops the end of the sequence needs no mask: a query beyond it loads zeros
     and adds zeros, and a key's row is left out at the end.
     """
-    start, length, origin, step, reach = find_sequence(offsets, mask)
+    start, length, origin, step, window_right = find_sequence(cu_seqlens, mask)
     first_key = tl.program_id(0) * KEYS  # the first are seen by the most queries
     if first_key >= length:
         store_sums(bias_sums, 2, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
@@ -147,7 +147,7 @@ def attention_key_value_grad_kernel(
     v = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
     # The diagonal needs a mask, and the queries from `edge` on see the whole tile.
     tl.static_assert(KEYS % QUERIES == 0)
-    edge = tl.where(reach == 0, first_key + KEYS, 0)
+    edge = tl.where(window_right == 0, first_key + KEYS, 0)
 
     k_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
     v_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)

@@ -8,12 +8,12 @@ from paribus.kernels.triton.tiles import LOG2_E
 
 
 @Launcher
-@triton.jit(do_not_specialize=["offsets", "tokens", "mask", *VARYING])
+@triton.jit(do_not_specialize=["cu_seqlens", "tokens", "mask", *VARYING])
 def attention_kernel(
     qkv: tl.tensor,
     context: tl.tensor,
     log_sums: tl.tensor,
-    offsets: tl.tensor,
+    cu_seqlens: tl.tensor,
     tokens: tl.tensor,
     mask: tl.tensor,
     scale: tl.tensor,
@@ -29,7 +29,7 @@ def attention_kernel(
     KEYS: tl.constexpr,
 ) -> None:
     """Writes `context` and `log_sums` for one tile of queries."""
-    start, length, origin, step, reach = find_sequence(offsets, mask)
+    start, length, origin, step, window_right = find_sequence(cu_seqlens, mask)
     first_query = (tl.num_programs(0) - 1 - tl.program_id(0)) * QUERIES  # the last see the most keys: start them first
     if first_query >= length:
         return
@@ -41,8 +41,8 @@ def attention_kernel(
     query = first_query + tl.arange(0, QUERIES)
     query_place = origin + step * query
     q = load_tile(qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
-    edge, end = visible_keys(first_query, length, reach, QUERIES, KEYS)
-    last_key = tl.minimum(query + reach, length - 1)
+    edge, end = visible_keys(first_query, length, window_right, QUERIES, KEYS)
+    last_key = tl.minimum(query + window_right, length - 1)
 
     # Every query sees key 0, so the peak is finite from the first tile on.
     peak = tl.full([QUERIES], float("-inf"), tl.float32)

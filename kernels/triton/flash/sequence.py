@@ -9,22 +9,22 @@ _BIDIRECTIONAL, _REVERSE = tl.constexpr(Mask.BIDIRECTIONAL.value), tl.constexpr(
 
 
 @triton.jit
-def find_sequence(offsets: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
-    """The sequence's first row, length, origin, step and reach. That row is int64; offsets from it fit int32."""
-    start = tl.load(offsets + tl.program_id(2))
-    length = tl.load(offsets + tl.program_id(2) + 1) - start
+def find_sequence(cu_seqlens: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The sequence's first row, length, origin, step and window_right. That row is int64; offsets from it fit int32."""
+    start = tl.load(cu_seqlens + tl.program_id(2))
+    length = tl.load(cu_seqlens + tl.program_id(2) + 1) - start
     mirrored = (mask == _REVERSE).to(tl.int32)
-    reach = (mask == _BIDIRECTIONAL).to(tl.int32) * length
-    return start.to(tl.int64), length, mirrored * (length - 1), 1 - 2 * mirrored, reach
+    window_right = (mask == _BIDIRECTIONAL).to(tl.int32) * length
+    return start.to(tl.int64), length, mirrored * (length - 1), 1 - 2 * mirrored, window_right
 
 
 @triton.jit
 def visible_keys(
-    first_query: tl.tensor, length: tl.tensor, reach: tl.tensor, QUERIES: tl.constexpr, KEYS: tl.constexpr
+    first_query: tl.tensor, length: tl.tensor, window_right: tl.tensor, QUERIES: tl.constexpr, KEYS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
     """Where the tiles of keys that every query of a tile sees whole end, and where all that any of them sees ends."""
-    seen_by_all = tl.minimum(first_query + reach + 1, length)
-    return seen_by_all // KEYS * KEYS, tl.minimum(first_query + reach + QUERIES, length)
+    seen_by_all = tl.minimum(first_query + window_right + 1, length)
+    return seen_by_all // KEYS * KEYS, tl.minimum(first_query + window_right + QUERIES, length)
 
 
 @triton.jit
@@ -82,7 +82,7 @@ def store_and_sum(
 ) -> tl.tensor:
     """Store a tile, and read it back from the cache to sum its rows.
 
-    Summing a product's rows where they lie does not compile for sm_70, and makes later cards spill.
+    Summing a GEMM's rows where they lie does not compile for sm_70, and makes later GPUs spill.
     """
     store_tile(head, places, exists, tile, STRIDE, SIZE)
     tl.debug_barrier()

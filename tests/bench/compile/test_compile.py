@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 from paribus.bench.compile import compile_kernels, faults
-from paribus.bench.compile.occupancy import CARDS
+from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.request import Request
 from paribus.engine.core.exceptions import UserError
 from paribus.kernels.check.samples import pack
@@ -19,7 +19,7 @@ from tests.support.ops import dropout
 pytest_plugins = ["tests.support.ptx.compilers"]
 
 ATTENTION = ["attention", "attention_query_grad", "attention_key_value_grad"]
-cards = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)
+gpus = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)
 
 
 def request_for(arch, **model):
@@ -27,7 +27,9 @@ def request_for(arch, **model):
 
 
 def shared_limit(arch):
-    return CARDS[86 if arch == 80 else arch].shared_limit  # sm_86 and sm_89 run the settings of sm_80 with less memory
+    return MULTIPROCESSORS[
+        86 if arch == 80 else arch
+    ].shared_limit  # sm_86 and sm_89 run the settings of sm_80 with less memory
 
 
 def invoke(*arguments):
@@ -43,9 +45,9 @@ def report_on(arch, model, out):
 
 
 @pytest.mark.compiles
-@cards
+@gpus
 @pytest.mark.parametrize("model", [{}, {"hidden": 1024, "heads": 16}], ids=["base", "large"])
-def test_a_step_suits_the_card(compilers, tmp_path, arch, model):
+def test_a_step_suits_the_gpu(compilers, tmp_path, arch, model):
     report = compilers.run(report_on, arch, model, tmp_path)
     kernels = {kernel["name"]: kernel for kernel in report["kernels"]}
     assert arch >= 80 or report["triton"] == "3.1.0"
@@ -64,18 +66,18 @@ def opcodes(ptx):
 
 
 def compile_attention(arch, dtype, heads, size, rate, tiles=()):
-    from paribus.bench.compile.offline import absent_card
+    from paribus.bench.compile.offline import absent_gpu
     from paribus.bench.compile.resources import measure
     from paribus.kernels import triton as ops
 
     launches, qkv = [], torch.empty(8, 3 * heads * size, dtype=dtype, device="meta")
-    with absent_card(arch, launches.append):
+    with absent_gpu(arch, launches.append):
         ops.attention_backward(*ops.attention(qkv, heads, Mask.CAUSAL, pack([8]), dropout(rate), tiles), tiles)
     return [(measure(launch.kernel), launch.kernel.asm["ptx"]) for launch in launches]
 
 
 @pytest.mark.compiles
-@cards
+@gpus
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=["fp16", "fp32"])
 def test_the_widest_heads_fit_in_shared_memory(compilers, arch, dtype):
     limit = shared_limit(arch)
@@ -94,12 +96,12 @@ def test_only_dropout_computes_a_hash(compilers, rate):
 
 def variants_added_by_later_steps(arch):
     from paribus.bench.compile.meta_step import run_step
-    from paribus.bench.compile.offline import absent_card
+    from paribus.bench.compile.offline import absent_gpu
 
     request, first, later = request_for(arch), [], []
-    with absent_card(arch, first.append):
+    with absent_gpu(arch, first.append):
         run_step(request, "mlm", [512, 77])
-    with absent_card(arch, later.append):
+    with absent_gpu(arch, later.append):
         # Counts of 1 and multiples of 16, of sequences, tokens and targets; several chunks of logits; no targets.
         for seed, lengths in enumerate([[2], [3], [16], [17], [33] * 16, [511] * 31]):
             run_step(request, ("mlm", "l2r", "r2l")[seed % 3], lengths, seed)
@@ -134,11 +136,11 @@ def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkey
 def compile_rivals(arch, dtype):
     from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
-    card = BY_ARCHITECTURE[arch]
-    assert all(len({tiling.name for tiling in own}) == 3 for own in zip(card.narrow_heads, *card.rivals, strict=True))
+    gpu = BY_ARCHITECTURE[arch]
+    assert all(len({tiling.name for tiling in own}) == 3 for own in zip(gpu.narrow_heads, *gpu.rivals, strict=True))
     return [
         (resources, tiling.warps)
-        for rival in card.rivals
+        for rival in gpu.rivals
         for (resources, _), tiling in zip(
             compile_attention(arch, dtype, 12, 64, 0.1, tuple(tiling.name for tiling in rival)), rival, strict=True
         )
@@ -147,7 +149,7 @@ def compile_rivals(arch, dtype):
 
 @pytest.mark.compiles
 @pytest.mark.parametrize("arch", [70, 80, 90], ids="sm_{}".format)
-def test_every_tiling_on_offer_suits_the_card(compilers, arch):
+def test_every_tiling_on_offer_suits_the_gpu(compilers, arch):
     for resources, warps in compilers.run(compile_rivals, arch, torch.bfloat16 if arch >= 80 else torch.float16):
         assert (resources.warps, resources.spills, resources.load_bits) == (warps, 0, 128)
         assert resources.shared <= shared_limit(arch)
@@ -159,7 +161,7 @@ def test_every_tiling_on_offer_suits_the_card(compilers, arch):
     [(70, 32, 0, 64), (70, 168, 0, 12), (70, 169, 0, 8), (70, 32, 49152, 8), (70, 32, 49153, 4), (86, 32, 51200, 4)],
 )
 def test_the_scarcest_resource_bounds_occupancy(arch, registers, shared, resident):
-    assert CARDS[arch].resident_warps(4, registers, shared) == resident
+    assert MULTIPROCESSORS[arch].resident_warps(4, registers, shared) == resident
 
 
 def test_only_barriers_in_an_innermost_loop_count():
@@ -173,9 +175,9 @@ def test_only_barriers_in_an_innermost_loop_count():
 def spills_with_large_tiles(arch):
     from paribus.kernels.triton.launch_table import BY_ARCHITECTURE, Tiling
 
-    card = BY_ARCHITECTURE[arch]
-    tilings = card.narrow_heads._replace(key_value_grad=Tiling(128, 32, 4, 1))
-    with mock.patch.dict(BY_ARCHITECTURE, {arch: card._replace(narrow_heads=tilings)}):
+    gpu = BY_ARCHITECTURE[arch]
+    tilings = gpu.narrow_heads._replace(key_value_grad=Tiling(128, 32, 4, 1))
+    with mock.patch.dict(BY_ARCHITECTURE, {arch: gpu._replace(narrow_heads=tilings)}):
         return [resources.spills > 0 for resources, _ in compile_attention(arch, torch.float16, 12, 64, 0.1)]
 
 

@@ -14,7 +14,7 @@ from paribus.bench.gpu_report.stages import Stage
 from tests.support.nvidia_smi import write_nvidia_smi
 from tests.support.runs import environment
 
-MACHINE = {"hardware": {"cards": ["Test card"]}}
+MACHINE = {"hardware": {"cards": ["Test GPU"]}}
 
 
 def shell(name, *scripts, seconds=1, **more):
@@ -107,7 +107,7 @@ def test_a_resumed_run_is_held_to_the_unbroken_one(losses, resumed_at, attention
 
 
 @pytest.mark.parametrize(("visible", "ranks", "tiny"), [("0,1,2", 2, False), ("1", 1, False), ("", 1, True)])
-def test_the_command_suits_the_cards_keeps_to_8_minutes_and_needs_no_torch(visible, ranks, tiny, tmp_path):
+def test_the_command_suits_the_gpus_keeps_to_8_minutes_and_needs_no_torch(visible, ranks, tiny, tmp_path):
     write_nvidia_smi(tmp_path, "Tesla V100, 535.104.05\nTesla V100", "535.104.05")
     code = """import runpy, sys, time
 from paribus.bench import gpu_report

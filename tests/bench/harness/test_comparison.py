@@ -4,16 +4,16 @@ import pytest
 
 from paribus.bench.harness import comparison
 from paribus.bench.harness.comparison import Method, compare
-from paribus.bench.harness.worker import Entry, Turn
+from paribus.bench.harness.worker import Entrant, Turn
 from paribus.bench.harness.workload import Workload
 from paribus.engine.core.exceptions import TrainingError
-from tests.bench.test_step import TINY
+from tests.bench.step.test_step import TINY
 
 WORKLOAD = Workload.parse("bert-tiny", TINY)  # 128 tokens a step
 
 
 def entries(names):
-    return [Entry(name, WORKLOAD) for name in names]
+    return [Entrant(name, WORKLOAD) for name in names]
 
 
 def pretend(monkeypatch, seconds):
@@ -70,7 +70,7 @@ def test_contenders_run_apart_where_memory_is_short(monkeypatch, capsys, gigabyt
 
 def test_ranks_on_a_cpu_share_one_ceiling(monkeypatch):
     pretend(monkeypatch, lambda *_: 1.0)
-    one, two = compare(entries("a"), [Entry("a", WORKLOAD, ranks=2)], Method(1, 0, 2, apart=False))
+    one, two = compare(entries("a"), [Entrant("a", WORKLOAD, ranks=2)], Method(1, 0, 2, apart=False))
     assert one.ceiling_share == two.ceiling_share
 
 

@@ -10,7 +10,7 @@ from paribus.bench.ops.cases import Cases
 from paribus.kernels import cpu
 from paribus.kernels.check.oracle import tensors_in
 from paribus.kernels.contract.backend import OP_NAMES
-from tests.bench.test_step import TINY
+from tests.bench.step.test_step import TINY
 from tests.support.ops import assert_near
 
 

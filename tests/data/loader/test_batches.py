@@ -21,7 +21,7 @@ def contents(*steps):
     """Each real sequence's key, inputs, target positions and targets."""
     found = []
     for batch in (batch for step in steps for batch in step.micro_batches if len(batch.targets)):
-        for key, (start, end) in zip(batch.keys.tolist(), pairwise(batch.offsets), strict=True):
+        for key, (start, end) in zip(batch.keys.tolist(), pairwise(batch.cu_seqlens), strict=True):
             own = (start <= batch.target_rows) & (batch.target_rows < end)
             parts = batch.tokens[start:end], batch.target_rows[own] - start, batch.targets[own]
             found.append((key, *(part.tolist() for part in parts)))
@@ -100,8 +100,8 @@ def test_arrays_are_ready_for_torch(corpus, objective):
 
 
 def test_a_batch_for_inference():
-    tokens, positions, segments, offsets, _, rows, _ = (a.tolist() for a in astuple(Batch.of([[2, 9, 3], [2, 3]])))
-    assert (tokens, positions, segments, offsets, rows) == ([2, 9, 3, 2, 3], [0, 1, 2, 0, 1], [0] * 5, [0, 3, 5], [])
+    tokens, positions, segments, cu_seqlens, _, rows, _ = (a.tolist() for a in astuple(Batch.of([[2, 9, 3], [2, 3]])))
+    assert (tokens, positions, segments, cu_seqlens, rows) == ([2, 9, 3, 2, 3], [0, 1, 2, 0, 1], [0] * 5, [0, 3, 5], [])
 
 
 @pytest.mark.parametrize("token", [-1, 202])

@@ -31,7 +31,7 @@ def test_r2l_predicts_the_previous_token_with_text_and_positions_unchanged():
 
 def test_mlm_masks_15_percent_of_each_sequence_and_at_least_one():
     batch = make_batch(texts(1, 3, 10, 100, 510, MAX_SEQ_LEN - 2), VOCABULARY, "mlm")
-    assert np.diff(np.searchsorted(batch.target_rows, batch.offsets)).tolist() == [1, 1, 2, 15, 77, 9830]
+    assert np.diff(np.searchsorted(batch.target_rows, batch.cu_seqlens)).tolist() == [1, 1, 2, 15, 77, 9830]
 
 
 def test_mlm_statistics():
@@ -54,7 +54,7 @@ def test_mlm_never_targets_a_special_token():
     sample = [np.array([UNK, UNK]), np.array([UNK, 7, LATE_SPECIAL])] * 50
     batch = make_batch(sample, VOCABULARY, "mlm")
     assert batch.targets.tolist() == [7] * 50
-    assert count_targets("mlm", make_batch(sample, VOCABULARY, "l2r").tokens, batch.offsets, VOCABULARY) == 50
+    assert count_targets("mlm", make_batch(sample, VOCABULARY, "l2r").tokens, batch.cu_seqlens, VOCABULARY) == 50
 
 
 def test_masks_are_fresh_for_each_seed_and_sample():

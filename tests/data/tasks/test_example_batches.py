@@ -31,7 +31,7 @@ def batches(encoded, **options):
 
 
 def split(batch, values):
-    return [values[start:end].tolist() for start, end in pairwise(batch.offsets)]
+    return [values[start:end].tolist() for start, end in pairwise(batch.cu_seqlens)]
 
 
 def contents(*steps):
@@ -72,7 +72,9 @@ def test_rows_come_in_the_order_asked_for(tokenizer, encoded):
     batch = to_batch(encoded, rows)
     assert (batch.targets.tolist(), batch.targets.dtype) == ([7, 2, 7, 22], np.float32)
     assert batch.tokens.tolist() == encode(EXAMPLES.take(rows), tokenizer, 16).tokens.tolist()
-    assert {array.dtype for array in (batch.tokens, batch.positions, batch.segments, batch.offsets)} == {np.dtype("i4")}
+    assert {array.dtype for array in (batch.tokens, batch.positions, batch.segments, batch.cu_seqlens)} == {
+        np.dtype("i4")
+    }
 
 
 def test_each_epoch_is_its_own_permutation_and_ends_short(encoded):

@@ -1,4 +1,4 @@
-"""The choice of tiles and BLAS, on a card that only lists its launches and whose clock the tests set."""
+"""The choice of tiles and BLAS, on a GPU that only lists its launches and whose clock the tests set."""
 
 import errno
 from dataclasses import replace
@@ -13,19 +13,19 @@ from paribus.engine.device.startup import Findings
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.run import Run
 from paribus.kernels import triton as ops
-from paribus.kernels.check.oracle import Trial
+from paribus.kernels.check.oracle import CheckCase
 from paribus.kernels.contract.backend import Mask
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.triton import cublas, runtime, tuning
-from tests.support.cards import pretend_card
+from tests.support.gpus import pretend_gpu
 from tests.support.runs import run_here
 
-TRIAL = Trial(torch.device("meta"), torch.float16, 64, 1, 256, 100, Mask.CAUSAL, 0.1, 0.1)
+TRIAL = CheckCase(torch.device("meta"), torch.float16, 64, 1, 256, 100, Mask.CAUSAL, 0.1, 0.1)
 DEFAULT, FAST = ("64x64w4s1", "64x32w4s1", "64x32w4s1"), ("128x64w8s1", "64x32w4s1", "32x32w4s1")
 
 
 class Volta:
-    """A card on which a launch takes a second, unless `costs` has its kernel and tile."""
+    """A GPU on which a launch takes a second, unless `costs` has its kernel and tile."""
 
     def __init__(self):
         self.costs, self.launched, self.checked, self.fault = {}, [], [], None
@@ -51,65 +51,65 @@ class Volta:
 
 
 @pytest.fixture
-def card(monkeypatch, tmp_path):
-    card = Volta()
-    card.costs = {("attention_kernel", 128, 64): 0.5, ("attention_key_value_grad_kernel", 32, 32): 0.9}
-    card.costs["attention_query_grad_kernel", 32, 32] = 0.99  # within the margin
+def gpu(monkeypatch, tmp_path):
+    gpu = Volta()
+    gpu.costs = {("attention_kernel", 128, 64): 0.5, ("attention_key_value_grad_kernel", 32, 32): 0.9}
+    gpu.costs["attention_query_grad_kernel", 32, 32] = 0.99  # within the margin
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(runtime, "TRITON", (3, 1))
     monkeypatch.setattr(tuning, "_TOKENS", 64)
-    monkeypatch.setattr(choices, "kernel_seconds", card.seconds)
-    monkeypatch.setattr(choices, "check_op", card.check)
-    monkeypatch.setitem(cublas.WAYS, "cublaslt", lambda *_: card.launch("cublasLtMatmul", {}))
-    monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", card.prefer)
-    with listed_launches(70, card.launch):
-        yield card
+    monkeypatch.setattr(choices, "kernel_seconds", gpu.seconds)
+    monkeypatch.setattr(choices, "check_op", gpu.check)
+    monkeypatch.setitem(cublas.WAYS, "cublaslt", lambda *_: gpu.launch("cublasLtMatmul", {}))
+    monkeypatch.setattr(torch.backends.cuda, "preferred_blas_library", gpu.prefer)
+    with listed_launches(70, gpu.launch):
+        yield gpu
 
 
 def choose(given=None, trial=TRIAL):
     return choices.choose_tiles(ops, trial, 32, given)
 
 
-def test_each_kernel_gets_its_fastest_tile_and_the_choice_is_checked(card):
+def test_each_kernel_gets_its_fastest_tile_and_the_choice_is_checked(gpu):
     assert choose() == FAST
-    assert card.checked == [FAST]
+    assert gpu.checked == [FAST]
 
 
-def test_later_runs_repeat_the_first_choice_under_any_mask(card):
+def test_later_runs_repeat_the_first_choice_under_any_mask(gpu):
     choose()
-    card.costs, card.launched = {}, []
+    gpu.costs, gpu.launched = {}, []
     assert choose(trial=replace(TRIAL, mask=Mask.BIDIRECTIONAL)) == FAST
-    assert card.launched == []
+    assert gpu.launched == []
 
 
-def test_a_choice_needs_no_cache(card, monkeypatch):
+def test_a_choice_needs_no_cache(gpu, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", __file__)
     assert choose() == FAST
 
 
-def test_given_tiles_stay_unless_they_are_another_cards(card):
+def test_given_tiles_stay_unless_they_are_another_gpus(gpu):
     assert choose(DEFAULT) == DEFAULT
-    assert card.launched == []
+    assert gpu.launched == []
     assert choose(("64x32w4s3", "64x32w4s3", "64x32w4s2")) == choose(("64x64w4s1",)) == FAST
 
 
-def test_tiles_that_fail_or_give_wrong_numbers_are_not_taken(card):
-    card.costs["attention_kernel", 128, 64] = RuntimeError("out of resources")
+def test_tiles_that_fail_or_give_wrong_numbers_are_not_taken(gpu):
+    gpu.costs["attention_kernel", 128, 64] = RuntimeError("out of resources")
     assert choose() == (DEFAULT[0], *FAST[1:])
-    card.fault = "gives wrong numbers"
+    gpu.fault = "gives wrong numbers"
     assert choose() == choose(FAST) == DEFAULT
 
 
-def test_a_passing_error_rules_out_no_tile(card):
-    costs = dict(card.costs)
-    card.costs["attention_kernel", 128, 64] = OSError(errno.ESTALE, "Stale file handle")
+def test_a_passing_error_rules_out_no_tile(gpu):
+    costs = dict(gpu.costs)
+    gpu.costs["attention_kernel", 128, 64] = OSError(errno.ESTALE, "Stale file handle")
     with pytest.raises(BackendUnavailable, match="Stale file handle"):
         choose()
-    card.costs = costs
+    gpu.costs = costs
     assert choose() == FAST
 
 
-def test_a_damaged_memory_of_a_choice_is_timed_again(card, tmp_path):
+def test_a_damaged_memory_of_a_choice_is_timed_again(gpu, tmp_path):
     choose()
     for path in tmp_path.rglob("choices/*"):
         path.write_text("")
@@ -117,33 +117,33 @@ def test_a_damaged_memory_of_a_choice_is_timed_again(card, tmp_path):
 
 
 @pytest.mark.parametrize(("cost", "faster"), [(0.9, "cublaslt"), (0.99, "cublas"), (RuntimeError("no"), "cublas")])
-def test_the_faster_blas_is_taken_and_remembered(cost, faster, card):
-    card.costs["cublasLtMatmul"] = cost
+def test_the_faster_blas_is_taken_and_remembered(cost, faster, gpu):
+    gpu.costs["cublasLtMatmul"] = cost
     assert choices.choose_blas(ops, TRIAL, 32, None) == faster
-    assert card.preferred == (faster if torch.__version__ >= "2.8" else "cublas")
-    card.costs["cublasLtMatmul"] = 5 if faster == "cublaslt" else 0
+    assert gpu.preferred == (faster if torch.__version__ >= "2.8" else "cublas")
+    gpu.costs["cublasLtMatmul"] = 5 if faster == "cublaslt" else 0
     assert choices.choose_blas(ops, TRIAL, 32, None) == faster
-    assert card.checked == [cublas.WAYS[faster]] * 2
+    assert gpu.checked == [cublas.WAYS[faster]] * 2
 
 
 @pytest.mark.parametrize(("wrong", "taken"), [(["cublaslt"], "cublas"), (["cublaslt", "cublas"], "torch")])
-def test_a_blas_that_fails_its_check_gives_way_aloud(wrong, taken, card, capsys):
-    card.fault = lambda way: "is wrong" * (way in map(cublas.WAYS.get, wrong))
+def test_a_blas_that_fails_its_check_gives_way_aloud(wrong, taken, gpu, capsys):
+    gpu.fault = lambda way: "is wrong" * (way in map(cublas.WAYS.get, wrong))
     assert choices.choose_blas(ops, TRIAL, 32, "cublaslt") == taken
     assert capsys.readouterr().err.count("is wrong") == len(wrong)
 
 
-def test_with_one_tiling_nothing_is_timed(card):
+def test_with_one_tiling_nothing_is_timed(gpu):
     assert choose(trial=replace(TRIAL, dtype=torch.float32)) == ("32x16w4s1", "16x16w4s1", "16x16w4s1")
-    assert card.launched == []
+    assert gpu.launched == []
 
 
-def test_a_choice_reaches_the_launches(card):
+def test_a_choice_reaches_the_launches(gpu):
     chosen = startup.as_chosen(ops, updated(Settings(), {"runtime.tiles": FAST, "runtime.blas": "cublas"}))
     tuning.sample_attention(TRIAL, 32)(chosen)
-    tuning.sample_products(TRIAL, 32)(chosen)
-    assert card.launched[-4:] == ["cublasGemmEx"] * 4
-    assert [launch[1:] for launch in card.launched[:3]] == [(128, 64), (64, 32), (32, 32)]
+    tuning.sample_gemms(TRIAL, 32)(chosen)
+    assert gpu.launched[-4:] == ["cublasGemmEx"] * 4
+    assert [launch[1:] for launch in gpu.launched[:3]] == [(128, 64), (64, 32), (32, 32)]
 
 
 @pytest.mark.parametrize(
@@ -157,8 +157,8 @@ def test_a_choice_reaches_the_launches(card):
         ("cuda", Findings(faults={"attention": "is wrong"}), {}, False),
     ],
 )
-def test_only_a_sound_fused_attention_on_a_card_is_tuned(device, findings, values, picks, monkeypatch):
-    pretend_card(monkeypatch, (8, 0))
+def test_only_a_sound_fused_attention_on_a_gpu_is_tuned(device, findings, values, picks, monkeypatch):
+    pretend_gpu(monkeypatch, (8, 0))
     monkeypatch.setattr(choices, "choose_tiles", lambda *_: FAST)
     monkeypatch.setattr(choices, "choose_blas", lambda *_: "cublaslt")
     picked = startup.time_choices(ops, findings, Shape(100), updated(Settings(), values), torch.device(device))
@@ -168,7 +168,7 @@ def test_only_a_sound_fused_attention_on_a_card_is_tuned(device, findings, value
 
 def test_a_run_records_its_choices_and_resumes_on_them(corpus, tmp_path, monkeypatch):
     used, time_choices = [], startup.time_choices
-    pretend_card(monkeypatch, (8, 0))
+    pretend_gpu(monkeypatch, (8, 0))
     monkeypatch.setattr(startup, "time_choices", lambda *given: time_choices(*given[:-1], torch.device("cuda")))
     monkeypatch.setattr(startup, "as_chosen", lambda ops, settings: used.append(settings.runtime) or ops)
     monkeypatch.setattr(tuning, "candidates", lambda _: list(zip(DEFAULT, FAST, strict=True)))

@@ -6,7 +6,7 @@ import torch
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device import hardware
 from paribus.engine.device.world import pick_device
-from tests.support.cards import CUDA, pretend_card
+from tests.support.gpus import CUDA, pretend_gpu
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from tests.support.cards import CUDA, pretend_card
     [((6, 0), "fp32"), ((7, 0), "fp16"), ((7, 5), "fp16"), ((8, 0), "bf16"), ((9, 0), "bf16")],
 )
 def test_precision_goes_by_capability(capability, precision, monkeypatch):
-    pretend_card(monkeypatch, capability)
+    pretend_gpu(monkeypatch, capability)
     assert hardware.best_precision(CUDA) == precision
 
 
@@ -25,13 +25,13 @@ def test_a_cpu_gets_bf16_only_in_hardware(flags, precision, monkeypatch):
 
 
 def test_bf16_on_a_v100_is_refused(monkeypatch):
-    pretend_card(monkeypatch, (7, 0))
+    pretend_gpu(monkeypatch, (7, 0))
     with pytest.raises(UserError, match="has no bf16"):
         hardware.compute_dtype("bf16", CUDA)
 
 
-def test_a_torch_without_code_for_the_card_is_refused(monkeypatch):
-    pretend_card(monkeypatch, (7, 0), built_for=(75, 80, 120))
+def test_a_torch_without_code_for_the_gpu_is_refused(monkeypatch):
+    pretend_gpu(monkeypatch, (7, 0), built_for=(75, 80, 120))
     with pytest.raises(UserError, match="STACK=v100"):
         hardware.compute_dtype("auto", CUDA)
 
@@ -40,7 +40,7 @@ def test_missing_gpus_are_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(UserError, match="sees no GPU"):
         pick_device("cuda")
-    pretend_card(monkeypatch, (7, 0))
+    pretend_gpu(monkeypatch, (7, 0))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     for name, value in {"LOCAL_RANK": "0", "WORLD_SIZE": "9", "LOCAL_WORLD_SIZE": "9"}.items():
         monkeypatch.setenv(name, value)
@@ -48,8 +48,8 @@ def test_missing_gpus_are_named(monkeypatch):
         pick_device("auto")
 
 
-def test_a_kernel_is_timed_by_the_cards_clock_over_a_long_sample_that_is_queued_ahead(monkeypatch):
-    """A launch takes the host 100 µs, and the card 7."""
+def test_a_kernel_is_timed_by_the_gpus_clock_over_a_long_sample_that_is_queued_ahead(monkeypatch):
+    """A launch takes the host 100 µs, and the GPU 7."""
     log = []
 
     class Event:

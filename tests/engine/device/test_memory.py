@@ -19,7 +19,7 @@ from paribus.engine.train.job import build_trainer, with_micro_batch
 from paribus.engine.train.plan import Plan, shape_from
 from paribus.engine.train.step import Trainer
 from paribus.kernels import cpu
-from tests.support.cards import CUDA, pretend_card
+from tests.support.gpus import CUDA, pretend_gpu
 from tests.support.models import CPU, OBJECTIVES, random_batch
 from tests.support.runs import finish, pretrain_arguments, run_here, start
 
@@ -79,14 +79,14 @@ def test_bert_base_at_32_by_512_fits_a_16_gb_v100(objective, monkeypatch):
         trainer = gpu_trainer(workload, BERT_BASE, torch.device("meta"))
         trainer.queue(Step([full_batch(settings, BERT_BASE, 32)] * 2), lr=0.0)
 
-    pretend_card(monkeypatch, (7, 0), gib=15.7)
+    pretend_gpu(monkeypatch, (7, 0), gib=15.7)
     alone, eight = (Footprint(BERT_BASE, settings, World(CUDA, size=ranks)) for ranks in (1, 8))
     assert allocations.peak <= alone.state() + alone.activations(32) <= 1.15 * allocations.peak
     assert eight.fit() == 32
 
 
 def test_the_micro_batch_is_the_largest_that_fits(monkeypatch):
-    pretend_card(monkeypatch, (7, 0), gib=16)
+    pretend_gpu(monkeypatch, (7, 0), gib=16)
     settings = load_settings("bert-large", ["train.precision=fp16"])
     footprint = Footprint(shape_from(settings, 30522), settings, World(CUDA, size=8))
     size, room = footprint.fit(), USABLE_SHARE["cuda"] * 16 * 2**30 - footprint.state()
@@ -94,7 +94,7 @@ def test_the_micro_batch_is_the_largest_that_fits(monkeypatch):
 
 
 def test_graphs_get_room_for_their_pool_or_stay_off(monkeypatch, capsys):
-    pretend_card(monkeypatch, (7, 0), gib=16)
+    pretend_gpu(monkeypatch, (7, 0), gib=16)
 
     def chosen(*overrides):
         settings = load_settings("bert-base", ["train.precision=fp16", *overrides])
@@ -105,7 +105,7 @@ def test_graphs_get_room_for_their_pool_or_stay_off(monkeypatch, capsys):
     assert (has_graphs, 0.45 * eager < halved <= 0.5 * eager, capsys.readouterr().err) == (True, True, "")
     assert chosen("runtime.graphs=true", f"runtime.micro_batch_size={eager}") == (eager, False)
     assert "without CUDA graphs" in capsys.readouterr().err
-    pretend_card(monkeypatch, (7, 0), gib=10)  # half of its micro-batch would be too small
+    pretend_gpu(monkeypatch, (7, 0), gib=10)  # half of its micro-batch would be too small
     assert chosen("runtime.graphs=true") == chosen("runtime.graphs=false")
 
 

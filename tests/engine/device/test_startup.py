@@ -1,4 +1,4 @@
-"""The choice of attention, with the C++ kernels standing in for a card's."""
+"""The choice of attention, with the C++ kernels standing in for a GPU's."""
 
 import errno
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.dispatch import sdpa
 from paribus.kernels.triton import runtime
 from paribus.kernels.triton.launcher import Launcher
-from tests.support.cards import CUDA, pretend_card
+from tests.support.gpus import CUDA, pretend_gpu
 from tests.support.runs import run_here
 
 SOUND, SLOW = Findings(), Findings(slow_attention="there are no tensor cores")
@@ -75,8 +75,8 @@ def test_fused_by_name_may_be_slow_but_not_wrong():
 @pytest.mark.parametrize(
     ("triton", "capability", "slow"), [((3, 1), (7, 0), False), ((3, 7), (7, 0), True), ((3, 7), (8, 0), False)]
 )
-def test_tensor_cores_depend_on_triton_and_card(triton, capability, slow, monkeypatch):
-    pretend_card(monkeypatch, capability)
+def test_tensor_cores_depend_on_triton_and_gpu(triton, capability, slow, monkeypatch):
+    pretend_gpu(monkeypatch, capability)
     monkeypatch.setattr(runtime, "TRITON", triton)
     assert bool(startup.missing_tensor_cores(CUDA, torch.float16)) == slow
     assert startup.missing_tensor_cores(CUDA, torch.float32) is None
@@ -144,7 +144,7 @@ def test_a_fault_of_our_launcher_falls_back_to_tritons(cure, monkeypatch, capsys
 
 
 def test_the_check_runs_without_tf32_as_training_does(monkeypatch):
-    pretend_card(monkeypatch, (8, 0))
+    pretend_gpu(monkeypatch, (8, 0))
     matmul, seen = SimpleNamespace(allow_tf32=True), []
     monkeypatch.setattr(torch.backends.cuda, "matmul", matmul)
     monkeypatch.setattr(startup, "examine", lambda *_: seen.append(matmul.allow_tf32) or SOUND)

@@ -8,16 +8,16 @@ import torch
 from paribus.engine.device import hardware
 from paribus.engine.doctor import checks, collectives
 from paribus.kernels import cpu
-from paribus.kernels.check.oracle import Trial
+from paribus.kernels.check.oracle import CheckCase
 from paribus.kernels.contract.backend import Mask
 from paribus.kernels.triton import runtime
 from tests.support import fake_apex
-from tests.support.cards import CUDA, pretend_card
+from tests.support.gpus import CUDA, pretend_gpu
 from tests.support.nvidia_smi import write_nvidia_smi
 from tests.support.runs import paribus
 
 TOPICS = ["card", "stack", "precision", "kernels", "attention", "apex", "collectives", "bandwidth"]
-TRIAL = Trial(torch.device("cpu"), torch.float32, 32, 2, 64, 100, Mask.BIDIRECTIONAL, 0.1, 0.1)
+TRIAL = CheckCase(torch.device("cpu"), torch.float32, 32, 2, 64, 100, Mask.BIDIRECTIONAL, 0.1, 0.1)
 
 
 def test_this_machine_is_sound():
@@ -31,11 +31,11 @@ def test_this_machine_is_sound():
 
 
 def test_a_torch_that_has_left_the_v100_behind(monkeypatch):
-    pretend_card(monkeypatch, (7, 0), built_for=(75, 80))
+    pretend_gpu(monkeypatch, (7, 0), built_for=(75, 80))
     monkeypatch.setattr(checks, "pick_device", lambda _: CUDA)
     monkeypatch.setattr(checks, "all_reduce_speed", lambda *_: None)
-    card, stack, precision = checks.diagnose()
-    assert card.found == "8 × Test card, sm_70, 16 GiB"
+    gpu, stack, precision = checks.diagnose()
+    assert gpu.found == "8 × Test GPU, sm_70, 16 GiB"
     assert not stack.ok
     assert "make install STACK=v100" in stack.fix
     assert precision.found.startswith("fp16")
@@ -43,7 +43,7 @@ def test_a_torch_that_has_left_the_v100_behind(monkeypatch):
 
 @pytest.mark.parametrize(("triton", "ok"), [((3, 1), True), ((3, 4), False)])
 def test_a_triton_that_has_left_the_v100_behind(triton, ok, monkeypatch):
-    pretend_card(monkeypatch, (7, 0))
+    pretend_gpu(monkeypatch, (7, 0))
     monkeypatch.setattr(runtime, "TRITON", triton)
     finding = checks._stack(CUDA)
     assert (finding.ok, "STACK=v100" in (finding.fix or "")) == (ok, not ok)
@@ -90,11 +90,11 @@ def test_one_rank_has_no_speed_to_measure():
     assert collectives.all_reduce_speed("cpu", 1) is None
 
 
-@pytest.mark.parametrize("cards", [1, 8])
-def test_the_ranks_have_cards_in_exclusive_mode_to_themselves(cards, monkeypatch):
-    pretend_card(monkeypatch, (8, 0))
+@pytest.mark.parametrize("gpus", [1, 8])
+def test_the_ranks_have_gpus_in_exclusive_mode_to_themselves(gpus, monkeypatch):
+    pretend_gpu(monkeypatch, (8, 0))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     opened = []
     for name in ("current_device", "get_device_capability", "get_device_name", "get_device_properties"):
@@ -102,13 +102,13 @@ def test_the_ranks_have_cards_in_exclusive_mode_to_themselves(cards, monkeypatch
         monkeypatch.setattr(torch.cuda, name, lambda *_, name=name, answer=answer: opened.append(name) or answer)
 
     def all_reduce_speed(device_type, ranks):
-        assert (device_type, ranks, opened) == ("cuda", cards, [])
+        assert (device_type, ranks, opened) == ("cuda", gpus, [])
         return 1e11 if ranks > 1 else None
 
     monkeypatch.setattr(checks, "all_reduce_speed", all_reduce_speed)
     monkeypatch.setattr(checks, "_kernels", lambda _: [checks.Finding("kernels", ""), checks.Finding("attention", "")])
     monkeypatch.setattr(checks, "_apex", lambda _: checks.Finding("apex", ""))
-    assert [finding.topic for finding in checks.diagnose()] == (TOPICS if cards > 1 else TOPICS[:-1])
+    assert [finding.topic for finding in checks.diagnose()] == (TOPICS if gpus > 1 else TOPICS[:-1])
     assert opened
 
 
@@ -117,20 +117,20 @@ def test_the_ranks_have_cards_in_exclusive_mode_to_themselves(cards, monkeypatch
     [(7, 7, 110, 0, False), (7, 55, 14, 3, False), (7, 220, 3.5, 31, True), (9, 55, 14, 44, True)],
 )
 def test_16_bits_are_advised_where_the_sum_holds_up_the_step(major, sum_ms, bus, saved, pays, monkeypatch):
-    pretend_card(monkeypatch, (major, 0))
+    pretend_gpu(monkeypatch, (major, 0))
     finding = checks._bandwidth(CUDA, 440e6 / (sum_ms / 1000))
     assert re.match(rf"{bus:.1f} GB/s.* takes {sum_ms} ms.* {saved}% of a step", finding.found)
     assert (finding.ok, "runtime.allreduce_16bit=true" in (finding.fix or "")) == (True, pays)
 
 
-def test_a_card_that_torch_cannot_use(tmp_path, monkeypatch):
+def test_a_gpu_that_torch_cannot_use(tmp_path, monkeypatch):
     write_nvidia_smi(tmp_path, "Tesla V100", "535.104.05", 7.0)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(checks, "all_reduce_speed", lambda *_: None)
-    card = next(checks.diagnose())
-    assert (card.ok, "STACK=v100" in card.fix) == (False, True)
+    gpu = next(checks.diagnose())
+    assert (gpu.ok, "STACK=v100" in gpu.fix) == (False, True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert checks._card(torch.device("cpu")).ok
+    assert checks._gpu(torch.device("cpu")).ok

@@ -63,7 +63,9 @@ def test_it_follows_transformers_step_for_step(name, tune, glue, corpus, tmp_pat
     for step, line in zip(range(24), lines(tmp_path / "run"), strict=True):
         (batch,) = batches[step].micro_batches
         rows = (
-            torch.from_numpy(np.stack([batch.tokens, batch.segments], 1)).long().split(np.diff(batch.offsets).tolist())
+            torch.from_numpy(np.stack([batch.tokens, batch.segments], 1))
+            .long()
+            .split(np.diff(batch.cu_seqlens).tolist())
         )
         tokens, segments = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).unbind(2)
         labels = torch.from_numpy(batch.targets)

@@ -20,7 +20,7 @@ from paribus.engine.model.weights import initialize
 from paribus.kernels import cpu
 from paribus.kernels.dispatch.sdpa import with_sdpa
 from tests.engine.device.test_memory import Allocations
-from tests.support.cards import CUDA
+from tests.support.gpus import CUDA
 from tests.support.models import CPU
 
 LENGTHS = np.random.default_rng(0).integers(3, 40, 50)
@@ -51,9 +51,9 @@ def test_batches_fill_their_tokens_and_outputs_keep_the_examples_order(tokens, m
     monkeypatch.setattr(model, "outputs", lambda batch: padded.append(batch.packing) or outputs(batch))
     torch.testing.assert_close(outputs_of(model, split, tokens, World(CPU)), alone, rtol=0, atol=3e-7)
     for packing in padded:
-        rows = len(packing.offsets) - 1
-        assert rows == 1 or rows * packing.longest <= tokens
-        assert packing is padded[-1] or (rows + 1) * packing.longest > tokens
+        rows = len(packing.cu_seqlens) - 1
+        assert rows == 1 or rows * packing.max_seqlen <= tokens
+        assert packing is padded[-1] or (rows + 1) * packing.max_seqlen > tokens
     assert outputs_of(model, examples(LENGTHS[:0]), tokens, World(CPU)).shape == (0, 2)
 
 

@@ -40,7 +40,7 @@ def plain_pooled(weights, objective, batch):
     bert = BertModel(models.transformers_config(objective))
     bert.load_state_dict({k[5:]: v for k, v in their_tensors(weights).items() if k.startswith("bert.")})
     pooled = []
-    for columns in np.split(np.stack([batch.tokens, batch.segments, batch.positions]), batch.offsets[1:-1], axis=1):
+    for columns in np.split(np.stack([batch.tokens, batch.segments, batch.positions]), batch.cu_seqlens[1:-1], axis=1):
         columns = torch.from_numpy(columns).long()[:, None]
         tokens, segments, positions = columns.flip(2) if objective == "r2l" else columns
         hidden = bert(tokens, torch.ones_like(tokens), segments, positions).last_hidden_state
@@ -94,7 +94,7 @@ def test_an_example_gives_the_same_alone_and_in_a_batch_and_every_token_counts(o
     model, batch = make_classifier([objective], noise=Noise(0.1, 0.1)), make_batch(corpus, None)
     together = model.outputs(to_device(batch, CPU))
     torch.testing.assert_close(model.outputs(to_device(make_batch(corpus, None, [1]), CPU))[0], together[1])
-    for row in (0, batch.offsets[1] - 1):
+    for row in (0, batch.cu_seqlens[1] - 1):
         changed = make_batch(corpus, None)
         changed.tokens[row] = 50
         assert (model.outputs(to_device(changed, CPU)) != together).any(1).tolist() == [True, False, False]
@@ -110,7 +110,7 @@ def test_an_idle_rank_gives_zeros(labels):
 def test_leaving_rows_out_of_the_last_block_changes_nothing_under_dropout(corpus):
     encoders = [make_classifier(["mlm"], noise=Noise(0.3, 0.3)).members[0].encoder for _ in range(2)]
     inputs, tapes = to_device(make_batch(corpus, None), CPU), ([], [])
-    rows = Rows(inputs.packing.offsets[1:] - 1, inputs.packing)
+    rows = Rows(inputs.packing.cu_seqlens[1:] - 1, inputs.packing)
     few = encoders[0](inputs, rows, tapes[0])
     assert_near(few, rows.take(encoders[1](inputs, None, tapes[1])), 1e-5)
     grad = torch.randn(few.shape, generator=torch.Generator().manual_seed(0))

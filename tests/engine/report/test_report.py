@@ -19,7 +19,7 @@ from paribus.engine.report.fairness import entangled
 from paribus.engine.report.latex import to_latex
 from paribus.engine.report.leaderboard import read_leaderboard
 from paribus.engine.report.system_zips import zip_names
-from paribus.engine.study.design import Row, design_of
+from paribus.engine.study.design import SystemDesign, design_of
 from paribus.engine.study.study_file import read_study
 from tests.support.studies import SYSTEMS, sheet, write_study
 
@@ -177,7 +177,11 @@ def test_intervals_cover_when_seeds_are_all_that_differs():
 
 
 def test_zips_keep_their_names_when_rows_move():
-    rows = [Row(f"{'size=large, ' * 6}train.steps={steps}", name, ()) for steps in (10, 20) for name in ("A+B", "A B")]
+    rows = [
+        SystemDesign(f"{'size=large, ' * 6}train.steps={steps}", name, ())
+        for steps in (10, 20)
+        for name in ("A+B", "A B")
+    ]
     assert zip_names(rows) == zip_names(rows[::-1])[::-1]
     assert len(set(zip_names(rows))) == 4
 

@@ -1,4 +1,4 @@
-"""Short runs on real cards."""
+"""Short runs on real GPUs."""
 
 import pytest
 import torch
@@ -15,9 +15,9 @@ ON_GPU = {"runtime__device": "cuda", "model__hidden": 128, "train__steps": 20, "
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-3), ("bf16", 2e-2)])
-def test_a_card_follows_the_cpu(objective, precision, tolerance, corpus, tmp_path, monkeypatch):
+def test_a_gpu_follows_the_cpu(objective, precision, tolerance, corpus, tmp_path, monkeypatch):
     if precision == "bf16" and torch.cuda.get_device_capability() < (8, 0):
-        pytest.skip("this card has no bf16")
+        pytest.skip("this GPU has no bf16")
     monkeypatch.setattr("paribus.engine.train.loss_scale.INITIAL", 1024.0)
     run_here(
         corpus, tmp_path / "gpu", objective=objective, train__precision=precision, train__attention="fused", **ON_GPU
@@ -43,7 +43,7 @@ def test_a_resumed_run_repeats_every_bit(corpus, tmp_path):
 
 
 @pytest.mark.parametrize("optimizer", ["auto", "torch"])
-def test_a_step_never_waits_for_the_card(optimizer, corpus, tmp_path, monkeypatch):
+def test_a_step_never_waits_for_the_gpu(optimizer, corpus, tmp_path, monkeypatch):
     step = Trainer.step
 
     def watched(*arguments):
@@ -80,7 +80,7 @@ def test_each_blas_passes_its_check_and_follows_torchs(blas, corpus, tmp_path):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("auto", 2e-2)])
 def test_nccl_ranks_follow_one(precision, tolerance, corpus, tmp_path):
     if torch.cuda.device_count() < 2:
-        pytest.skip("NCCL needs two cards")
+        pytest.skip("NCCL needs two GPUs")
     options = ON_GPU | {"train__precision": precision, "runtime__allreduce_16bit": precision == "auto"}
     run_here(corpus, tmp_path / "one", **options)
     paribus(*pretrain_arguments(corpus, tmp_path / "two", **options), ranks=2)

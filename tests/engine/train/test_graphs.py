@@ -25,7 +25,7 @@ from paribus.engine.train.buckets import filled
 from tests.engine.model.test_classifier import make_batch, make_classifier
 from tests.engine.model.test_language_model import assert_same_gradients
 from tests.engine.train.test_faults import assert_same_bits
-from tests.support.cards import CUDA
+from tests.support.gpus import CUDA
 from tests.support.models import OBJECTIVES, backward, make_model, random_batch
 from tests.support.ops import poisoned_memory
 from tests.support.recording import record_graphs
@@ -42,20 +42,20 @@ def captures(monkeypatch):
 
 @given(st.lists(st.integers(0, 510), min_size=1, max_size=70), st.sampled_from(OBJECTIVES), st.integers(0, 9))
 def test_a_filled_batch_is_a_sound_one_and_wastes_little(lengths, objective, slack):
-    batch, longest = random_batch(objective, lengths), max(lengths) + 2 + slack
-    full = filled(batch, longest)
-    sizes = np.diff(full.offsets)
-    assert (sizes.min() >= 0, sizes.max() <= longest, full.offsets[-1]) == (True, True, len(full.tokens))
+    batch, max_seqlen = random_batch(objective, lengths), max(lengths) + 2 + slack
+    full = filled(batch, max_seqlen)
+    sizes = np.diff(full.cu_seqlens)
+    assert (sizes.min() >= 0, sizes.max() <= max_seqlen, full.cu_seqlens[-1]) == (True, True, len(full.tokens))
     assert full.positions.tolist() == [place for size in sizes for place in range(size)]
     assert len(set(full.target_rows)) == len(full.targets) > 0
     assert 0 <= len(full.tokens) - len(batch.tokens) < max(64, len(batch.tokens) / 32)
     assert [x.dtype for x in vars(full).values()] == [x.dtype for x in vars(batch).values()]
 
 
-@pytest.mark.parametrize(("sequences", "longest"), [(32, 512), (32, 100)])
-def test_partly_filled_batches_fall_into_few_buckets(sequences, longest):
-    lengths = np.random.default_rng(0).integers(longest // 5, longest - 1, (300, sequences))
-    batches = [filled(random_batch("mlm", each), longest) for each in lengths]
+@pytest.mark.parametrize(("sequences", "max_seqlen"), [(32, 512), (32, 100)])
+def test_partly_filled_batches_fall_into_few_buckets(sequences, max_seqlen):
+    lengths = np.random.default_rng(0).integers(max_seqlen // 5, max_seqlen - 1, (300, sequences))
+    batches = [filled(random_batch("mlm", each), max_seqlen) for each in lengths]
     assert len({(len(each.tokens), len(each.keys), len(each.targets)) for each in batches}) <= graphs.MAX_GRAPHS
 
 
@@ -96,7 +96,7 @@ def test_a_recorded_step_replays_on_other_data_bit_for_bit(objective, captures, 
     assert_replays_change_no_bit(train, captures, tmp_path, monkeypatch, least=20)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="a card has real graphs")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU has real graphs")
 def test_so_does_a_step_of_interpreted_kernels_under_a_changing_loss_scale(captures, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(loss_scale, "INITIAL", 64.0)
     monkeypatch.setattr(loss_scale, "GROWTH_INTERVAL", 1)

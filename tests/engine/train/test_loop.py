@@ -11,7 +11,7 @@ from paribus.engine.device.world import World
 from paribus.engine.runs.run import Run
 from paribus.engine.train import loop, loss_scale, meter
 from paribus.engine.train.step import Trainer
-from tests.support.cards import CUDA
+from tests.support.gpus import CUDA
 from tests.support.runs import lines, run_here
 
 TIMES = ("tokens_per_s", "tflops", "peak_memory_bytes", "data_wait_s", "checkpoint_s")

@@ -8,7 +8,7 @@ import torch
 
 from paribus.kernels import cpu, reference
 from paribus.kernels.check import oracle
-from paribus.kernels.check.oracle import OPS, Trial, check_op, tensors_in
+from paribus.kernels.check.oracle import OPS, CheckCase, check_op, tensors_in
 from paribus.kernels.contract.backend import OP_NAMES, Mask, Sums
 from paribus.kernels.contract.unavailable import BackendUnavailable
 
@@ -16,7 +16,7 @@ WRITES = {"linear_weight_grad": 2, "add_sums": 1, "update": 0}  # the argument t
 
 
 def trial(dtype, device="cpu"):
-    return Trial(torch.device(device), dtype, 32, 2, 48, 100, Mask.REVERSE, 0.1, 0.1)
+    return CheckCase(torch.device(device), dtype, 32, 2, 48, 100, Mask.REVERSE, 0.1, 0.1)
 
 
 def test_sound_kernels_pass_with_room_to_spare(subject, monkeypatch):
@@ -112,7 +112,7 @@ def test_a_fault_of_the_machine_is_no_verdict_on_a_kernel(error, monkeypatch):
         check_op("attention", cpu, trial(torch.float32))
 
 
-def test_the_reference_never_runs_on_the_card(monkeypatch):
+def test_the_reference_never_runs_on_the_gpu(monkeypatch):
     """There torch may hand it to Triton, which is what is being checked."""
     devices = set()
     monkeypatch.setitem(OPS, "any", lambda ops, _, make: devices.add((ops, str(make.device))) or torch.ones(3))

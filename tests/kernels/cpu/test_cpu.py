@@ -8,15 +8,15 @@ import pytest
 import torch
 
 from paribus.kernels import cpu
-from paribus.kernels.check.oracle import OPS, Trial, tensors_in
-from paribus.kernels.check.samples import Inputs, pack
+from paribus.kernels.check.oracle import OPS, CheckCase, tensors_in
+from paribus.kernels.check.samples import Samples, pack
 from paribus.kernels.contract.backend import Mask, Rule, Tables
 from paribus.kernels.contract.dropout import NO_DROPOUT
 from paribus.kernels.cpu import native
-from tests.kernels.test_linear import products
+from tests.kernels.test_linear import gemms
 from tests.support.ops import Subject
 
-make = Inputs(torch.float32, "cpu")
+make = Samples(torch.float32, "cpu")
 ONE = make.scalar(1.0)
 
 
@@ -26,12 +26,12 @@ def ids(*values):
 
 def embed(tokens=(0, 1), segments=(0, 0), positions=2, word=None):
     tables = Tables(make.parameter(5, 8) if word is None else word, make.parameter(positions, 8), make.parameter(2, 8))
-    norm = Inputs(torch.float32, "cpu").norm(8)
+    norm = Samples(torch.float32, "cpu").norm(8)
     return cpu.embedding(ids(*tokens), ids(*segments), tables, norm, pack([2]), NO_DROPOUT, torch.float32)
 
 
-def attend(offsets, heads=1):
-    packing = replace(pack([4]), offsets=ids(*offsets))
+def attend(cu_seqlens, heads=1):
+    packing = replace(pack([4]), cu_seqlens=ids(*cu_seqlens))
     return cpu.attention(make.activation(4, 24), heads, Mask.CAUSAL, packing, NO_DROPOUT)
 
 
@@ -47,9 +47,9 @@ def update(**changes):
         (lambda: embed(tokens=(-1, 0)), "tokens has an index out of range"),
         (lambda: embed(segments=(0, 2)), "segments has an index out of range"),
         (lambda: embed(positions=1), "positions has an index out of range"),
-        (lambda: attend([0, 5]), "offsets must rise"),
-        (lambda: attend([0, 9, 4]), "offsets must rise"),
-        (lambda: attend([1, 4]), "offsets must rise"),
+        (lambda: attend([0, 5]), "cu_seqlens must rise"),
+        (lambda: attend([0, 9, 4]), "cu_seqlens must rise"),
+        (lambda: attend([1, 4]), "cu_seqlens must rise"),
         (lambda: attend([0, 4], heads=3), "does not divide"),
         (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(6), ids(6), ONE), "targets has an index"),
         (lambda: cpu.cross_entropy(make.activation(1, 8), make.parameter(6), ids(-2), ONE), "targets has an index"),
@@ -74,28 +74,28 @@ def test_a_strided_output_is_refused_and_not_copied():
 
 
 @pytest.fixture
-def own_products(monkeypatch, dtype):
+def own_gemms(monkeypatch, dtype):
     """On any maker's processor."""
-    if not (native.kernels.has_fp32_product if dtype == torch.float32 else native.kernels.has_bf16_product):
-        pytest.skip(f"this CPU lacks the instructions for our product in {dtype}")
+    if not (native.kernels.has_fp32_gemm if dtype == torch.float32 else native.kernels.has_bf16_gemm):
+        pytest.skip(f"this CPU lacks the instructions for our GEMM in {dtype}")
     monkeypatch.setattr(import_module("paribus.kernels.cpu.linear"), "PREFERS_OWN", True)
 
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (7, 65, 97), (791, 33, 70), (100, 1601, 833)], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_our_products_at_odd_sizes_and_over_several_runs(own_products, sizes, dtype):
-    Subject("cpu", cpu, dtype, torch.device("cpu")).check(products(*sizes, adding=True))
+def test_our_gemms_at_odd_sizes_and_over_several_runs(own_gemms, sizes, dtype):
+    Subject("cpu", cpu, dtype, torch.device("cpu")).check(gemms(*sizes, adding=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_torchs_products_on_other_makers_processors(monkeypatch, dtype):
+def test_torchs_gemms_on_other_makers_processors(monkeypatch, dtype):
     monkeypatch.setattr(import_module("paribus.kernels.cpu.linear"), "PREFERS_OWN", False)
     for adding in (False, True):
-        Subject("cpu", cpu, dtype, torch.device("cpu")).check(products(7, 65, 97, adding=adding))
+        Subject("cpu", cpu, dtype, torch.device("cpu")).check(gemms(7, 65, 97, adding=adding))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32])
-def test_a_product_checks_its_shapes(own_products):
+def test_a_gemm_checks_its_shapes(own_gemms):
     with pytest.raises(ValueError, match="b has the wrong shape"):
         cpu.linear(make.activation(2, 8), make.activation(3, 9))
     with pytest.raises(ValueError, match="bias has the wrong shape"):
@@ -108,16 +108,16 @@ def test_a_product_checks_its_shapes(own_products):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_thread_count_changes_no_bit(op, dtype, request):
     if op == "linear":  # torch's promise no such thing
-        request.getfixturevalue("own_products")
+        request.getfixturevalue("own_gemms")
     trial, results, original = (
-        Trial(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1, is_lamb=True),
+        CheckCase(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1, is_lamb=True),
         [],
         torch.get_num_threads(),
     )
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            results.append(list(tensors_in(OPS[op](cpu, trial, Inputs(dtype, "cpu")))))
+            results.append(list(tensors_in(OPS[op](cpu, trial, Samples(dtype, "cpu")))))
     finally:
         torch.set_num_threads(original)
     torch.testing.assert_close(*results, rtol=0, atol=0)

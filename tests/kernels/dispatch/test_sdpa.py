@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from paribus.kernels import reference
-from paribus.kernels.check.samples import Inputs, pack
+from paribus.kernels.check.samples import Samples, pack
 from paribus.kernels.contract.backend import Mask
 from paribus.kernels.dispatch.sdpa import with_sdpa
 from tests.kernels.test_attention import attend, masks
@@ -22,7 +22,7 @@ def test_matches_reference(mask, lengths):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_backward_uses_the_mask_of_forward(mask, dtype):
     """The context is linear in V, so <grad, context> equals <V's gradient, V> under the same mask only."""
-    inputs = Inputs(dtype, SDPA.device)
+    inputs = Samples(dtype, SDPA.device)
     qkv, grad = inputs.activation(50, 3 * 32), inputs.activation(50, 32)
     context, saved = SDPA.ops.attention(qkv, 2, mask, inputs.packing([13, 37]), dropout(0.5))
     v_grad = SDPA.ops.attention_backward(grad, saved)[0][:, 64:]

@@ -8,7 +8,7 @@ from tests.kernels.test_attention import attend, masks
 from tests.kernels.test_sums import sums
 from tests.kernels.test_update import update
 from tests.support.ops import Subject, dropout
-from tests.support.ptx.cards import emulated_card
+from tests.support.ptx.emulated import emulated_gpu
 
 pytest_plugins = ["tests.support.ptx.compilers"]
 pytestmark = pytest.mark.compiles
@@ -21,7 +21,7 @@ ROWS = sum(LENGTHS)
 def check(arch, dtype, make_case, *arguments):
     from paribus.kernels import triton as ops
 
-    with emulated_card(arch):
+    with emulated_gpu(arch):
         Subject("triton", ops, dtype, torch.device("cpu")).check(make_case(*arguments))
 
 
@@ -86,7 +86,7 @@ def test_attention_on_volta(compilers, mask):
 
 @pytest.mark.parametrize(("arch", "dtype"), [(75, torch.float16), (80, torch.bfloat16)], ids=["sm_75", "sm_80"])
 @pytest.mark.parametrize("mask", [Mask.BIDIRECTIONAL, Mask.REVERSE], ids=lambda mask: mask.name.lower())
-def test_attention_on_later_cards(compilers, arch, dtype, mask):
+def test_attention_on_later_gpus(compilers, arch, dtype, mask):
     compilers.run(check, arch, dtype, attend, [131], HEADS, 64, mask, 0.1)
 
 

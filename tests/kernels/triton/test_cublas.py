@@ -13,7 +13,7 @@ import torch
 from paribus.kernels import reference
 from paribus.kernels.contract.backend import replace_ops
 from paribus.kernels.triton import cublas
-from tests.kernels.test_linear import products
+from tests.kernels.test_linear import gemms
 from tests.support.ops import Subject
 
 HANDLE, STREAM = 2**40 + 1, 2**41 + 3  # they need all 64 bits
@@ -52,7 +52,7 @@ def library(built, monkeypatch):
 def test_weight_gradients_match_the_reference(library, way, dtype, adding, rows):
     calls = ctypes.c_int.in_dll(library, "lt_products")
     calls.value, ops = 0, replace_ops(reference, linear_weight_grad=cublas.WAYS[way])
-    Subject(way, ops, dtype, torch.device("cpu")).check(products(rows, 24, 10, adding))
+    Subject(way, ops, dtype, torch.device("cpu")).check(gemms(rows, 24, 10, adding))
     assert calls.value == (way == "cublaslt" and rows > 1)
 
 

@@ -45,7 +45,7 @@ def test_scatter_adds_each_row_once_wherever_runs_and_chunks_meet(subject, runs)
     assert torch.equal(table.cpu(), torch.ones(table.shape).index_add(0, ids, x))
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="a card runs the op suite with its own settings")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs the op suite with its own settings")
 @pytest.mark.parametrize(
     ("arch", "offer", "mask"),
     [(90, 0, Mask.BIDIRECTIONAL), *((*each, Mask.REVERSE) for each in [(90, 0), (90, 1), (90, 2), (80, 1), (70, 1)])],
@@ -54,9 +54,9 @@ def test_attention_with_tiles_whose_ptx_is_not_executed(subject, monkeypatch, ar
     """Those of Hopper, and the rivals that a run may pick."""
     from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
-    card = BY_ARCHITECTURE[arch]
-    card = card._replace(fp32=[card.narrow_heads, *card.rivals][offer])
-    monkeypatch.setattr(sys.modules[subject.ops.attention.__module__], "settings", lambda device: card)
+    gpu = BY_ARCHITECTURE[arch]
+    gpu = gpu._replace(fp32=[gpu.narrow_heads, *gpu.rivals][offer])
+    monkeypatch.setattr(sys.modules[subject.ops.attention.__module__], "settings", lambda device: gpu)
     subject.check(attend([131], 1, 64, mask, 0.1))
 
 

@@ -9,10 +9,10 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.check.samples import Inputs
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import CHUNK, FlatState, Mask, Norm, Packing, Rule, Tables
 from tests.support.ops import dropout
-from tests.support.ptx.cards import emulated_card, run_launch
+from tests.support.ptx.emulated import emulated_gpu, run_launch
 
 pytest_plugins = ["tests.support.ptx.compilers"]
 pytestmark = pytest.mark.compiles
@@ -31,14 +31,14 @@ def launch_everything(ops):
     x, vector, table = meta(ROWS, WIDTH), meta(WIDTH, dtype=torch.float32), meta(ROWS, WIDTH, dtype=torch.float32)
     ids, norm = torch.arange(ROWS, dtype=torch.int32), Norm(vector, vector, 1e-12)
     last_sequence = torch.tensor([ROWS - 5, ROWS], dtype=torch.int32)
-    packing = Packing(last_sequence, ids, meta(ROWS, dtype=torch.int64), longest=5)
+    packing = Packing(last_sequence, ids, meta(ROWS, dtype=torch.int64), max_seqlen=5)
 
     ops.embedding(ids, ids, Tables(table, table, table), norm, packing, dropout(0.1), torch.float16)
     scatter_add([table, table], torch.stack([ids, ids // 64]), table)  # the last row alone, and in a whole chunk
     ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, Mask.CAUSAL, packing, dropout(0.1))[1])
     ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
     ops.bias_gelu_backward(*ops.bias_gelu(x, vector))
-    flat, make, chunks = table.view(-1), Inputs(torch.float32, "cpu"), table.numel() // CHUNK
+    flat, make, chunks = table.view(-1), Samples(torch.float32, "cpu"), table.numel() // CHUNK
     rule = Rule((0.9, 0.99), 1e-6, 0.1, False)
     ops.update(FlatState(*[flat] * 4, x.view(-1), ids[:2], chunks), rule, make.controls(rule))
     ops.cross_entropy(meta(70400, 30528), meta(30522, dtype=torch.float32), ids[:70400] % 30522, make.scalar(1))
@@ -55,7 +55,7 @@ def farthest_elements(arch):
         farthest[name] = max(farthest.get(name, 0), run_launch(launch, blocks=slice(-1, None)).farthest)
 
     a_stripe_for_each_tile = BY_ARCHITECTURE[arch]._replace(programs=2**30)
-    with mock.patch.dict(BY_ARCHITECTURE, {arch: a_stripe_for_each_tile}), emulated_card(arch, run_last_block):
+    with mock.patch.dict(BY_ARCHITECTURE, {arch: a_stripe_for_each_tile}), emulated_gpu(arch, run_last_block):
         launch_everything(ops)
     return farthest
 

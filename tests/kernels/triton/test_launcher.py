@@ -22,8 +22,8 @@ def calls_of_both_launchers(arch):
 
     from paribus.bench.compile.offline import stubbed_launches
     from paribus.kernels import triton as ops
-    from paribus.kernels.check.oracle import OPS, Trial
-    from paribus.kernels.check.samples import Inputs
+    from paribus.kernels.check.oracle import OPS, CheckCase
+    from paribus.kernels.check.samples import Samples
     from paribus.kernels.triton.launcher import Launcher
 
     calls, variants, launch = {True: [], False: []}, itertools.count(), Launcher.launch
@@ -45,9 +45,9 @@ def calls_of_both_launchers(arch):
         mock.patch.object(Launcher, "launch", both_ways),
     ):
         for dtype, rate in [(torch.float16, 0.1), (torch.float32, 0.0)]:
-            trial = Trial(torch.device("cpu"), dtype, 32, 2, 48, 100, Mask.CAUSAL, rate, rate, is_lamb=True)
+            trial = CheckCase(torch.device("cpu"), dtype, 32, 2, 48, 100, Mask.CAUSAL, rate, rate, is_lamb=True)
             for case in OPS.values():
-                case(ops, trial, Inputs(dtype, "cpu"))
+                case(ops, trial, Samples(dtype, "cpu"))
         x = torch.ones(999)
         for start, rows in [(0, 16), (1, 16), (0, 1), (0, 17)]:  # a pointer that is not aligned has its own variant
             ops.bias_gelu(x[start : start + 32 * rows].view(rows, 32), x[:32])

@@ -9,7 +9,7 @@ import torch
 from paribus.kernels.contract.backend import Mask
 from tests.kernels.test_attention import attend
 from tests.support.ops import Subject
-from tests.support.ptx.cards import emulated_card, run_launch
+from tests.support.ptx.emulated import emulated_gpu, run_launch
 from tests.support.ptx.machine import execute
 from tests.support.ptx.program import Fault
 
@@ -81,7 +81,7 @@ def test_a_fault_is_named(sound, faulty, message):
 def check_attention(arch, on_launch=run_launch):
     from paribus.kernels import triton as ops
 
-    with emulated_card(arch, on_launch):
+    with emulated_gpu(arch, on_launch):
         Subject("triton", ops, torch.float16, torch.device("cpu")).check(attend([40], 12, 64, Mask.CAUSAL, 0.1))
 
 

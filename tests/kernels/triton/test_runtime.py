@@ -9,12 +9,12 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 
 @pytest.mark.parametrize(
-    ("release", "cards"),
+    ("release", "gpus"),
     [((3, 1), [70, 75, 80, 90]), ((3, 2), [75, 80, 90]), ((3, 3), [80, 90]), ((3, 9), [80, 90])],
 )
-def test_tensor_cores_depend_on_the_release(monkeypatch, release, cards):
+def test_tensor_cores_depend_on_the_release(monkeypatch, release, gpus):
     monkeypatch.setattr(runtime, "TRITON", release)
-    assert [arch for arch in (61, 70, 75, 80, 90) if runtime.has_tensor_cores(divmod(arch, 10))] == cards
+    assert [arch for arch in (61, 70, 75, 80, 90) if runtime.has_tensor_cores(divmod(arch, 10))] == gpus
 
 
 def test_a_cpu_needs_the_interpreter(monkeypatch):
@@ -48,7 +48,7 @@ def test_old_interpreters_need_an_old_numpy(monkeypatch, release, good, bad, fix
     ("dtype", "good", "bad", "fix"),
     [(torch.bfloat16, (8, 0), (7, 5), "precision=fp16"), (torch.float16, (7, 0), (6, 1), "backend=reference")],
 )
-def test_a_card_is_judged_by_its_capability(monkeypatch, dtype, good, bad, fix):
+def test_a_gpu_is_judged_by_its_capability(monkeypatch, dtype, good, bad, fix):
     monkeypatch.setattr(runtime, "INTERPRETED", False)
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda device: good)
     runtime.require(CUDA, dtype)

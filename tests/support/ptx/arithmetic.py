@@ -1,4 +1,4 @@
-"""Instructions that stay within one thread's registers. Those that a card approximates are computed in full."""
+"""Instructions that stay within one thread's registers. Those that a GPU approximates are computed in full."""
 
 import numpy as np
 

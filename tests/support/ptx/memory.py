@@ -1,4 +1,4 @@
-"""Global and shared memory, with the checks that a card does not make. Data travels as `[accesses, size]` bytes."""
+"""Global and shared memory, with the checks that a GPU does not make. Data travels as `[accesses, size]` bytes."""
 
 import numpy as np
 import torch

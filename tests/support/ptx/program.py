@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Fault(Exception):
-    """The kernel did something that a card forbids or leaves undefined, or that this interpreter does not know."""
+    """The kernel did something that a GPU forbids or leaves undefined, or that this interpreter does not know."""
 
 
 class Address(NamedTuple):

@@ -118,7 +118,7 @@ def test_a_run_that_is_stopped_while_it_predicts_only_predicts_again(precision, 
     def run(name, stop_at=None):
         def watched(classifier, inputs):
             if not classifier.training:
-                batches.append(len(inputs.packing.offsets) - 1)
+                batches.append(len(inputs.packing.cu_seqlens) - 1)
                 if stop_at and sum(batches) >= stop_at:
                     signal.raise_signal(signal.SIGUSR1)
             return outputs(classifier, inputs)

@@ -1,4 +1,4 @@
-"""A card that the Triton backend can launch its kernels on."""
+"""A GPU that the Triton backend can launch its kernels on."""
 
 from tests.support.ptx.machine import execute
 
@@ -9,8 +9,8 @@ def run_launch(launch, ptx=None, blocks=slice(None)):
     return execute(ptx or kernel.asm["ptx"], launch.arguments.values(), launch.grid, *resources, blocks)
 
 
-def emulated_card(arch, on_launch=run_launch):
+def emulated_gpu(arch, on_launch=run_launch):
     """Within this, the Triton backend computes on CPU tensors by executing the PTX that it compiles for `arch`."""
-    from paribus.bench.compile.offline import absent_card
+    from paribus.bench.compile.offline import absent_gpu
 
-    return absent_card(arch, on_launch)
+    return absent_gpu(arch, on_launch)

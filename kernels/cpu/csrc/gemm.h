@@ -11,7 +11,7 @@ namespace paribus {
 
 // It needs AVX2 or AVX-512, and words that can be copied as they lie in memory.
 template <class T>
-constexpr bool HAS_PRODUCT = LANES >= 8 && sizeof(T) * WordsFor<T>::DEPTH == sizeof(float);
+constexpr bool HAS_GEMM = LANES >= 8 && sizeof(T) * WordsFor<T>::DEPTH == sizeof(float);
 
 // [rows, terms], stored that way or transposed.
 template <class T>
@@ -22,7 +22,7 @@ struct Operand {
 };
 
 template <class T, class Out>
-class MatrixProduct {
+class Gemm {
     using W = WordsFor<T>;
     static constexpr int DEPTH = W::DEPTH;
 
@@ -33,7 +33,7 @@ class MatrixProduct {
     static constexpr int TURNS = LANES == 8 ? 4 : 1;  // of the inner loop, unrolled; with AVX-512 that would spill
 
    public:
-    MatrixProduct(Operand<T> a, Operand<T> b, const T* bias, Out* c, bool adds)
+    Gemm(Operand<T> a, Operand<T> b, const T* bias, Out* c, bool adds)
         : a(a), b(b), bias(bias), c(c), adds(adds), words(round_up(divide_up(a.terms, DEPTH), LANES)) {}
 
     void run(int threads) const {
