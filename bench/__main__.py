@@ -1,6 +1,4 @@
-import typer
-
-from paribus.bench.compile import compile_kernels
+from paribus.bench.compile import compile
 from paribus.bench.count import count
 from paribus.bench.data import data
 from paribus.bench.gpu_report import gpu_report
@@ -8,14 +6,10 @@ from paribus.bench.ops import ops
 from paribus.bench.profile import profile
 from paribus.bench.scaling import scaling
 from paribus.bench.step import step
+from paribus.engine.cli.app import make_app
 from paribus.engine.cli.exits import run_app
 
-app = typer.Typer(
-    help="Measure the engine.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
-for command in (step, ops, profile, scaling, data, count, gpu_report):
-    app.command()(command)
-app.command("compile")(compile_kernels)
+app = make_app("Measure the engine.", [step, ops, profile, scaling, data, count, gpu_report, compile])
 
 if __name__ == "__main__":
     run_app(app, "python -m paribus.bench")

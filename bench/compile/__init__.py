@@ -30,15 +30,19 @@ _COLUMNS = {
 }
 
 
-def compile_kernels(
-    arch: Annotated[int, typer.Option(help="The GPU: 70 (V100), 75 (T4), 80 (A100), 86, 89 or 90 (H100).")],
-    out: Annotated[Path, typer.Option(help="The folder for NAME.ptx and NAME.ttgir.")],
-    precision: Annotated[str, typer.Option(help="auto, fp32, fp16 or bf16.")] = "auto",
-    hidden: Annotated[int, typer.Option(min=1, help="The model's width.")] = Request.hidden,
-    heads: Annotated[int, typer.Option(min=1)] = Request.heads,
-    vocabulary: Annotated[int, typer.Option(min=8)] = Request.vocabulary,
-    dropout: float = Request.dropout,
-    triton: Annotated[Path | None, typer.Option(help="A folder that holds another Triton to compile with.")] = None,
+def compile(
+    arch: Annotated[
+        int, typer.Option(metavar="N", help="The GPU: 70 (V100), 75 (T4), 80 (A100), 86, 89 or 90 (H100).")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder for NAME.ptx and NAME.ttgir.")],
+    precision: Annotated[str, typer.Option(metavar="NAME", help="auto, fp32, fp16 or bf16.")] = "auto",
+    hidden: Annotated[int, typer.Option(metavar="N", min=1, help="The model's width.")] = Request.hidden,
+    heads: Annotated[int, typer.Option(metavar="N", min=1)] = Request.heads,
+    vocabulary: Annotated[int, typer.Option(metavar="N", min=8)] = Request.vocabulary,
+    dropout: Annotated[float, typer.Option(metavar="RATE")] = Request.dropout,
+    triton: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A folder that holds another Triton to compile with.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
 ) -> None:
     """Compile each kernel variant that a training step launches, with no GPU, and show what it uses."""

@@ -32,8 +32,10 @@ _WRITE_DATA = (
 
 
 def gpu_report(
-    minutes: Annotated[float, typer.Option(min=1, help="The time limit of all stages together.")] = 7.8,
-    ranks: Annotated[int | None, typer.Option(min=1, help="Of the short runs. Default: one for each GPU.")] = None,
+    minutes: Annotated[float, typer.Option(metavar="N", min=1, help="The time limit of all stages together.")] = 7.8,
+    ranks: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Of the short runs. Default: one for each GPU.")
+    ] = None,
     tiny: Annotated[bool | None, typer.Option("--tiny/--full", help="Default: tiny if there is no GPU.")] = None,
     out: Out = RESULTS,
 ) -> None:

@@ -12,7 +12,9 @@ from paribus.engine.cli.options import JsonOption
 def ops(
     overrides: Overrides = None,
     recipe: Recipe = "bert-base",
-    rounds: Annotated[int, typer.Option(min=1, help="Times that each op runs, in turn with the others.")] = 9,
+    rounds: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Times that each op runs, in turn with the others.")
+    ] = 9,
     out: Out = RESULTS,
     as_json: JsonOption = False,
 ) -> None:

@@ -16,7 +16,7 @@ def profile(
     data: Data = None,
     task: TaskName = None,
     warmup: Warmup = 3,
-    steps: Annotated[int, typer.Option(min=1, help="Steps to profile.")] = 3,
+    steps: Annotated[int, typer.Option(metavar="N", min=1, help="Steps to profile.")] = 3,
     trace: Annotated[bool, typer.Option(help="Write a Chrome trace. Turn it off under Nsight.")] = True,
     out: Out = RESULTS,
     as_json: JsonOption = False,

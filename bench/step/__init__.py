@@ -27,7 +27,9 @@ def step(
     recipe: Recipe = "bert-base",
     data: Data = None,
     task: TaskName = None,
-    peers: Annotated[str, typer.Option(help="Modes of Transformers to run, or none.")] = "stock,tuned,compiled",
+    peers: Annotated[
+        str, typer.Option(metavar="A,B", help="Modes of Transformers to run, or none.")
+    ] = "stock,tuned,compiled",
     rounds: Rounds = 2,
     warmup: Warmup = 3,
     steps: Steps = 5,

@@ -1,7 +1,6 @@
 """The `paribus` command. Each subcommand is a thin module that imports its work when it runs."""
 
-import typer
-
+from paribus.engine.cli.app import make_app
 from paribus.engine.cli.compare import compare
 from paribus.engine.cli.doctor import doctor
 from paribus.engine.cli.ensemble import ensemble
@@ -16,14 +15,10 @@ from paribus.engine.cli.pretrain import pretrain
 from paribus.engine.cli.study import study
 from paribus.engine.cli.submit import submit
 
-app = typer.Typer(
-    help="Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+app = make_app(
+    "Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
+    [prepare, inspect, pretrain, evaluate, export, finetune, glue, ensemble, submit, study, compare, doctor],
 )
-for command in (prepare, inspect, pretrain, evaluate, export, finetune, glue, ensemble, submit, study, compare, doctor):
-    app.command()(command)
 
 
 def main() -> None:

@@ -14,7 +14,9 @@ def evaluate(
     model: ModelArgument,
     data: DataOption,
     sequences: Annotated[int, typer.Option(metavar="N", min=1, help="The most sequences to score.")] = 1024,
-    seq_len: Annotated[int | None, typer.Option(metavar="N", min=3, show_default="the model's training length")] = None,
+    seq_len: Annotated[
+        int | None, typer.Option(metavar="N", min=3, help="The default is the model's training length.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Give a model's loss on the validation split of a corpus."""

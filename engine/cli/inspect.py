@@ -6,10 +6,12 @@ from typing import Annotated
 
 import typer
 
+from paribus.engine.cli.options import JsonOption
+
 
 def inspect(
     path: Annotated[Path, typer.Argument(metavar="CORPUS", help="A folder made by `paribus prepare`.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Verify a corpus's checksums and show what it holds."""
     from paribus.data.corpus.corpus import Corpus

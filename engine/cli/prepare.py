@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-_GUESSES = "Where a guess is wrong (repeatable; PATH is a file or folder)"
-
 
 def prepare(
     inputs: Annotated[
@@ -19,8 +17,8 @@ def prepare(
         str | None,
         typer.Option(
             metavar="NAME|PATH",
-            help="A Hub name, a folder, a tokenizer.json, a vocab.txt, or a vocab.json beside its merges.txt.",
-            show_default="google-bert/bert-base-uncased",
+            help="A Hub name, a folder, a tokenizer.json, a vocab.txt, or a vocab.json beside its merges.txt. "
+            "The default is google-bert/bert-base-uncased.",
         ),
     ] = None,
     train_vocab: Annotated[
@@ -37,24 +35,25 @@ def prepare(
         typer.Option(
             metavar="[PATH=]FORM",
             help="sentence-lines, sentence-rows, document-rows, book, gutenberg, wikitext or wikiextractor.",
-            rich_help_panel=_GUESSES,
         ),
     ] = None,
     encoding: Annotated[
         list[str] | None,
-        typer.Option(metavar="[PATH=]NAME", help="Of files that are not UTF-8, as in gbk.", rich_help_panel=_GUESSES),
+        typer.Option(metavar="[PATH=]NAME", help="Of files that are not UTF-8, as in gbk."),
     ] = None,
     text_field: Annotated[
         list[str] | None,
         typer.Option(
             metavar="[PATH=]NAME",
-            help="The field or column that holds the text. A number, from 1, for a table with no header.",
-            show_default="text",
-            rich_help_panel=_GUESSES,
+            help="The field or column to read, if not `text`. A number, from 1, for a table with no header.",
         ),
     ] = None,
 ) -> None:
-    """Turn raw text into a corpus of token shards."""
+    """Turn raw text into a corpus of token shards. The form of each file is found from its content.
+
+    Where that guess is wrong, give --form, --encoding or --text-field. Each can be repeated, and with PATH= it holds
+    for one file or folder.
+    """
     from paribus.data.corpus.description import describe
     from paribus.data.prepare import preparation as data
     from paribus.data.prepare.overrides import Overrides

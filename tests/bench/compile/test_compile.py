@@ -7,7 +7,7 @@ import torch
 import typer
 from typer.testing import CliRunner
 
-from paribus.bench.compile import compile_kernels, faults
+from paribus.bench.compile import compile, faults
 from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.request import Request
 from paribus.engine.core.exceptions import UserError
@@ -34,7 +34,7 @@ def shared_limit(arch):
 
 def invoke(*arguments):
     app = typer.Typer()
-    app.command()(compile_kernels)
+    app.command()(compile)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
