@@ -24,11 +24,7 @@ ROWS = sum(LENGTHS)
 # These tell of the machine or the moment, and nothing of a kernel.
 _NO_VERDICT = (OSError, ImportError, MemoryError, torch.OutOfMemoryError, subprocess.SubprocessError)
 _SAYS_NO_VERDICT = "C compiler|out of memory|ALLOC_FAILED|No space left"
-_WAYS_AROUND = {
-    "attention": "train.attention=sdpa",
-    "linear": "runtime.blas=torch",
-    "update": "runtime.optimizer=torch",
-}
+_WAYS_AROUND = {"attention": "train.attention=sdpa", "linear": "runtime.blas=torch", "apex": "runtime.optimizer=torch"}
 
 
 @dataclass(frozen=True)
@@ -142,7 +138,7 @@ def tensors_in(results: Any) -> Iterator[Tensor]:
             yield from tensors_in(part)
 
 
-def check_op(op: str, ops: Backend, trial: CheckCase) -> str | None:
+def check_op(op: str, ops: Backend, trial: CheckCase, name: str = "") -> str | None:
     """What is wrong with the op, as the end of a sentence about it; None if nothing is."""
     errors: list[Tensor] = []
 
@@ -151,7 +147,7 @@ def check_op(op: str, ops: Backend, trial: CheckCase) -> str | None:
         expected = tensors_in(OPS[op](reference, trial, Samples(trial.dtype, "cpu", exact=True)))
         errors[:] = [_error(got, wanted) for got, wanted in zip(actual, expected, strict=True)]
 
-    if fault := failure_of(op, compare):
+    if fault := failure_of(name or op, compare):
         return fault
     worst = float(torch.stack(errors).max())
     return None if worst <= TOLERANCE[trial.dtype] else f"gives wrong numbers (relative error {worst:.2g})"

@@ -28,7 +28,7 @@ def pick_library(wanted: Library | Literal["auto"], device: torch.device) -> Lib
 
 def pick_optimizer(ops: Backend, shape: Shape, settings: Settings, device: torch.device) -> Library:
     library = pick_library(settings.runtime.optimizer, device)
-    if library == "apex" and (fault := check_op("update", with_apex(ops), trial_for(shape, settings, device))):
+    if library == "apex" and (fault := check_op("update", with_apex(ops), trial_for(shape, settings, device), "apex")):
         if settings.runtime.optimizer == "apex":
             raise UserError(f"runtime.optimizer=apex, but its update {fault}. Set it to torch, or build apex again.")
         say_aloud(f"The update runs without apex, whose own {fault}.")

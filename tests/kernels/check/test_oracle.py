@@ -70,6 +70,14 @@ def test_a_fault_that_kills_the_device_names_the_way_around(prefix, monkeypatch)
         check_op("attention", cpu, trial(torch.float32))
 
 
+@pytest.mark.parametrize(("name", "setting"), [("", "runtime.backend=reference"), ("apex", "runtime.optimizer=torch")])
+def test_the_way_around_a_deadly_update_depends_on_whose_it_is(name, setting, monkeypatch):
+    for owner, function in ((cpu, "update"), (torch.cuda, "synchronize")):
+        monkeypatch.setattr(owner, function, mock.Mock(side_effect=RuntimeError("CUDA error")))
+    with pytest.raises(BackendUnavailable, match=f"Set {setting}"):
+        check_op("update", cpu, trial(torch.float32), name)
+
+
 @pytest.mark.parametrize(
     "message", ["CUDA error: CUBLAS_STATUS_NOT_SUPPORTED", "Triton Error [CUDA]: invalid argument"]
 )
