@@ -9,11 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from paribus.bench.harness.workload import Workload
-from paribus.engine.model.flat import ALIGNMENT, round_up
 from paribus.engine.model.head import MAX_LOGITS
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import CHUNK, Backend, FlatState, Mask, Norm, Rule, Sums, Tables
+from paribus.kernels.contract.backend import (
+    ALIGNMENT,
+    CHUNK,
+    Backend,
+    FlatState,
+    Mask,
+    Norm,
+    Rule,
+    Sums,
+    Tables,
+    round_up,
+)
 from paribus.kernels.contract.dropout import Dropout, site_key
 
 Forward = Callable[..., Tensor]

@@ -64,7 +64,7 @@ def _fastest(
 
         return tuning.fastest(names, time)
 
-    stack = [library_versions().get(name) for name in ("torch", "triton")]
+    stack = list(map(library_versions().get, ("torch", "triton")))
     sizes = [trial.hidden, trial.heads, trial.intermediate, seq_len, trial.attention_dropout > 0]
     return _remembered(json_digest([device_name(trial.device), stack, str(trial.dtype), sizes, names]), names, measure)
 

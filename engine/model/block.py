@@ -28,7 +28,7 @@ class BlockGrads(NamedTuple):
     out: Tensor
     up: Tensor
     down: Tensor
-    vectors: Tensor  # of all biases and norms, in the order of `Weights`
+    vectors: Tensor  # of all biases and norms, in the order of `BlockWeights`
     end: int  # of the four matrices in the flat buffer
 
 

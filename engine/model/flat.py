@@ -11,13 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from paribus.kernels.contract.backend import CHUNK
-
-ALIGNMENT = 64  # elements, and rows of a padded view: tensor cores and 128-bit loads need aligned rows of logits
-
-
-def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
+from paribus.kernels.contract.backend import ALIGNMENT, CHUNK, round_up
 
 
 class Flat:

@@ -6,8 +6,7 @@ The filling is whole sequences that no target depends on. It changes no loss and
 import numpy as np
 
 from paribus.data.loader.batches import Batch
-from paribus.engine.model.flat import round_up
-from paribus.kernels.contract.backend import NO_TARGET
+from paribus.kernels.contract.backend import NO_TARGET, round_up
 
 LEAST_STEP = 64
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from paribus.kernels import reference
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import NO_TARGET, Backend, Mask, Rule, Sums, Tables
+from paribus.kernels.contract.backend import ALIGNMENT, NO_TARGET, Backend, Mask, Rule, Sums, Tables, round_up
 from paribus.kernels.contract.dropout import NO_DROPOUT, Dropout, site_key
 from paribus.kernels.contract.unavailable import BackendUnavailable
 
@@ -87,12 +87,11 @@ def _norm(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     return out, plain, grads, ops.residual_norm(z, *arguments, NO_DROPOUT)[0]
 
 
-def _padded_vocabulary(trial: CheckCase) -> int:
-    return -(-trial.vocabulary // 64) * 64
-
-
 def _cross_entropy(ops: Backend, trial: CheckCase, make: Samples) -> Any:
-    logits, targets = make.activation(37, _padded_vocabulary(trial), std=4.0), make.ids(37, trial.vocabulary)
+    logits, targets = (
+        make.activation(37, round_up(trial.vocabulary, ALIGNMENT), std=4.0),
+        make.ids(37, trial.vocabulary),
+    )
     targets[5] = NO_TARGET
     return ops.cross_entropy(logits, make.parameter(trial.vocabulary), targets, make.scalar(0.5)), logits
 
@@ -101,7 +100,7 @@ def _sums(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     """As a block, the head, the embedding and the decoder make them."""
     one, results = trial.hidden, []
     block = [3 * one, 3 * one, trial.intermediate, 3 * one]
-    for widths in (block, [one, 2 * one], [2 * one], [_padded_vocabulary(trial)]):
+    for widths in (block, [one, 2 * one], [2 * one], [round_up(trial.vocabulary, ALIGNMENT)]):
         results.append(make.parameter(sum(widths)))
         ops.add_sums([Sums(make.parameter(1 + 45 * place, width)) for place, width in enumerate(widths)], results[-1])
     return results

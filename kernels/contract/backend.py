@@ -18,6 +18,7 @@ from paribus.kernels.contract.dropout import Dropout
 
 NO_TARGET = -1
 CHUNK = 2048  # elements. In a flat buffer each matrix starts at a multiple of it, and the buffer ends at one.
+ALIGNMENT = 64  # elements, and rows of a padded vocabulary: tensor cores and 128-bit loads need aligned rows of logits
 
 Saved = Any
 """What an op keeps for its backward. Only the op that made it may look inside, and only once."""
@@ -180,6 +181,10 @@ class Backend(Protocol):
 
 
 OP_NAMES = tuple(name for name in vars(Backend) if not name.startswith("_"))
+
+
+def round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
 
 
 def replace_ops(ops: Backend, **replacements: Callable[..., Any]) -> Backend:
