@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from paribus.data.io.plurals import counted
 from paribus.engine.cli.options import DataOption, JsonOption, ModelArgument
 from paribus.engine.core.messages import is_first_process
 
@@ -23,6 +24,7 @@ def evaluate(
     from paribus.engine.inference.evaluation import evaluate
 
     result = evaluate(model, data, sequences, seq_len)
-    text = f"{result.objective} loss {result.loss:.4f} on {result.targets:,} targets in {result.sequences:,} sequences"
+    scored = f"{counted(result.targets, 'target')} in {counted(result.sequences, 'sequence')}"
+    text = f"{result.objective} loss {result.loss:.4f} on {scored}"
     if is_first_process():
         typer.echo(json.dumps(asdict(result)) if as_json else text)

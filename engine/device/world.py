@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from paribus.data.io.plurals import counted
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import Diverged, UserError
 from paribus.engine.core.messages import say, under_torchrun
@@ -64,7 +65,7 @@ def pick_device(name: str, *, fall_back: bool = False) -> torch.device:
         return torch.device("cuda", torch.cuda.current_device())
     if local_ranks() > torch.cuda.device_count():
         raise UserError(
-            f"torchrun started {local_ranks()} ranks on a node with {torch.cuda.device_count()} GPUs. "
+            f"torchrun started {local_ranks()} ranks on a node with {counted(torch.cuda.device_count(), 'GPU')}. "
             "Lower --nproc-per-node, or set runtime.device=cpu."
         )
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))

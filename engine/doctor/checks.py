@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from paribus.data.io.plurals import counted
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device import hardware, startup
@@ -66,7 +67,7 @@ def _gpu(device: torch.device) -> Finding:
         return Finding("card", f"{torch.cuda.device_count()} × {name}, sm_{major}{minor}, {memory}")
     if fix := unusable_gpu():
         return Finding("card", "torch cannot use this machine's GPU, so the checks below are of its CPU", fix, ok=False)
-    return Finding("card", f"none; training runs on {name}, {torch.get_num_threads()} threads, {memory}")
+    return Finding("card", f"none; training runs on {name}, {counted(torch.get_num_threads(), 'thread')}, {memory}")
 
 
 def _torch_problem(device: torch.device) -> str | None:
@@ -171,7 +172,7 @@ def _collectives(device_type: str) -> tuple[Finding, float | None]:
             if device_type == "cuda"
             else "Set GLOO_SOCKET_IFNAME to a network interface, such as lo."
         )
-        return Finding("collectives", f"{library} on {ranks} ranks: {problem}", fix, ok=False), None
+        return Finding("collectives", f"{library} on {counted(ranks, 'rank')}: {problem}", fix, ok=False), None
     return Finding("collectives", f"{library} sums correctly over {ranks} local ranks"), speed
 
 

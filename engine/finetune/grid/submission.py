@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from paribus.data.io.files import atomic_write
+from paribus.data.io.plurals import counted
 from paribus.data.tasks.catalog import GLUE
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
@@ -87,7 +88,8 @@ def _texts(grids: Mapping[str, Grid]) -> tuple[dict[str, str], list[str]]:
 def _fault(name: str, text: str) -> str | None:
     task, rows = GLUE[FILES[name][0]], [line.split("\t")[1] for line in text.splitlines()[1:]]
     if len(rows) != (official := task.official_rows[FILES[name][1]]):
-        return f"has {len(rows):,} rows, not the official {official:,}: run `paribus glue` again on the whole test file"
+        found = counted(len(rows), "row")
+        return f"has {found}, not the official {official:,}: run `paribus glue` again on the whole test file"
     low, high = task.score_range or (-math.inf, math.inf)
     if not all(row in task.labels if task.labels else low <= float(row) <= high for row in rows):
         return "has predictions outside the task's labels or range"
