@@ -1,52 +1,83 @@
-"""What users stored with a release opens in every later one. Each release has a folder, never written again."""
+"""What users stored with a release opens in every later one. That commit wrote the folder, which never changes."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import paribus
-from paribus.engine.config.recipe import load_settings
-from paribus.engine.finetune.grid.grid import Grid
-from paribus.engine.finetune.grid.summary import summarize
-from paribus.engine.report.assemble import reporter
-from paribus.engine.study.design import design_of
-from paribus.engine.study.running import Options, run_study
-from paribus.engine.study.study_file import read_study
-from paribus.engine.train.pretraining import pretrain
+from paribus.data.corpus.corpus import Corpus
+from paribus.engine.cli import app
 from paribus.engine.train.step import Trainer
 from tests.support.runs import column
 from tests.support.studies import sheet
 
 STORED = Path(__file__).parent / "5e656bf"
+GRID = """glue run/checkpoints/step-00000001 --tasks study/pets.yaml --out grid train.seq_len=8 train.batch_size=2
+    train.epochs=1 train.precision=fp32 runtime.device=cpu optim.lr=0.1"""
+STUDY = "study study/study.yaml --data corpus --out study/out"
 
 
-def test_a_stopped_run_goes_on_as_it_would_have(tmp_path):
-    corpus = shutil.copytree(STORED / "corpus", tmp_path / "corpus")
-    run = shutil.copytree(STORED / "run", tmp_path / "run")
-    assert pretrain(load_settings(str(STORED / "recipe.yaml")), corpus, run) == "finished"
-    assert column(run, "loss") == pytest.approx([2.399382, 2.443462, 2.124006, 2.116949], rel=1e-4)
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """One item for each training step from now on."""
+    taken, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *arguments: taken.append(None) or step(*arguments))
+    return taken
+
+
+def run(command):
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def test_a_corpus_gives_its_text():
+    corpus = Corpus.open(Path("corpus"))
+    corpus.verify()
+    texts = [sequence.tolist() for split in ("train", "validation") for sequence in corpus.sequences(split, 7)]
+    sentences = ["the cat sat.", "the dog ran.", "the dog sat.", "the cat ran.", "the cat sat.", "the dog ran."]
+    assert sorted(texts) == sorted(corpus.tokenizer.encode(sentences))
+    assert corpus.tokenizer.fingerprint == corpus.manifest.tokenizer.fingerprint
+
+
+def test_a_stopped_run_goes_on_as_it_would_have(steps):
+    run("pretrain recipe.yaml --data corpus --out run")
+    assert column(Path("run"), "loss") == pytest.approx([2.399393, 2.444282, 2.185561, 2.285147], rel=1e-4)
+    assert len(steps) == 3
 
 
 def test_a_fine_tuned_pair_predicts_as_it_did():
-    model = paribus.load(STORED / "tuned")
+    model = paribus.load("tuned")
     assert model.labels == ("cat", "dog")
-    assert model.predict(["the cat sat."])[0].tolist() == pytest.approx([0.495678, 0.504322], abs=1e-5)
+    assert model.predict(["the cat sat."])[0].tolist() == pytest.approx([0.529215, 0.470785], abs=1e-5)
 
 
-def test_a_grid_gives_its_scores_and_predictions(tmp_path):
-    grid = Grid(shutil.copytree(STORED / "grid", tmp_path / "grid"))
-    scores = summarize(grid)
-    assert scores.model_dump(mode="json") == json.loads((STORED / "grid" / "scores.json").read_text())
-    assert grid.result("pets", scores.tasks["pets"].best_run).predictions["dev"].sum(1) == pytest.approx([1, 1])
+def test_a_grid_trains_only_the_runs_that_it_gains(steps):
+    before = json.loads(Path("grid/scores.json").read_text())
+    run(f"{GRID} seed=1,2")
+    assert (json.loads(Path("grid/scores.json").read_text())["tasks"], len(steps)) == (before["tasks"], 0)
+    run(f"{GRID} seed=1,2,3")
+    assert len(steps) == 2
 
 
-def test_a_finished_study_finds_its_units_and_trains_nothing(tmp_path, monkeypatch):
-    corpus = shutil.copytree(STORED / "corpus", tmp_path / "corpus")
-    home = shutil.copytree(STORED / "study", tmp_path / "study")
-    monkeypatch.setattr(Trainer, "step", lambda *_: pytest.fail("a unit has another name now"))
-    design = design_of(read_study(str(home / "study.yaml")), [])
-    assert run_study(design, home / "out", Options(data=[corpus]), reporter(design)) == "finished"
-    assert sheet(home / "out", "scores")[0]["dev_mean"] == "50.0"
-    assert sheet(home / "out", "compute")[0]["pretraining_tokens"] == "24"
+def test_a_finished_study_trains_nothing_and_reports_the_same(steps):
+    run(STUDY)
+    assert steps == []
+    for name in ("scores", "compute", "differences"):
+        assert sheet(Path("study/out"), name) == sheet(STORED / "study/out", name)
+
+
+def test_a_study_that_gains_a_system_after_an_upgrade_is_fair():
+    file = Path("study/study.yaml")
+    file.write_text(file.read_text().replace("L2R: {}", "L2R: {}\n  R2L: {objective: r2l}"))
+    run(STUDY)
+    verdicts = {row["factor"]: row["verdict"] for row in sheet(Path("study/out"), "audit")}
+    assert (verdicts["pretrain.code"], verdicts["pretrain.numerics"]) == ("rounding", "equal")
+    assert "confound" not in verdicts.values()

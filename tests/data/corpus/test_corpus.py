@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.io.errors import DataError
 from tests.support.corpus import make_corpus
-from tests.support.runs import ROOT
 
 
 @pytest.fixture
@@ -90,11 +89,3 @@ def test_an_edited_manifest_is_refused(copy, edit, message):
     (copy / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(DataError, match=message):
         Corpus.open(copy)
-
-
-def test_a_corpus_of_format_version_1_still_opens(tmp_path):
-    corpus = Corpus.open(shutil.copytree(ROOT / "tests" / "releases" / "5e656bf" / "corpus", tmp_path / "corpus"))
-    corpus.verify()
-    texts = [sequence.tolist() for split in ("train", "validation") for sequence in corpus.sequences(split, 7)]
-    assert texts == corpus.tokenizer.encode(["the cat sat.", "the dog ran.", "the dog sat."])
-    assert corpus.tokenizer.fingerprint == corpus.manifest.tokenizer.fingerprint
