@@ -12,27 +12,6 @@ from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_n
 from paribus.kernels.cpu.sums import add_sums
 from paribus.kernels.cpu.update import gradient_norm, update
 
-__all__ = [
-    "add_sums",
-    "attention",
-    "attention_backward",
-    "bias_gelu",
-    "bias_gelu_backward",
-    "cross_entropy",
-    "embedding",
-    "embedding_backward",
-    "gradient_norm",
-    "layer_norm",
-    "layer_norm_backward",
-    "linear",
-    "linear_input_grad",
-    "linear_weight_grad",
-    "require",
-    "residual_norm",
-    "residual_norm_backward",
-    "update",
-]
-
 
 def require(device: torch.device, dtype: torch.dtype) -> None:
     if device.type != "cpu":

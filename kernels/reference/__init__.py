@@ -12,23 +12,3 @@ from paribus.kernels.reference.linear import linear, linear_input_grad, linear_w
 from paribus.kernels.reference.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
 from paribus.kernels.reference.sums import add_sums
 from paribus.kernels.reference.update import gradient_norm, update
-
-__all__ = [
-    "add_sums",
-    "attention",
-    "attention_backward",
-    "bias_gelu",
-    "bias_gelu_backward",
-    "cross_entropy",
-    "embedding",
-    "embedding_backward",
-    "gradient_norm",
-    "layer_norm",
-    "layer_norm_backward",
-    "linear",
-    "linear_input_grad",
-    "linear_weight_grad",
-    "residual_norm",
-    "residual_norm_backward",
-    "update",
-]

@@ -13,25 +13,3 @@ from paribus.kernels.triton.norm import layer_norm, layer_norm_backward, residua
 from paribus.kernels.triton.runtime import has_tensor_cores, require
 from paribus.kernels.triton.sums import add_sums
 from paribus.kernels.triton.update import gradient_norm, update
-
-__all__ = [
-    "add_sums",
-    "attention",
-    "attention_backward",
-    "bias_gelu",
-    "bias_gelu_backward",
-    "cross_entropy",
-    "embedding",
-    "embedding_backward",
-    "gradient_norm",
-    "has_tensor_cores",
-    "layer_norm",
-    "layer_norm_backward",
-    "linear",
-    "linear_input_grad",
-    "linear_weight_grad",
-    "require",
-    "residual_norm",
-    "residual_norm_backward",
-    "update",
-]
