@@ -1,5 +1,6 @@
-"""The forms that corpora come in. Each turns rows of text into documents, and a document is its sentences.
+"""The forms that corpora come in. Each turns rows of text into documents, and a document is its paragraphs.
 
+`sentences` splits those. It is a step of its own, so that another process can take it.
 Documents are lazy, so that a huge one needs no memory: use one up before asking for the next.
 """
 
@@ -59,7 +60,7 @@ def wikiextractor(lines: Iterator[str], context: Context) -> Documents:
         first = list(islice(paragraphs, 1))
         if first and f'title="{first[0]}"' in unescape(opening):
             first = []
-        yield _sentences(chain(first, paragraphs), context)
+        yield chain(first, paragraphs)
 
 
 def wikitext(lines: Iterator[str], context: Context) -> Documents:
@@ -72,34 +73,25 @@ def wikitext(lines: Iterator[str], context: Context) -> Documents:
             yield bool(WIKITEXT_TITLE.match(line)) and not (before.strip() and after.strip()), line
             before, line = line, after
 
-    def sentences(line: str) -> Iterator[str]:
-        line = " ".join(line.split())
-        if line.startswith("= ") and line.endswith(" ="):
-            line = line.strip("= ")
-        for sentence in _WIKITEXT_SENTENCE_END.split(_WIKITEXT_ESCAPE.sub(r"\1", line)):
-            yield from _passages(sentence)
-
-    for article in _sections(marked()):
-        yield chain.from_iterable(map(sentences, article))
+    return _sections(marked())
 
 
 def sentence_lines(lines: Iterator[str], context: Context) -> Documents:
     """A sentence a line, and an empty line between documents."""
-    for block in _blocks(lines):
-        yield _lines_as_sentences(block, context)
+    return _blocks(lines)
 
 
 def sentence_rows(rows: Iterator[str], context: Context) -> Documents:
     """A sentence a row with no boundaries. Neighbours are grouped, or every sequence would be one sentence."""
     for block in _blocks(rows):
         for first in block:
-            yield _lines_as_sentences(chain([first], islice(block, ROWS_PER_DOCUMENT - 1)), context)
+            yield chain([first], islice(block, ROWS_PER_DOCUMENT - 1))
 
 
 def document_rows(rows: Iterator[str], context: Context) -> Documents:
     """A document a row, in which each line is a paragraph."""
     for row in rows:
-        yield _sentences(row.split("\n"), context)
+        yield row.split("\n")
 
 
 def book(lines: Iterator[str], context: Context) -> Documents:
@@ -110,7 +102,7 @@ def book(lines: Iterator[str], context: Context) -> Documents:
             while part := list(islice(block, 1000)):  # bounded, for a file with no empty lines
                 yield " ".join(part)
 
-    yield _sentences(paragraphs(), context)
+    yield paragraphs()
 
 
 def gutenberg(lines: Iterator[str], context: Context) -> Documents:
@@ -126,6 +118,14 @@ FORMS: dict[str, Form] = {
     form.__name__.replace("_", "-"): form
     for form in (sentence_lines, sentence_rows, document_rows, book, gutenberg, wikitext, wikiextractor)
 }
+
+
+def sentences(form: Form, paragraph: str, language: str) -> Iterable[str]:
+    if form is wikitext:
+        return _wikitext_sentences(paragraph)
+    if form in (sentence_lines, sentence_rows) and len(paragraph) <= LONG_LINE:
+        return [paragraph]
+    return split_sentences(paragraph, language)
 
 
 def _sections(marked: Iterable[tuple[bool, str]]) -> Iterator[Iterator[str]]:
@@ -146,14 +146,12 @@ def _blocks(lines: Iterable[str]) -> Iterator[Iterator[str]]:
     return (block for filled, block in groupby(map(str.strip, lines), bool) if filled)
 
 
-def _sentences(paragraphs: Iterable[str], context: Context) -> Iterator[str]:
-    for paragraph in paragraphs:
-        yield from split_sentences(paragraph, context.language)
-
-
-def _lines_as_sentences(lines: Iterable[str], context: Context) -> Iterator[str]:
-    for line in lines:
-        yield from split_sentences(line, context.language) if len(line) > LONG_LINE else (line,)
+def _wikitext_sentences(line: str) -> Iterator[str]:
+    line = " ".join(line.split())
+    if line.startswith("= ") and line.endswith(" ="):
+        line = line.strip("= ")
+    for sentence in _WIKITEXT_SENTENCE_END.split(_WIKITEXT_ESCAPE.sub(r"\1", line)):
+        yield from _passages(sentence)
 
 
 def _passages(text: str) -> Iterator[str]:

@@ -50,6 +50,11 @@ class TextFile:
         return ", ".join(filter(None, [self.container, self.form.__name__.replace("_", " ")]))
 
     def documents(self, context: forms.Context) -> forms.Documents:
+        """Each document's sentences."""
+        for document in self.paragraphs(context):
+            yield (sentence for text in document for sentence in forms.sentences(self.form, text, context.language))
+
+    def paragraphs(self, context: forms.Context) -> forms.Documents:
         rows = self.rows(context.notes)
         for lines in (iter(row.split("\n")) for row in rows) if self.each_row else [rows]:
             yield from self.form(lines, context)

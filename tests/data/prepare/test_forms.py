@@ -5,7 +5,7 @@ import sentencex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from paribus.data.prepare.forms import FORMS, MAX_PASSAGE, Context, split_sentences, unescape
+from paribus.data.prepare.forms import FORMS, MAX_PASSAGE, Context, sentences, split_sentences, unescape
 
 
 @given(st.text(st.sampled_from('aB1 .!?"()“”。।é\n😀') | st.characters(codec="utf-8")))
@@ -30,7 +30,8 @@ def test_the_splitters_work_grows_in_line_with_the_input(monkeypatch, form, sepa
         monkeypatch.setattr(sentencex, "segment", lambda _, text: squares.append(len(text) ** 2) or [text])
         lines = separator.join(['"It never closes' * 40] * repeats).split("\n")
         for document in FORMS[form](iter(lines), Context("en", Counter())):
-            list(document)
+            for paragraph in document:
+                list(sentences(FORMS[form], paragraph, "en"))
         return sum(squares)
 
     assert 0 < work(800) < 4.4 * work(200)
