@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import astuple
-from itertools import accumulate
+from contextlib import ExitStack, contextmanager
+from dataclasses import astuple, replace
+from functools import partial
+from itertools import accumulate, chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -23,11 +24,14 @@ from paribus.data.corpus.manifest import (
 )
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import PARTIAL, file_digest, json_digest
+from paribus.data.io.plurals import counted
+from paribus.data.prepare.blocks import Block, batches, file_cost, map_blocks
 from paribus.data.prepare.forms import Context
-from paribus.data.prepare.input_files import list_inputs
+from paribus.data.prepare.input_files import Input, list_inputs
 from paribus.data.prepare.megatron import Pair, check_pairs, is_index
 from paribus.data.prepare.overrides import Overrides, Reading
 from paribus.data.prepare.readers import Source, TextFile, find_sources
+from paribus.data.prepare.workers import Workers, start_workers, worker_count
 from paribus.data.prepare.writer import CorpusWriter, Progress
 from paribus.data.tokenizer import wordpiece
 from paribus.data.tokenizer.tokenizer import CONFIG, DEFINITION, Tokenizer, has_tokenizer, tokenizer_files
@@ -62,7 +66,7 @@ def prepare(
     if train_vocab is None and (strip_accents or not lowercase):
         raise DataError("--cased and --strip-accents need --train-vocab: a given tokenizer has its own rules.")
     language = _language_code(language)
-    try:
+    with _explained(out), ExitStack() as stack:
         _earlier_run(out)
         if any(path.resolve() == out.resolve() for path in inputs):
             raise DataError(f"{out} is both an input and --out. Choose a new folder for --out.")
@@ -71,48 +75,55 @@ def prepare(
         readings = (overrides or Overrides.parse()).readings(paths)
         if tokenizer is None and (index := next(filter(is_index, paths), None)):
             raise _needs_its_tokenizer(index)
+        workers = stack.enter_context(start_workers(worker_count(sum(map(file_cost, paths))), preload=__name__))
         name = DEFAULT_TOKENIZER if tokenizer is None else tokenizer
         given = Tokenizer.load(name) if train_vocab is None else None  # first, since looking at files takes long
 
-        sources = [find_sources(each, readings, language) for each in listed]
-        files = [source for group in sources for source in group]
+        sources = _find_sources(workers, listed, readings, language)
+        files = list(chain.from_iterable(sources))
         if given and (pairs := [source for source in files if isinstance(source, Pair)]):
             check_pairs(pairs, given, say)
-        elif not any(map(str.strip, _sentences(files, language))):
+        elif not _has_text(files, language):
             raise _no_text(reports)
 
-        with _claimed(out, say):
-            recipe = Recipe(
-                inputs=json_digest([[file_digest(file) for each in group for file in each.files] for group in sources]),
-                tokenizer=given.fingerprint if given else None,
-                train_vocab=train_vocab,
-                lowercase=lowercase,
-                strip_accents=strip_accents,
-                language=language,
-                validation=validation,
-                shard_tokens=shard_tokens,
-                overrides=_readings_digest([readings[source.path] for source in files]),
-            )
-            state = _earlier_run(out) or Progress(recipe=recipe, inputs=reports, lengths=[Counter() for _ in listed])
-            _check_same_job(out, state.recipe, recipe)
-            if isinstance(state, Progress):
-                if state.shards:
-                    _check_finished_shards(out, state)
-                    say(f"Continuing {out} after {sum(entry.tokens for entry in state.shards):,} tokens.")
-                state.write(out / PROGRESS)
-                if not has_tokenizer(out):
-                    (given or _train(files, recipe, say)).save(out)
-                stored = Tokenizer.load(out)
-                CorpusWriter(out, sources, stored, state).run(advance)
-                _write_manifest(out, state, stored, name if given else "trained")
-            else:
-                Corpus.open(out).verify()
-                say(f"{out} is already prepared from these inputs.")
-            if (out / PROGRESS).exists():  # asking first leaves a finished corpus free to be read-only
-                (out / PROGRESS).unlink()
+        stack.enter_context(_claimed(out, say))
+        recipe = Recipe(
+            inputs=json_digest([[file_digest(file) for each in group for file in each.files] for group in sources]),
+            tokenizer=given.fingerprint if given else None,
+            train_vocab=train_vocab,
+            lowercase=lowercase,
+            strip_accents=strip_accents,
+            language=language,
+            validation=validation,
+            shard_tokens=shard_tokens,
+            overrides=_readings_digest([readings[source.path] for source in files]),
+        )
+        state = _earlier_run(out) or Progress(recipe=recipe, inputs=reports, lengths=[Counter() for _ in listed])
+        _check_same_job(out, state.recipe, recipe)
+        if isinstance(state, Progress):
+            if state.shards:
+                _check_finished_shards(out, state)
+                say(f"Continuing {out} after {counted(sum(entry.tokens for entry in state.shards), 'token')}.")
+            state.write(out / PROGRESS)
+            if not has_tokenizer(out):
+                (given or _train(workers, files, recipe, say)).save(out)
+            stored = Tokenizer.load(out)
+            CorpusWriter(out, sources, stored, state, workers).run(advance)
+            _write_manifest(out, state, stored, name if given else "trained")
+        else:
+            Corpus.open(out).verify()
+            say(f"{out} is already prepared from these inputs.")
+        if (out / PROGRESS).exists():  # asking first leaves a finished corpus free to be read-only
+            (out / PROGRESS).unlink()
+    return Corpus.open(out)
+
+
+@contextmanager
+def _explained(out: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise DataError(f"Cannot prepare {out}: {error}. Mend that and run the command again to continue.") from error
-    return Corpus.open(out)
 
 
 def _check_options(tokenizer: str | None, train_vocab: int | None, validation: float) -> None:
@@ -195,17 +206,46 @@ def _check_finished_shards(out: Path, progress: Progress) -> None:
                 raise DataError(f"{path} was lost or changed after it was written. Delete {out} and prepare it again.")
 
 
-def _sentences(files: Sequence[Source], language: str) -> Iterator[str]:
-    for source in files:
-        if isinstance(source, TextFile):
-            for document in source.documents(Context(language, Counter())):
-                yield from document
+def _find_sources(
+    workers: Workers, listed: Sequence[Input], readings: dict[Path, Reading], language: str
+) -> list[list[Source]]:
+    """`find_sources` for each input, a batch of its files at a time."""
+    tasks = (
+        (number, replace(each, files=files, report=InputReport(path="")), {file: readings[file] for file in files})
+        for number, each in enumerate(listed)
+        for files in batches(each.files, file_cost)
+    )
+    sources: list[list[Source]] = [[] for _ in listed]
+    for number, found, report in workers.map(partial(_find_in_batch, language), tasks):
+        sources[number] += found
+        listed[number].report.forms += report.forms
+        listed[number].report.notes += report.notes
+    return sources
 
 
-def _train(files: Sequence[Source], recipe: Recipe, say: Callable[[str], None]) -> Tokenizer:
+def _find_in_batch(
+    language: str, task: tuple[int, Input, dict[Path, Reading]]
+) -> tuple[int, list[Source], InputReport]:
+    number, input_, readings = task
+    return number, find_sources(input_, readings, language), input_.report
+
+
+def _has_text(files: Sequence[Source], language: str) -> bool:
+    texts = (source for source in files if isinstance(source, TextFile))
+    documents = (document for text in texts for document in text.documents(Context(language, Counter())))
+    return any(map(str.strip, chain.from_iterable(documents)))
+
+
+def _split(language: str, block: Block) -> list[str]:
+    return [sentence for span in block for sentence in span.sentences(language)]
+
+
+def _train(workers: Workers, files: Sequence[Source], recipe: Recipe, say: Callable[[str], None]) -> Tokenizer:
     assert recipe.train_vocab is not None
     say(f"Training a vocabulary of {recipe.train_vocab:,} tokens.")
-    sample = wordpiece.sample_evenly(_sentences(files, recipe.language))
+    texts = enumerate(source for source in files if isinstance(source, TextFile))
+    sentences = map_blocks(workers, partial(_split, recipe.language), texts, recipe.language, start=(0, 0))
+    sample = wordpiece.sample_evenly(sentences)
     backend = wordpiece.train_wordpiece(
         sample, recipe.train_vocab, lowercase=recipe.lowercase, strip_accents=recipe.strip_accents
     )

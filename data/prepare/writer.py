@@ -1,13 +1,12 @@
 """Tokenize documents into shards, in steps that an interrupted run can continue from."""
 
-import math
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,25 +14,21 @@ from numpy.typing import NDArray
 from paribus.data.corpus.manifest import DROPPED, PROGRESS, CorpusRecord, ShardEntry, Split
 from paribus.data.corpus.shards import ShardWriter
 from paribus.data.io.files import file_digest
-from paribus.data.loader.prefetch import prefetch
-from paribus.data.prepare.forms import Context
+from paribus.data.prepare.blocks import END, Block, NumberedFiles, Place, map_blocks
 from paribus.data.prepare.megatron import Pair
 from paribus.data.prepare.readers import Source, TextFile
+from paribus.data.prepare.workers import Workers
 from paribus.data.tokenizer.tokenizer import Tokenizer
-
-Place = tuple[int, int]  # a file's number among all inputs' files, and a document's number in that file
-Block = list[tuple[Place, list[str]]]
-
-_BLOCK_CHARACTERS = 1 << 19
 
 
 class Piece(NamedTuple):
     """Some of a document's sentences."""
 
     place: Place
-    tokens: NDArray[np.int32]
+    tokens: bytes  # of int32s; a short array takes many times as long to unpickle
     lengths: list[int]
-    dropped: int = 0  # characters
+    unknown: int  # tokens
+    notes: Counter[str] | None = None
 
 
 class Progress(CorpusRecord):
@@ -45,112 +40,70 @@ class Progress(CorpusRecord):
 
 def held_out(document: int, fraction: Fraction) -> bool:
     """Documents 1, 1 + 1/fraction, 1 + 2/fraction, ...: two documents are enough for both splits to have one."""
-    return document > 0 and math.ceil(document * fraction) > math.ceil((document - 1) * fraction)
+    part, whole = fraction.as_integer_ratio()
+    return document > 0 and (1 - document) * part % whole < part
 
 
 class CorpusWriter:
-    def __init__(self, out: Path, sources: Sequence[Sequence[Source]], tokenizer: Tokenizer, progress: Progress):
-        self._out, self._tokenizer, self._progress = out, tokenizer, progress
-        self._files = [(number, source) for number, files in enumerate(sources) for source in files]
+    def __init__(
+        self, out: Path, sources: Sequence[Sequence[Source]], tokenizer: Tokenizer, progress: Progress, workers: Workers
+    ):
+        """`tokenizer` is the one in `out`, from where the workers load it."""
+        self._out, self._tokenizer, self._progress, self._workers = out, tokenizer, progress, workers
+        self._files = list(chain.from_iterable(sources))
+        self._inputs = [number for number, files in enumerate(sources) for _ in files]  # of each file
         self._fraction = Fraction(str(progress.recipe.validation))
         self._documents = sum(entry.documents for entry in progress.shards)
         self._open: dict[Split, ShardWriter] = {}
-        # Reading runs ahead of writing, so a file's notes wait here until all its documents are written.
-        self._notes: deque[tuple[int, Counter[str]]] = deque()
 
     def run(self, advance: Callable[[int], None]) -> None:
         """Write all that remains, and tell `advance` how many tokens the corpus has so far."""
-        tokens = sum(entry.tokens for entry in self._progress.shards)
+        tokens = finished = sum(entry.tokens for entry in self._progress.shards)
         try:
-            with closing(self._pieces_left()) as remaining:
-                for place, pieces in groupby(remaining, lambda piece: piece.place):
-                    self._collect_notes(before=place[0])
-                    if sum(shard.tokens for shard in self._open.values()) >= self._progress.recipe.shard_tokens:
-                        self._finish_shards(place)
-                    tokens += self._write_document(self._files[place[0]][0], pieces)
-                    advance(tokens)
-            self._collect_notes(before=len(self._files))
+            for place, pieces in groupby(self._pieces_left(), lambda piece: piece.place):
+                input_ = self._inputs[place[0]]
+                if place[1] == END:
+                    self._progress.inputs[input_].notes += Counter(next(pieces).notes)
+                    continue
+                if tokens - finished >= self._progress.recipe.shard_tokens:
+                    self._finish_shards(place)
+                    finished = tokens
+                tokens += self._write_document(input_, pieces)
+                advance(tokens)
             self._finish_shards((len(self._files), 0))
         finally:
             for shard in self._open.values():
                 shard.close()
 
-    def _pieces_left(self) -> Generator[Piece, None, None]:
-        texts: list[tuple[int, TextFile]] = []  # neighbours share blocks, since files can be small
-        for file in range(self._progress.place[0], len(self._files)):
-            if isinstance(source := self._files[file][1], TextFile):
-                texts.append((file, source))
+    def _pieces_left(self) -> Iterator[Piece]:
+        start, language = self._progress.place, self._progress.recipe.language
+        encode = partial(_encode, self._out if self._workers.count else self._tokenizer, language)
+        left = list(enumerate(self._files))[start[0] :]
+        for is_text, run in groupby(left, lambda file: isinstance(file[1], TextFile)):
+            if is_text:
+                yield from map_blocks(self._workers, encode, cast(NumberedFiles, run), language, start)
             else:
-                yield from self._tokenize(texts)
-                texts = []
-                yield from self._copy(file, source)
-        yield from self._tokenize(texts)
+                for file, pair in run:
+                    yield from self._copy(file, cast(Pair, pair), start)
 
-    def _new_notes(self, file: int) -> Counter[str]:
-        self._notes.append((file, Counter()))
-        return self._notes[-1][1]
-
-    def _copy(self, file: int, pair: Pair) -> Iterator[Piece]:
-        start = self._progress.place
-        for number, tokens, lengths in pair.parts(self._tokenizer, self._new_notes(file)):
+    def _copy(self, file: int, pair: Pair, start: Place) -> Iterator[Piece]:
+        notes: Counter[str] = Counter()
+        for number, tokens, lengths in pair.parts(self._tokenizer, notes):
             if (file, number) >= start:
-                yield Piece((file, number), tokens, lengths)
-
-    def _tokenize(self, texts: Iterable[tuple[int, TextFile]]) -> Iterator[Piece]:
-        with closing(prefetch(self._encode, self._blocks(texts))) as blocks:
-            yield from chain.from_iterable(blocks)
-
-    def _documents_left(self, texts: Iterable[tuple[int, TextFile]]) -> Iterator[tuple[Place, Iterator[str]]]:
-        start = self._progress.place
-        for file, text in texts:
-            context = Context(self._progress.recipe.language, self._new_notes(file))
-            for number, sentences in enumerate(text.documents(context)):
-                if (file, number) >= start:
-                    yield (file, number), iter(sentences)
-                else:
-                    deque(sentences, maxlen=0)
-
-    def _blocks(self, files: Iterable[tuple[int, TextFile]]) -> Iterator[Block]:
-        """Enough sentences at a time to keep the tokenizer's threads busy. A document may span blocks."""
-        block: Block = []
-        size = 0
-        for place, sentences in self._documents_left(files):
-            texts: list[str] = []
-            block.append((place, texts))
-            for number, sentence in enumerate(sentences):
-                texts.append(" " + sentence if number else sentence)  # byte-level tokenizers keep the space
-                size += len(sentence) + 16  # a tiny sentence still takes memory in the tokenizer
-                if size >= _BLOCK_CHARACTERS:
-                    yield block
-                    texts = []
-                    block, size = [(place, texts)], 0
-            size += 64  # so that a run of empty documents fills a block too
-            if size >= _BLOCK_CHARACTERS:
-                yield block
-                block, size = [], 0
-        yield block
-
-    def _encode(self, block: Block) -> list[Piece]:
-        encoded = iter(self._tokenizer.encode([text for _, texts in block for text in texts]))
-        pieces = []
-        for place, texts in block:
-            sentences = [ids for _ in texts if (ids := next(encoded))]
-            tokens = np.fromiter(chain.from_iterable(sentences), np.int32)
-            pieces.append(Piece(place, tokens, list(map(len, sentences)), self._tokenizer.dropped(texts)))
-        return pieces
+                yield Piece((file, number), tokens.tobytes(), lengths, _unknown(tokens, self._tokenizer))
+        yield Piece((file, END), b"", [], 0, notes)
 
     def _write_document(self, input_: int, pieces: Iterator[Piece]) -> int:
         report, shard, size = self._progress.inputs[input_], None, 0
-        for _, tokens, lengths, dropped in pieces:
-            if dropped:
-                report.notes[DROPPED] += dropped
+        for _, tokens, lengths, unknown, notes in pieces:
+            if notes:
+                report.notes += notes
             if lengths:
                 shard = shard or self._start_document()
-                shard.write(tokens, lengths)
-                size += len(tokens)
+                shard.write(np.frombuffer(tokens, np.int32), lengths)
+                size += sum(lengths)
                 report.sentences += len(lengths)
-                if self._tokenizer.unk is not None:
-                    report.unknown_tokens += int(np.count_nonzero(tokens == self._tokenizer.unk))
+                report.unknown_tokens += unknown
         if size:
             report.documents += 1
             report.tokens += size
@@ -168,11 +121,6 @@ class CorpusWriter:
         self._open[split].start_document()
         return self._open[split]
 
-    def _collect_notes(self, before: int) -> None:
-        while self._notes and self._notes[0][0] < before:
-            file, notes = self._notes.popleft()
-            self._progress.inputs[self._files[file][0]].notes.update(+notes)
-
     def _finish_shards(self, place: Place) -> None:
         for split, shard in sorted(self._open.items()):
             shard.finish()
@@ -188,3 +136,29 @@ class CorpusWriter:
         self._open.clear()
         self._progress.place = place
         self._progress.write(self._out / PROGRESS)
+
+
+_load_once = cache(Tokenizer.load)  # for a worker, which serves one corpus
+
+
+def _encode(source: Tokenizer | Path, language: str, block: Block) -> list[Piece]:
+    tokenizer = _load_once(source) if isinstance(source, Path) else source
+    # Byte-level tokenizers keep the space between sentences.
+    texts = [
+        [" " + text if number or span.continues else text for number, text in enumerate(span.sentences(language))]
+        for span in block
+    ]
+    encoded = iter(tokenizer.encode(list(chain.from_iterable(texts))))
+    pieces = []
+    for span, own in zip(block, texts, strict=True):
+        sentences = [ids for _ in own if (ids := next(encoded))]
+        tokens = np.fromiter(chain.from_iterable(sentences), np.int32)
+        notes = Counter({DROPPED: dropped}) if (dropped := tokenizer.dropped(own)) else span.notes
+        pieces.append(
+            Piece(span.place, tokens.tobytes(), list(map(len, sentences)), _unknown(tokens, tokenizer), notes)
+        )
+    return pieces
+
+
+def _unknown(tokens: NDArray[np.int32], tokenizer: Tokenizer) -> int:
+    return 0 if tokenizer.unk is None else int(np.count_nonzero(tokens == tokenizer.unk))

@@ -13,6 +13,13 @@ def test_results_come_in_order_and_an_exception_in_its_place():
         next(results)
 
 
+def test_an_exception_of_the_indices_waits_for_the_results_before_it():
+    results = prefetch(str, (12 // i for i in [4, 3, 0]))
+    assert [next(results), next(results)] == ["3", "4"]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
 def test_it_works_ahead_by_the_depth_and_stops_when_closed():
     made, ahead = [], threading.Event()
 

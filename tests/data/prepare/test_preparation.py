@@ -13,7 +13,7 @@ import tokenizers
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.description import describe
 from paribus.data.io.errors import DataError
-from paribus.data.prepare import writer
+from paribus.data.prepare import blocks, writer
 from paribus.data.prepare.preparation import prepare
 from tests.data.support import snapshot, stored
 from tests.support.corpus import VOCAB, json_lines, make_documents, write_vocab
@@ -37,7 +37,7 @@ def out(tmp_path):
 
 @pytest.mark.parametrize("block", [50, 1 << 19])
 def test_tokens_in_equal_tokens_out_split_by_document(inputs, out, vocab, monkeypatch, block):
-    monkeypatch.setattr(writer, "_BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", block)
     corpus = prepare(inputs, out, tokenizer=vocab, validation=0.1, shard_tokens=500)
     expected = corpus.tokenizer.encode([" ".join(document) for document in DOCUMENTS])
     assert stored(corpus, "validation") == expected[1::10]
@@ -103,7 +103,7 @@ def test_memory_for_one_huge_document(tmp_path, vocab, monkeypatch, separator, b
         run(self, lambda tokens: (peaks.append(tracemalloc.get_traced_memory()[1]), tracemalloc.stop()))
 
     monkeypatch.setattr(writer.CorpusWriter, "run", traced)
-    monkeypatch.setattr(writer, "_BLOCK_CHARACTERS", 2000)
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 2000)
     for count in (500, 1500):
         (tmp_path / "text").write_text(f"<doc>\n{sentence * count}")
         corpus = prepare([tmp_path / "text"], tmp_path / str(count), tokenizer=vocab)
