@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,17 +14,14 @@ from tokenizers.processors import TemplateProcessing
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest, write_text
 from paribus.data.io.hub import fetch
-from paribus.data.io.text import read_lines
-from paribus.data.tokenizer import bpe
-from paribus.data.tokenizer.added_tokens import ADDED_TOKENS
 from paribus.data.tokenizer.encoding import Encode, encode, fastest_encode
+from paribus.data.tokenizer.vocab_files import ADDED_TOKENS, BPE_VOCAB, MERGES, read_definition, vocab_of
 from paribus.data.tokenizer.vocabulary import Vocabulary
-from paribus.data.tokenizer.wordpiece import wordpiece_from_file
 
 DEFINITION, VOCAB, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
 FILES = (DEFINITION, VOCAB, CONFIG, ADDED_TOKENS)
 
-_MAIN_FILES = (DEFINITION, VOCAB, bpe.VOCAB)  # the preferred one first
+_MAIN_FILES = (DEFINITION, VOCAB, BPE_VOCAB)  # the preferred one first
 _ALIASES = {
     "cls": ("[CLS]", "<s>", "<cls>", "<bos>"),
     "sep": ("[SEP]", "</s>", "<sep>", "<eos>"),
@@ -93,18 +89,18 @@ class Tokenizer:
             if not path.exists() and (isinstance(source, Path) or path.suffix in (".json", ".txt")):
                 raise DataError(f"The tokenizer {source} does not exist. Check the path.")
             path = _main_file(str(source))
-        path = bpe.vocab_of(path)
+        path = vocab_of(path)
         config_path = path.with_name(CONFIG)
         try:
             configured = path.name in _MAIN_FILES and config_path.is_file()
             config = json.loads(config_path.read_bytes()) if configured else {}
-            return cls(_definition(path, config), config)
+            return cls(read_definition(path, config), config)
         except DataError:
             raise
         except Exception as error:  # `tokenizers` raises Exception itself
             raise DataError(
                 f"Cannot read {path}, or the {CONFIG} beside it, as a tokenizer: {error}. "
-                f"Give a {DEFINITION}, a WordPiece {VOCAB}, or a {bpe.VOCAB} with its {bpe.MERGES}."
+                f"Give a {DEFINITION}, a WordPiece {VOCAB}, or a {BPE_VOCAB} with its {MERGES}."
             ) from error
 
     def save(self, folder: Path) -> None:
@@ -180,40 +176,24 @@ class Tokenizer:
         return spelled
 
     def _config(self) -> dict[str, Any]:
-        return {
+        config = {
             # BertTokenizer would rebuild the pipeline from its own defaults; this class takes the file as it is.
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
             **{f"{role}_token": token for role, token in self._roles.items()},
-            **self._normalizer_config(),
         }
-
-    def _normalizer_config(self) -> dict[str, Any]:
-        normalizer = self._backend.normalizer
-        if not isinstance(normalizer, tokenizers.normalizers.BertNormalizer):
-            return {}
-        return {key: getattr(normalizer, field) for key, field in _NORMALIZER_KEYS.items()}
+        if isinstance(normalizer := self._backend.normalizer, tokenizers.normalizers.BertNormalizer):
+            config |= {key: getattr(normalizer, field) for key, field in _NORMALIZER_KEYS.items()}
+        return config
 
 
 def _main_file(source: str) -> Path:
-    found = tokenizer_files(fetch(source, (*FILES, bpe.VOCAB, bpe.MERGES), needed=_MAIN_FILES))
+    found = tokenizer_files(fetch(source, (*FILES, BPE_VOCAB, MERGES), needed=_MAIN_FILES))
     if not found:
         raise DataError(f"{source} holds none of {', '.join(_MAIN_FILES)}. Give a tokenizer that has one of them.")
     if len(found) > 1:
         raise DataError(f"{source} holds both {found[0].name} and {found[1].name}. Give the right file itself.")
     return found[0]
-
-
-def _definition(path: Path, config: Mapping[str, Any]) -> str:
-    """The text of a tokenizer.json, from a file of any kind."""
-    if path.suffix.lower() != ".json":
-        return str(wordpiece_from_file(path, config).to_str())
-    text = "\n".join(read_lines(path, Counter()))
-    if path.name == DEFINITION or isinstance((content := json.loads(text)).get("model"), dict):
-        return text
-    if not all(isinstance(id_, int) for id_ in content.values()):
-        raise ValueError("it holds neither a model nor a map from tokens to ids")
-    return str(bpe.bpe_from_files(path, content, config).to_str())
 
 
 def _assign_roles(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> dict[str, str]:
