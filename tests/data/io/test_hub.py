@@ -1,10 +1,12 @@
-from threading import Event
+import os
+import socket
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 
-from paribus.data.io import hub
 from paribus.data.io.errors import DataError
 from paribus.data.io.hub import fetch
 from paribus.data.tokenizer.tokenizer import Tokenizer
@@ -37,7 +39,7 @@ def test_what_was_fetched_is_served_with_no_network(monkeypatch):
     folder = fetch(name, ["vocab.*", "absent.json"])
     assert (folder / "vocab.txt").is_file()
     monkeypatch.setattr(huggingface_hub, "model_info", lambda name, timeout: 1 / 0)
-    assert fetch(name, ["vocab.*", "absent.json"]) == folder
+    assert fetch(name, ["vocab.*", "absent.json"], needed=["absent.json", "vocab.txt"]) == folder
 
 
 @pytest.mark.parametrize(("status", "message"), [(None, "hf download some/model --include 'a'"), (404, "spelling")])
@@ -47,14 +49,16 @@ def test_an_uncached_name_says_what_to_do(failing_hub, status, message):
         fetch("some/model", ["a"])
 
 
-def test_a_network_that_never_answers_is_given_up_on(failing_hub, monkeypatch):
-    failing_hub()
-    answer = Event()
-    monkeypatch.setattr(huggingface_hub, "model_info", lambda name, timeout: answer.wait())
-    monkeypatch.setattr(hub, "_TIMEOUT_S", 0.01)
-    with pytest.raises(DataError, match="hf download some/model"):
-        fetch("some/model", ["a"])
-    answer.set()
+def test_a_network_that_never_answers_is_given_up_on(tmp_path):
+    script = "from paribus.data.io import hub; hub._TIMEOUT_S = 0.1; hub.fetch('some/model', ['a'])"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "NO_PROXY": "*", "no_proxy": "*"}
+        settings |= {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        result = subprocess.run(
+            [sys.executable, "-c", script], env=os.environ | settings, capture_output=True, timeout=60
+        )
+    assert b"cannot be reached (ReadTimeout)" in result.stderr
+    assert b"hf download some/model" in result.stderr
 
 
 def test_a_cached_config_does_not_pass_for_a_tokenizer(failing_hub, tmp_path):
