@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from paribus.data.corpus.shards import damaged
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest, write_text
+from paribus.data.io.plurals import counted
 from paribus.data.io.text import READ_AS_WINDOWS_1252
 
 MANIFEST = "manifest.json"
@@ -127,7 +128,7 @@ class Manifest(CorpusRecord):
 
 
 def amount(documents: int, tokens: int) -> str:
-    return f"{documents:,} document{'' if documents == 1 else 's'}, {tokens:,} tokens"
+    return f"{counted(documents, 'document')}, {counted(tokens, 'token')}"
 
 
 def content_fingerprint(tokenizer: TokenizerEntry, shards: list[ShardEntry]) -> str:

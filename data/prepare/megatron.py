@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from paribus.data.corpus.shards import DTYPES, HEADER, MAGIC, VERSION
 from paribus.data.io.errors import DataError
+from paribus.data.io.plurals import counted
 from paribus.data.io.text import decompressed, is_compressed
 from paribus.data.tokenizer.tokenizer import Tokenizer
 
@@ -137,7 +138,7 @@ class Pair:
         if (lengths < 0).any() or (pointers != sentences[:-1] * self.dtype.itemsize).any():
             raise _damaged(self.path, "its sequences do not follow one another")
         if (size := self.files[0].stat().st_size) != (expected := int(sentences[-1]) * self.dtype.itemsize):
-            raise _damaged(self.files[0], f"it has {size:,} bytes where its index says {expected:,}")
+            raise _damaged(self.files[0], f"it has {counted(size, 'byte')} where its index says {expected:,}")
         if not documents.any():  # the writer never marked a document's end
             return sentences, sentences
         if documents[0] != 0 or documents[-1] != self.sequences or (documents[1:] < documents[:-1]).any():
