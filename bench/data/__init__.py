@@ -23,10 +23,11 @@ def data(
     out: Out = RESULTS,
     as_json: JsonOption = False,
 ) -> None:
-    """Time prepare beside bare tokenizers, its growth with the corpus, and the loader."""
+    """Time prepare beside bare tokenizers, its growth with the corpus and the cores, and the loader."""
     from paribus.bench.data.survey import GROWTH, survey
     from paribus.bench.harness.results import new_stem, new_table, publish
     from paribus.data.demo.python_docs import write_python_docs
+    from paribus.data.io.plurals import counted
 
     stem = new_stem(out, "data")
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,6 +45,12 @@ def data(
         f"prepare, {GROWTH} × the text", f"{grown.seconds:.1f} s", f"{grown.seconds / ours.seconds:.1f} × the time"
     )
     table.add_row("", f"{grown.peak_bytes >> 20:,} MiB", f"{grown.peak_bytes / ours.peak_bytes:.2f} × the memory")
+    alone = found.prepare_grown_one_core.seconds
+    table.add_row("  on one core", f"{grown.tokens / alone:,.0f} tokens/s")
+    speed_up = f"{alone / grown.seconds:.2f} × one core"
+    table.add_row(
+        f"  on all ({counted(found.cores, 'core')})", f"{grown.tokens / grown.seconds:,.0f} tokens/s", speed_up
+    )
     for objective, tokens_per_s in found.loader_tokens_per_s.items():
         table.add_row(f"loader on one core, {objective}", f"{tokens_per_s:,.0f} tokens/s")
     table.add_row(f"{large}, with indexing", f"{found.first_batch_seconds_with_indexing:.2f} s")

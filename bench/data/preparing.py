@@ -1,6 +1,9 @@
 """`prepare` beside bare `tokenizers`. Each function here is meant for a process of its own."""
 
+import os
+import resource
 import shutil
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +28,7 @@ _SENTENCES_AT_ONCE = 4096
 class Usage:
     tokens: int
     seconds: float
-    peak_bytes: int
+    peak_bytes: int  # of the largest process
 
 
 def texts_in(inputs: Sequence[Path], out: Path) -> list[TextFile]:
@@ -51,9 +54,16 @@ def time_prepare(inputs: Sequence[Path], tokenizer: Path, out: Path) -> Usage:
     """All of it: loading the tokenizer, reading, splitting sentences, tokenizing, writing and checksums."""
     start = time.perf_counter()
     tokens = prepare(inputs, out, tokenizer=str(tokenizer)).tokens
-    usage = Usage(tokens, time.perf_counter() - start, peak_resident_bytes())
+    seconds = time.perf_counter() - start
     shutil.rmtree(out)
-    return usage
+    worker_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1024 if sys.platform == "linux" else 1)
+    return Usage(tokens, seconds, max(peak_resident_bytes(), worker_bytes))
+
+
+def time_prepare_on_one_core(inputs: Sequence[Path], tokenizer: Path, out: Path) -> Usage:
+    """With no workers and no threads, as under `taskset`, which only Linux has."""
+    os.environ.update(LOKY_MAX_CPU_COUNT="1", TOKENIZERS_PARALLELISM="false")
+    return time_prepare(inputs, tokenizer, out)
 
 
 def time_tokenizers(inputs: Sequence[Path], tokenizer: Path, out: Path) -> Usage:

@@ -1,15 +1,18 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
 
 from paribus.bench.data import data, loading, survey
 from paribus.bench.data.sparse import sparse_corpus
+from paribus.data.prepare.workers import worker_count
 from tests.support.corpus import make_corpus
 
 
 def test_all_sides_get_the_same_text(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(survey, "in_new_process", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # which a process of its own may change
     monkeypatch.setattr(survey, "LARGE_TOKENS", 102_400)
     monkeypatch.setattr(loading, "_STEPS", 2)
     (tmp_path / "text.txt").write_text("The cat sat down. The dog did not.\nBirds sing all day.\n\n" * 20)
@@ -17,7 +20,11 @@ def test_all_sides_get_the_same_text(tmp_path, monkeypatch, capsys):
     found = json.loads(next((tmp_path / "out").iterdir()).read_text())["results"]
     assert found["tokenizers"]["tokens"] == found["prepare"]["tokens"] == found["prepare_grown"]["tokens"] / 10 > 0
     assert (found["large_tokens"], list(found["loader_tokens_per_s"])) == (102_400, ["mlm", "l2r", "r2l"])
-    assert "of bare" in capsys.readouterr().out
+    assert found["prepare_grown_one_core"]["tokens"] == found["prepare_grown"]["tokens"]
+    assert worker_count(1 << 30) == 0
+    table = capsys.readouterr().out
+    assert "of bare" in table
+    assert "× one core" in table
 
 
 def test_a_sparse_corpus_is_a_sound_one(tmp_path):
