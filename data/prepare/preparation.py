@@ -1,5 +1,6 @@
 """Turn raw text into a corpus."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +40,7 @@ from paribus.data.tokenizer.tokenizer import CONFIG, DEFINITION, Tokenizer, has_
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
 
 _LOCK = ".prepare.lock"
+_LOOK_COST = 1 << 16  # telling a file's form takes at most about as long as tokenizing this many bytes
 
 
 def prepare(
@@ -75,11 +77,10 @@ def prepare(
         readings = (overrides or Overrides.parse()).readings(paths)
         if tokenizer is None and (index := next(filter(is_index, paths), None)):
             raise _needs_its_tokenizer(index)
-        workers = stack.enter_context(start_workers(worker_count(sum(map(file_cost, paths))), preload=__name__))
         name = DEFAULT_TOKENIZER if tokenizer is None else tokenizer
         given = Tokenizer.load(name) if train_vocab is None else None  # first, since looking at files takes long
 
-        sources = _find_sources(workers, listed, readings, language)
+        sources = _find_sources(listed, readings, language)
         files = list(chain.from_iterable(sources))
         if given and (pairs := [source for source in files if isinstance(source, Pair)]):
             check_pairs(pairs, given, say)
@@ -101,6 +102,7 @@ def prepare(
         state = _earlier_run(out) or Progress(recipe=recipe, inputs=reports, lengths=[Counter() for _ in listed])
         _check_same_job(out, state.recipe, recipe)
         if isinstance(state, Progress):
+            workers = stack.enter_context(start_workers(worker_count(sum(map(file_cost, paths))), preload=__name__))
             if state.shards:
                 _check_finished_shards(out, state)
                 say(f"Continuing {out} after {counted(sum(entry.tokens for entry in state.shards), 'token')}.")
@@ -206,20 +208,21 @@ def _check_finished_shards(out: Path, progress: Progress) -> None:
                 raise DataError(f"{path} was lost or changed after it was written. Delete {out} and prepare it again.")
 
 
-def _find_sources(
-    workers: Workers, listed: Sequence[Input], readings: dict[Path, Reading], language: str
-) -> list[list[Source]]:
+def _find_sources(listed: Sequence[Input], readings: dict[Path, Reading], language: str) -> list[list[Source]]:
     """`find_sources` for each input, a batch of its files at a time."""
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # all of torchrun's ranks look, before one of them writes
+    count = worker_count(sum(min(file_cost(file), _LOOK_COST) for each in listed for file in each.files), ranks)
     tasks = (
         (number, replace(each, files=files, report=InputReport(path="")), {file: readings[file] for file in files})
         for number, each in enumerate(listed)
         for files in batches(each.files, file_cost)
     )
     sources: list[list[Source]] = [[] for _ in listed]
-    for number, found, report in workers.map(partial(_find_in_batch, language), tasks):
-        sources[number] += found
-        listed[number].report.forms += report.forms
-        listed[number].report.notes += report.notes
+    with start_workers(count, preload=__name__) as workers:
+        for number, found, report in workers.map(partial(_find_in_batch, language), tasks):
+            sources[number] += found
+            listed[number].report.forms += report.forms
+            listed[number].report.notes += report.notes
     return sources
 
 

@@ -38,7 +38,7 @@ def texts(tmp_path):
 
 
 def use_workers(monkeypatch, small_file):
-    monkeypatch.setattr(preparation, "worker_count", lambda size: 2)
+    monkeypatch.setattr(preparation, "worker_count", lambda *_: 2)
     monkeypatch.setattr(blocks, "_SMALL_FILE", small_file)
     monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 300)
 
@@ -87,6 +87,17 @@ def test_workers_start_only_for_enough_text_and_cores(monkeypatch):
     assert worker_count(1 << 30) == 0
 
 
+def test_ranks_share_the_cores_until_one_of_them_writes(tmp_path, texts, vocab, monkeypatch):
+    counts = []
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr("paribus.data.prepare.workers._BYTES_A_WORKER", 1)
+    monkeypatch.setattr(preparation, "start_workers", lambda n, preload: counts.append(n) or start_workers(0, preload))
+    for _ in range(2):
+        prepare([texts], tmp_path / "out", tokenizer=vocab)
+    assert counts == [2, 8, 2]
+
+
 def test_workers_run_only_a_little_ahead_and_a_death_is_an_error():
     with start_workers(2, preload="os") as workers:
         items = count()
@@ -112,7 +123,7 @@ import os, signal
 from pathlib import PosixPath
 from paribus.data.prepare import preparation
 signal.signal(signal.SIGINT, signal.default_int_handler)
-preparation.worker_count = lambda size: 2
+preparation.worker_count = lambda size, callers=None: 0 if callers else 2
 stop = lambda tokens: os.killpg(0, {number})
 try:
     preparation.prepare([{texts!r}], {tmp_path / "out"!r}, tokenizer={vocab!r}, advance=stop)
