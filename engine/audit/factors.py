@@ -4,9 +4,11 @@ A name is a stage, `pretrain` or `finetune`, and then a setting or a fact. None 
 """
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
-from paribus.engine.config.settings import INHERITED_KEYS, SHAPE_KEYS, Settings, defining
+from paribus.data.io.plurals import counted
+from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, keys_where
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.finetune.grid.axes import KEYS as AXES
@@ -23,8 +25,6 @@ Factors = dict[str, str | None]
 NONE, UNKNOWN = "none", "unknown"
 
 _SHORT = 12  # digits of a hash
-# Of `runtime`, only these and `graphs` change rounding.
-_ROUNDING = ("backend", "optimizer", "micro_batch_size", "tiles", "blas", "allreduce_16bit")
 
 
 def factors_at(path: Path) -> Factors:
@@ -53,7 +53,7 @@ def of_history(history: History) -> Factors:
     own |= {
         "tokenizer": run.tokenizer_fingerprint[:_SHORT],
         "data_order": run.data_order_hash[:_SHORT],
-        "progress": "finished" if position.step == steps else f"{position.step:,} of {steps:,} steps",
+        "progress": "finished" if position.step == steps else f"{position.step:,} of {counted(steps, 'step')}",
         "tokens": f"{position.tokens:,}",
         "flops": f"{history.flops:.4g}",
     }
@@ -64,7 +64,7 @@ def of_history(history: History) -> Factors:
         "corpus": run.corpus_fingerprint[:_SHORT],
         "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
         "initial_weights": run.initial_weights_hash[:_SHORT],
-        "tuning_trials": f"{_text(search.rates)} for {search.steps:,} steps" if search else NONE,
+        "tuning_trials": f"{_text(search.rates)} for {counted(search.steps, 'step')}" if search else NONE,
     }
     if steps == 0:
         own |= dict.fromkeys(["optim.lr", "tuning_trials"])
@@ -84,7 +84,8 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
             launches += [launch for run in runs if (facts := grid.facts(name, run)) for launch in facts.launches]
     own = _merged([_search(search) for record in records for search in record.searches])
     own |= _launches(launches) if launches else dict.fromkeys(_launches([]))
-    own |= {"task": ", ".join(sorted(tasks)), "progress": f"{unfinished:,} runs to go" if unfinished else "finished"}
+    progress = f"{counted(unfinished, 'run')} to go" if unfinished else "finished"
+    own |= {"task": ", ".join(sorted(tasks)), "progress": progress}
     return _with_origins(own, [(s.origin, s.shape) for part in parts for s in part[0].require_record().searches])
 
 
@@ -112,7 +113,7 @@ def _with_origins(own: Factors, origins: Sequence[tuple[Origin, Shape]]) -> Fact
 
 def _settings(settings: Settings, is_tuning: bool) -> Factors:
     """In fine-tuning, the model decides some of them, and epochs decide the steps."""
-    left_out = INHERITED_KEYS if is_tuning else ("model.combine",)
+    left_out = keys_where(lambda role: role.inherited) if is_tuning else ("model.combine",)
     values: Factors = {key: _text(value) for key, value in defining(settings).items() if key not in left_out}
     return values | ({"train.steps": NONE} if is_tuning and settings.train.epochs else {})
 
@@ -121,13 +122,14 @@ def _launches(launches: Sequence[Launch]) -> Factors:
     def libraries(launch: Launch) -> str:
         return ", ".join(f"{name} {version}" for name, version in launch.versions.items() if name != "paribus")
 
+    rounding = [key for key in keys_where(lambda role: role.changes == "rounding") if key != "runtime.device"]
     return {
         "numerics": _distinct(launch.numerics for launch in launches),
         "code": _distinct(launch.versions.get("paribus") for launch in launches),
         "libraries": _distinct(map(libraries, launches)),
-        "device": _distinct(launch.device for launch in launches),
+        "device": _distinct(launch.device for launch in launches),  # by name, which says more than `runtime.device`
         "ranks": _distinct(launch.ranks for launch in launches),
-        **{f"runtime.{key}": _distinct(getattr(launch.runtime, key) for launch in launches) for key in _ROUNDING},
+        **{key: _distinct(map(attrgetter(key), launches)) for key in rounding},
         "runtime.graphs": _distinct(launch.runtime.graphs is True for launch in launches),  # no record means none
     }
 

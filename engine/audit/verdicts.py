@@ -2,36 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import combinations
 from typing import Literal, get_args
 
+from paribus.data.io.yaml_file import nearest
 from paribus.engine.audit.factors import NONE, UNKNOWN, Factors
-from paribus.engine.config.settings import INHERITED_KEYS, SHAPE_KEYS
+from paribus.engine.config.roles import BATCHES, WORK, Role
+from paribus.engine.config.settings import ROLES
 from paribus.engine.core.exceptions import UserError
 
 Verdict = Literal["confound", "declared", "follows", "rounding"]  # the gravest first
 
-_AMOUNT = ("tokens", "flops")
-_BATCHES = ("data_order", *_AMOUNT)
-_EPOCH = ("corpus", "tokenizer", "train.batch_size", "train.seq_len", "train.share", "train.max_rows")  # its length
-_ROUNDING = ("runtime", "device", "ranks", "libraries", "code")
-
-# What cannot stay the same when a factor of its own stage changes.
-_EFFECTS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys([*_EPOCH, "task"], _BATCHES),
-    **dict.fromkeys(SHAPE_KEYS, ("initial_weights", "flops")),
-    **dict.fromkeys(["train.share", "train.max_rows"], ("task", *_BATCHES)),
-    "corpus": ("text", *_BATCHES),
-    "objective": ("flops",),
-    "seed": ("initial_weights", *_BATCHES),
-    "init": ("initial_weights", "flops", *SHAPE_KEYS),
-    "tokenizer": ("initial_weights", *_BATCHES),
-    "train.steps": ("train.epochs", *_AMOUNT),
-    "train.epochs": ("train.steps", *_AMOUNT),
-    "progress": _AMOUNT,
-    "code": ("numerics",),
-    "models": ("model.combine", "flops"),
+# The factors that are no settings have roles too.
+_ROLES = ROLES | {
+    "corpus": Role(moves=("text", *BATCHES), sizes_epoch=True),
+    "tokenizer": Role(moves=("initial_weights", *BATCHES), sizes_epoch=True),
+    "task": Role(moves=BATCHES),
+    "progress": Role(moves=WORK),
+    "models": Role(moves=("model.combine", "flops")),
+    "code": Role("rounding", moves=("numerics",)),
+    **dict.fromkeys(["device", "ranks", "libraries"], Role("rounding")),
 }
 
 
@@ -80,10 +70,8 @@ def check_declared(vary: Sequence[str], runs: Sequence[Factors]) -> None:
     names = {name for factors in runs for name in factors}
     for key in vary:
         if not any(_covers(key, name) for name in names):
-            keys = sorted({name.partition(".")[2] for name in names})
-            ending = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
-            nearest = (ending or get_close_matches(key[:100], keys, n=1, cutoff=0))[0]
-            raise UserError(f"--vary {key[:100]} names no factor of these runs. The nearest is {nearest}.")
+            closest = nearest(key, sorted({name.partition(".")[2] for name in names}))
+            raise UserError(f"--vary {key[:100]} names no factor of these runs. The nearest is {closest}.")
 
 
 def audit(runs: Mapping[str, Factors], vary: Sequence[str]) -> Audit:
@@ -123,7 +111,7 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
     def shared(key: str) -> str | None:
         return value if (value := first.get(f"{stage}.{key}")) == second.get(f"{stage}.{key}") else None
 
-    if key.partition(".")[0] in _ROUNDING or (key == "init" and shared("initial_weights")):
+    if _role(key).changes == "rounding" or (key == "init" and shared("initial_weights")):
         return "rounding", ""
     if key == "text" and shared("corpus"):
         return "follows", "the form of its files"
@@ -135,17 +123,23 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         return "follows", "pre-training"
 
     own = [cause.partition(".")[2] for cause in declared if cause.startswith(f"{stage}.")]
-    causes = [cause for cause in own if key in _EFFECTS.get(cause, ())]
+    causes = [cause for cause in own if key in _role(cause).moves]
+    if _role(key).is_shape and "init" in own:
+        causes.append("init")
     if key == "train.steps" and shared("train.epochs") not in (None, NONE):
-        causes += [cause for cause in own if cause in _EPOCH]
+        causes += [cause for cause in own if _role(cause).sizes_epoch]
     if key == "corpus" and "tokenizer" in own and shared("text"):
         causes.append("tokenizer")
     if key == "model.intermediate" and "model.hidden" in own and _widening(first) == _widening(second):
         causes.append("model.hidden")
     if name == "finetune.flops":
         earlier = (cause.removeprefix("pretrain.") for cause in declared)
-        causes += [cause for cause in earlier if cause in INHERITED_KEYS]
+        causes += [cause for cause in earlier if _role(cause).inherited]
     return ("follows", "; ".join(causes)) if causes else ("confound", "")
+
+
+def _role(key: str) -> Role:
+    return _ROLES.get(key, Role())
 
 
 def _widening(factors: Factors) -> list[float]:

@@ -1,10 +1,23 @@
-"""The settings of a run. The defaults are BERT-Base as the paper trains it."""
+"""The settings of a run. The defaults are BERT-Base as the paper trains it.
+
+A field is the one description of its setting: its type, its role, its default and its help. The audit, the names of a
+study's units, the checks between ranks and docs/settings.md follow from it.
+
+The default of a new setting must do what earlier releases did, and no default may change. That is because a record that
+lacks a setting is read with its default, and a unit's name leaves out the settings that have theirs.
+"""
 
 import math
 import re
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
+
+from paribus.data.io.yaml_file import listed
+from paribus.engine.config.roles import BATCHES, WORK, Role
 
 Precision = Literal["fp32", "fp16", "bf16"]
 Attention = Literal["fused", "sdpa"]
@@ -28,16 +41,18 @@ def _seconds(value: Any) -> Any:
     raise ValueError("should be seconds, or a time such as 30m, 4h or 01:30:00")
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value or ()
-
-
 Count = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_whole)]
 Steps = Annotated[int, Field(ge=0, lt=2**53), BeforeValidator(_whole)]
 Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+StepList = Annotated[tuple[Count, ...], BeforeValidator(lambda value: listed(value or ()))]
+
+_SHAPE = Role(moves=("initial_weights", "flops"), is_shape=True, inherited=True)
+_EPOCH = Role(moves=BATCHES, sizes_epoch=True)
+_SUBSET = Role(moves=("task", *BATCHES), sizes_epoch=True)
+_CHOSEN = Role(both_stages=True, kept=True)
 
 
 class Section(BaseModel):
@@ -45,14 +60,22 @@ class Section(BaseModel):
 
 
 class ModelSettings(Section):
-    layers: Extent = 12
-    hidden: Extent = 768
-    heads: Extent = 12
-    intermediate: Count | None = None  # four times `hidden`
-    positions: Extent = 512
+    layers: Annotated[Extent, _SHAPE] = 12
+    """Transformer blocks."""
+    hidden: Annotated[Extent, _SHAPE] = 768
+    """Width of the hidden states. The vocabulary's size is no setting: it is the corpus's."""
+    heads: Annotated[Extent, _SHAPE] = 12
+    """Attention heads. They must divide `model.hidden`."""
+    intermediate: Annotated[Count | None, _SHAPE] = None
+    """Width of the feed-forward layer. Without it, 4 × `model.hidden`."""
+    positions: Annotated[Extent, _SHAPE] = 512
+    """Learned positions."""
     dropout: Rate = 0.1
+    """Dropout on hidden states."""
     attention_dropout: Rate = 0.1
-    combine: Literal["mixture", "concatenation"] | None = None  # for fine-tuning two models together
+    """Dropout on attention probabilities."""
+    combine: Literal["mixture", "concatenation"] | None = None
+    """Only for [fine-tuning two models](finetuning.md#two-models). Without it, they are a `mixture`."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> "ModelSettings":
@@ -62,14 +85,24 @@ class ModelSettings(Section):
 
 
 class TrainSettings(Section):
-    steps: Steps = 1_000_000  # 0 saves the initial weights
-    epochs: Annotated[float, Field(gt=0, le=1e5)] | None = None  # decides `steps` when it is set
-    batch_size: Annotated[Count, Field(le=2**20)] = 256
-    seq_len: Annotated[int, Field(ge=3, le=2**16)] = 512
-    precision: Precision | Literal["auto"] = "auto"
-    attention: Attention | Literal["auto"] = "auto"
-    share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    max_rows: Count | None = None
+    steps: Annotated[Steps, Role(moves=("train.epochs", *WORK))] = 1_000_000
+    """Updates of the weights. 0 saves the initial weights, as a baseline without pre-training."""
+    epochs: Annotated[Annotated[float, Field(gt=0, le=1e5)] | None, Role(moves=("train.steps", *WORK))] = None
+    """Sets the steps, rounded up. An override of either key replaces the recipe's choice."""
+    batch_size: Annotated[Count, Field(le=2**20), _EPOCH] = 256
+    """Sequences in a step, over all ranks."""
+    seq_len: Annotated[int, Field(ge=3, le=2**16), _EPOCH] = 512
+    """The longest sequence, with `[CLS]` and `[SEP]`."""
+    precision: Annotated[Precision | Literal["auto"], _CHOSEN] = "auto"
+    """`auto` is bf16 from compute capability 8.0 and on CPUs with bf16 instructions. It is fp16 on 7.x, and otherwise
+    fp32."""
+    attention: Annotated[Attention | Literal["auto"], _CHOSEN] = "auto"
+    """`auto` leaves it to [the check at start-up](gpus.md#the-check-at-start-up)."""
+    share: Annotated[float, Field(gt=0, le=1), _SUBSET] = 1.0
+    """Train on this share of the sequences or examples. The subset is drawn from all over the data, and ignores `seed`.
+    A smaller one lies within every larger one."""
+    max_rows: Annotated[Count | None, _SUBSET] = None
+    """Train on at most this many sequences or examples, drawn as for `train.share`."""
 
     def rows_of(self, available: int) -> int:
         """How many of the training sequences or examples the run uses."""
@@ -78,12 +111,19 @@ class TrainSettings(Section):
 
 class OptimSettings(Section):
     name: Literal["adamw", "lamb"] = "adamw"
+    """The update rule."""
     lr: NonNegative = 1e-4
+    """The peak learning rate. The rate rises in a line from 0 at the first step, then falls in a line to 0."""
     warmup: NonNegative = 10_000
-    betas: tuple[Rate, Rate] = (0.9, 0.999)
+    """Steps until the peak, or a share of all steps if below 1."""
+    betas: Annotated[tuple[Rate, Rate], Role(list_of="two numbers from 0 to below 1, as in [0.9,0.999]")] = (0.9, 0.999)
+    """Decay rates of the two moments, which have bias correction."""
     eps: Positive = 1e-6
+    """Added to the root of the second moment."""
     weight_decay: NonNegative = 0.01
-    clip: NonNegative = 1.0  # 0 turns clipping off
+    """Decoupled. Not on biases and norms."""
+    clip: NonNegative = 1.0
+    """Limit on the global gradient norm. 0 turns it off."""
 
     @model_validator(mode="after")
     def _warmup_is_steps_or_share(self) -> "OptimSettings":
@@ -93,24 +133,47 @@ class OptimSettings(Section):
 
 
 class RuntimeSettings(Section):
-    """These change results by rounding at most, so a run may resume with other values."""
+    """All the settings that do not decide results. Each launch records its own, so a run may resume with others."""
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    backend: Literal["auto", "triton", "cpu", "reference"] = "auto"
-    optimizer: Literal["auto", "apex", "torch"] = "auto"
-    micro_batch_size: Count | None = None  # the largest that fits
-    tiles: Annotated[Tiles, Field(min_length=3, max_length=3)] | None = None  # the fastest on the GPU
-    blas: Blas | None = None  # likewise
-    graphs: bool | Literal["auto"] = "auto"
-    allreduce_16bit: bool = False
-    log_every: Count = 10
-    validate_every: Steps = 5000  # 0 means only at the end
-    validation_sequences: Count = 1024
-    checkpoint_every: Steps = 5000  # likewise
-    keep_checkpoints: Count = 3
-    milestones: Annotated[tuple[Count, ...], BeforeValidator(_listed)] = ()  # steps whose checkpoints stay
-    profile: tuple[Count, Count] | None = None  # the first and last step to profile
-    time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
+    device: Annotated[Literal["auto", "cpu", "cuda"], Role("rounding", both_stages=True)] = "auto"
+    """`auto` is a GPU if there is one."""
+    backend: Annotated[Literal["auto", "triton", "cpu", "reference"], Role("rounding", both_stages=True)] = "auto"
+    """`auto` is Triton on a GPU. On a CPU it is C++, or the reference for fp16. A backend that is named and unavailable
+    is an error."""
+    optimizer: Annotated[Literal["auto", "apex", "torch"], Role("rounding", ranks="alike", both_stages=True)] = "auto"
+    """`torch` is the backend's own fused update. `auto` is [apex](gpus.md#apex) on a GPU where it is built."""
+    micro_batch_size: Annotated[Count | None, Role("rounding")] = None
+    """The most sequences in one forward pass. A rank with more accumulates gradients. Without it,
+    [what fits](gpus.md#memory)."""
+    tiles: Annotated[
+        Annotated[Tiles, Field(min_length=3, max_length=3)] | None,
+        Role("rounding", ranks="first", kept=True, list_of="three names, as in [64x64w4s1,64x32w4s1,64x32w4s1]"),
+    ] = None
+    """One for each Triton attention kernel. Without them, [the fastest](gpus.md#choices-that-the-gpu-makes)."""
+    blas: Annotated[Blas | None, Role("rounding", ranks="first", both_stages=True, kept=True)] = None
+    """For 16-bit GEMMs on a GPU. Without it, [the faster](gpus.md#choices-that-the-gpu-makes)."""
+    graphs: Annotated[bool | Literal["auto"], Role("rounding", both_stages=True)] = "auto"
+    """Whether a run on one GPU replays [CUDA graphs](gpus.md#cuda-graphs)."""
+    allreduce_16bit: Annotated[bool, Role("rounding", ranks="alike")] = False
+    """Sum gradients over ranks in fp16 for an fp16 run, and otherwise in bf16."""
+    log_every: Annotated[Count, Role("nothing")] = 10
+    """Steps between lines of `metrics.jsonl`. The last step is always logged."""
+    validate_every: Annotated[Steps, Role("nothing", ranks="alike")] = 5000
+    """Steps between validations. 0 validates only at the end."""
+    validation_sequences: Annotated[Count, Role("nothing", ranks="alike")] = 1024
+    """Size of the fixed validation sample."""
+    checkpoint_every: Annotated[Steps, Role("nothing", ranks="first")] = 5000
+    """Steps between checkpoints. 0 saves only at the end or on a stop."""
+    keep_checkpoints: Annotated[Count, Role("nothing")] = 3
+    """Older ones are deleted."""
+    milestones: Annotated[StepList, Role("nothing", ranks="first", list_of="steps, as in [100000,200000]")] = ()
+    """Save at these, and keep those checkpoints for good."""
+    profile: Annotated[
+        tuple[Count, Count] | None, Role("nothing", ranks="first", list_of="a first and a last step, as in [100,104]")
+    ] = None
+    """Writes `RUN/profile/table.txt` and `trace.json`, and marks NVTX ranges."""
+    time_limit: Annotated[Positive | None, BeforeValidator(_seconds), Role("nothing")] = None
+    """Stop and save after this long: seconds, `30m`, `4h` or `01:30:00`."""
 
     @model_validator(mode="after")
     def _profile_runs_forward(self) -> "RuntimeSettings":
@@ -120,32 +183,47 @@ class RuntimeSettings(Section):
 
 
 class Settings(Section):
-    objective: Literal["mlm", "l2r", "r2l"] = "mlm"
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    init: str | None = None
+    objective: Annotated[Literal["mlm", "l2r", "r2l"], Role(moves=("flops",), inherited=True)] = "mlm"
+    """Masked, left-to-right or right-to-left language modelling."""
+    seed: Annotated[int, Field(ge=0, lt=2**63), Role(moves=("initial_weights", *BATCHES))] = 0
+    """Decides initial weights, data order, masks and dropout."""
+    init: Annotated[str | None, Role(moves=("initial_weights", "flops"), inherited=True)] = None
+    """A [model](models.md) that gives the starting weights. Its shape replaces the recipe's."""
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     optim: OptimSettings = OptimSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
 
-SHAPE_KEYS = tuple(f"model.{name}" for name in ("layers", "hidden", "heads", "intermediate", "positions"))
-INHERITED_KEYS = ("objective", "init", *SHAPE_KEYS)  # in fine-tuning, the pre-trained model decides these
+def _fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from _fields(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+FIELDS = dict(_fields(Settings))  # by dotted key
+ROLES = {key: Role.among(field.metadata) for key, field in FIELDS.items()}
+
+
+def keys_where(test: Callable[[Role], bool]) -> tuple[str, ...]:
+    return tuple(key for key, role in ROLES.items() if test(role))
+
+
+SHAPE_KEYS = keys_where(lambda role: role.is_shape)
 
 S = TypeVar("S", bound=Section)
 
 
-def flatten(section: Section, prefix: str = "") -> dict[str, Any]:
+def flatten(settings: Settings) -> dict[str, Any]:
     """The values by dotted key."""
-    values: dict[str, Any] = {}
-    for name, value in section:
-        values |= flatten(value, f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: value}
-    return values
+    return {key: attrgetter(key)(settings) for key in FIELDS}
 
 
 def defining(settings: Settings) -> dict[str, Any]:
-    """The values that say what a run computes. `runtime` says only where and how."""
-    return {key: value for key, value in flatten(settings).items() if not key.startswith("runtime.")}
+    """The values that say what a run computes. The others say only where and how."""
+    return {key: value for key, value in flatten(settings).items() if ROLES[key].changes == "results"}
 
 
 def updated(section: S, values: dict[str, Any]) -> S:

@@ -7,7 +7,7 @@ from pathlib import Path
 from paribus import configs
 from paribus.data.tasks.catalog import Task
 from paribus.engine.config.recipe import Override, as_entry, load_settings
-from paribus.engine.config.settings import INHERITED_KEYS, Settings, TrainSettings, updated
+from paribus.engine.config.settings import ROLES, Settings, TrainSettings, updated
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.pretrained import Pretrained
@@ -20,7 +20,7 @@ from paribus.engine.train.plan import Plan, check_length
 
 def finetune_settings(overrides: Sequence[Override]) -> Settings:
     for entry in map(as_entry, overrides):
-        if entry.key in INHERITED_KEYS:
+        if ROLES[entry.key].inherited:
             raise UserError(f"The model to fine-tune decides {entry.key}. Drop that setting from {entry.origin}.")
     settings = load_settings(str(Path(configs.__file__).with_name("finetune.yaml")), overrides)
     if settings.train.steps == 0:

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from paribus.engine.config.recipe import Entry, load_settings
-from paribus.engine.config.settings import Settings, flatten
+from paribus.data.io.yaml_file import Entry
+from paribus.engine.config.recipe import each_value, load_settings, parse_override
+from paribus.engine.config.settings import Settings, flatten, keys_where
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.grid.axes import Axes, grid_settings
-from paribus.engine.study.changes import Changes, is_tuning, read_override
+from paribus.engine.study.changes import FINETUNE, KEYS, Changes
 from paribus.engine.study.study_file import Levels, StudyFile, SystemEntry, same_level
 
 MAX_ROWS = 1000  # over all tables
 
-_FOR_BOTH_STAGES = (
-    *("train.precision", "train.attention"),
-    *(f"runtime.{name}" for name in ("device", "backend", "optimizer", "blas", "graphs")),
-)
+_FOR_BOTH_STAGES = keys_where(lambda role: role.both_stages)
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Design:
 
 def design_of(file: StudyFile, overrides: Sequence[str]) -> Design:
     """Later sources win: the recipe, the file's settings, a factor's level, the command line, a system."""
-    given = {entry.key: entry for entry in map(read_override, overrides)}
+    given = {entry.key: entry for entry in (parse_override(text, KEYS) for text in overrides)}
     factors = {name: _levels(given.pop(name)) if name in given else levels for name, levels in file.factors.items()}
     command = Changes.of(given.values())
     systems = file.systems or _systems_from(factors)
@@ -83,11 +81,12 @@ def design_of(file: StudyFile, overrides: Sequence[str]) -> Design:
         raise UserError(f"{file.name} skips every system in every table.")
     keys = [key for levels in factors.values() for level in levels.values() for key in level.entries()]
     keys += [key for leaf in leaves for key in leaf]
-    return Design(file, base, rows, [key if is_tuning(key) else f"pretrain.{key}" for key in dict.fromkeys(keys)])
+    varied = [key if key.startswith(FINETUNE) else f"pretrain.{key}" for key in dict.fromkeys(keys)]
+    return Design(file, base, rows, varied)
 
 
 def _levels(entry: Entry) -> Levels:
-    values = [entry] if isinstance(entry.value, list) else entry.each()
+    values = [entry] if isinstance(entry.value, list) else each_value(entry)
     return {str(one.value): Changes.of([one]) for one in values}
 
 

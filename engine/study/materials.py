@@ -1,7 +1,6 @@
 """The data of a study: its tasks, and a corpus that it opens or prepares."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from paribus.data.corpus.corpus import Corpus
@@ -29,7 +28,7 @@ def with_demo_data(file: StudyFile, folder: Folder) -> StudyFile:
                 write_python_docs(partial / text)
                 write_demo_tasks(partial / text, partial)
     corpus = file.corpus.model_copy(update={"inputs": (str(home / text),)})
-    return replace(file, corpus=corpus, tasks=[str(home / f"{task}.yaml") for task in file.tasks])
+    return file.model_copy(update={"corpus": corpus, "tasks": [str(home / f"{task}.yaml") for task in file.tasks]})
 
 
 def read_tasks(names: Sequence[str], glue: Path | None) -> list[Splits]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.io.files import json_digest
 from paribus.data.tasks.catalog import Task
-from paribus.engine.config.settings import Settings, defining, flatten, updated
+from paribus.engine.config.settings import FIELDS, ROLES, Settings, defining, flatten, keys_where, updated
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.grid.axes import KEYS as AXES
 from paribus.engine.finetune.grid.grid import Grid
@@ -23,9 +23,6 @@ from paribus.engine.study.units import Finetuning, Pretraining, RateTrial, Unit
 from paribus.engine.train.plan import check_length, shape_from, with_shape
 
 TRIAL_WARMUP = 0.1
-
-_CHOSEN_ONCE = ("train.precision", "train.attention")
-_DEFAULTS = flatten(Settings())
 
 U = TypeVar("U", bound=Unit)
 
@@ -75,9 +72,12 @@ def unit_path(folder: Folder, words: Sequence[str], identity: object) -> Path:
 
 
 def _identity(settings: Settings, own: Collection[str], left_out: Collection[str] = ()) -> dict[str, Any]:
-    """Defaults are left out, so that a setting which a later release adds renames nothing."""
-    kept = {key: value for key, value in defining(settings).items() if value != _DEFAULTS[key] and key not in left_out}
-    return {key: value for key, value in kept.items() if key in own or key not in _CHOSEN_ONCE}
+    """Defaults are left out, so that a setting which a later release adds renames nothing.
+
+    So is a choice that the study's folder makes once for all its units, unless it is among the unit's `own` keys.
+    """
+    values = {key: value for key, value in defining(settings).items() if value != FIELDS[key].default}
+    return {key: value for key, value in values.items() if key not in left_out and (key in own or not ROLES[key].kept)}
 
 
 class _Planner:
@@ -108,7 +108,8 @@ class _Planner:
         splits, task = self._capped[size], splits.task
         # A grid can grow, so its axes name it only where they tell systems apart.
         axes = {key: getattr(part.axes, name) for key, name in AXES.items() if key in part.own}
-        settings = _identity(part.settings, part.own, ("train.share", "train.max_rows", *AXES)) | axes
+        in_fingerprint = keys_where(lambda role: "task" in role.moves)  # the rows that they pick are in `data`
+        settings = _identity(part.settings, part.own, (*in_fingerprint, *AXES)) | axes
         data = splits.fingerprint, task.metric, task.labels, task.score_range
         words = "glue", *(model.settings.objective for model in models), task.name
         identity = [[model.path.name for model in models], settings, data]

@@ -33,7 +33,8 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
     if file.name == "demo" and not Path(file.name).is_file():
         file = with_demo_data(file, folder)
     inputs = corpus_inputs(file, options.data)
-    tasks = read_tasks(options.tasks or file.tasks, options.glue or file.glue)
+    glue = options.glue or (Path(file.glue) if file.glue else None)
+    tasks = read_tasks(options.tasks or file.tasks, glue)
     return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
 
 

@@ -11,6 +11,7 @@ from functools import partial
 
 from filelock import Timeout
 
+from paribus.data.io.plurals import counted
 from paribus.engine.config.settings import updated
 from paribus.engine.core.exceptions import Diverged, UserError
 from paribus.engine.core.messages import say
@@ -46,7 +47,7 @@ def _matches(unit: Unit, pattern: str) -> bool:
 def run_units(study: Study, units: Sequence[Unit], should_stop: Callable[[], bool]) -> tuple[Status, list[str]]:
     """Also returns a message for each model that diverged. The units that do not need it still run."""
     pending, faults = [unit for unit in units if not unit.is_done()], []
-    say(f"{len(units) - len(pending)} of {len(units)} units are done.")
+    say(f"Done so far: {len(units) - len(pending)} of {counted(len(units), 'unit')}.")
     choices, wait = _settle(study), False
     while pending:
         before = len(pending)

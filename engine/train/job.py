@@ -8,9 +8,10 @@ from typing import Protocol
 import torch
 from torch import nn
 
+from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Step
 from paribus.data.tokenizer.tokenizer import Tokenizer
-from paribus.engine.config.settings import Settings, flatten
+from paribus.engine.config.settings import Settings, flatten, keys_where
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.device import hardware, startup
@@ -35,9 +36,6 @@ from paribus.engine.train.step import Trainer
 from paribus.engine.train.stop import stop_requests
 from paribus.kernels.contract.backend import Backend
 from paribus.kernels.dispatch.select import load_backend, resolve_backend
-
-# The run records only the first rank's choices, and all ranks must catch up with their devices at the same steps.
-_AS_THE_FIRST = tuple(f"runtime.{name}" for name in ("tiles", "blas", "checkpoint_every", "milestones", "profile"))
 
 
 class Batches(Protocol):
@@ -101,7 +99,9 @@ def _examine(plan: Plan, device: torch.device) -> tuple[Plan, Backend, startup.F
 def _agreed(plan: Plan, findings: startup.Findings, world: World) -> Plan:
     attention = startup.choose_attention(findings, plan.settings.train.attention, world, say)
     first = flatten(world.gather(plan.settings)[0])
-    values = {key: first[key] for key in _AS_THE_FIRST} | {"train.attention": attention}
+    values = {key: first[key] for key in keys_where(lambda role: role.ranks == "first")} | {
+        "train.attention": attention
+    }
     plan = plan.updated(values | ({} if attention == "fused" else {"runtime.tiles": None}))
     wanted, obstacle = plan.settings.runtime.graphs, startup.why_no_graphs(plan.settings, world)
     if wanted is True and obstacle:
@@ -210,8 +210,8 @@ def _announce(record: Record, sequences: int) -> None:
     title = f"{' + '.join(tuning.objectives)} on {tuning.head.task}" if tuning else settings.objective
     epochs = length.epochs or length.steps * length.batch_size / sequences
     say(
-        f"{title}: {shape.layers} layers, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
-        f"{length.steps:,} steps of {length.batch_size} sequences, {epochs:,.2f} epochs"
+        f"{title}: {counted(shape.layers, 'layer')}, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
+        f"{counted(length.steps, 'step')} of {counted(length.batch_size, 'sequence')}, {epochs:,.2f} epochs"
     )
     say(
         f"{launch.ranks} × {launch.device}: {length.precision}, {runtime.backend} backend, "

@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, flatten, updated
+from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, flatten, keys_where, updated
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.hardware import best_precision
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.record import RateSearch, Tuning
-
-_ALIKE = ("runtime.optimizer", "runtime.allreduce_16bit", "runtime.validate_every", "runtime.validation_sequences")
 
 
 @dataclass(frozen=True)
@@ -32,17 +30,14 @@ class Plan:
 
 def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Settings | None, out: Path) -> Settings:
     """Fill in the shape and what `auto` means. A run that resumes keeps its choices, and must keep all else."""
-    resolved: dict[str, Any] = {}
-    if settings.train.precision == "auto":
-        resolved["train.precision"] = previous.train.precision if previous else best_precision(device)
-    if settings.train.attention == "auto" and previous:
-        resolved["train.attention"] = previous.train.attention
+    settings = with_shape(settings, shape)
     if previous:
-        resolved["runtime.tiles"] = settings.runtime.tiles or previous.runtime.tiles
-        resolved["runtime.blas"] = settings.runtime.blas or previous.runtime.blas
-    settings = updated(with_shape(settings, shape), resolved)
-    if previous:
+        now, then = flatten(settings), flatten(previous)
+        left_open = [key for key in keys_where(lambda role: role.kept) if now[key] in ("auto", None)]
+        settings = updated(settings, {key: then[key] for key in left_open})
         check_same_run(settings, previous, out)
+    elif settings.train.precision == "auto":
+        settings = updated(settings, {"train.precision": best_precision(device)})
     return settings
 
 
@@ -73,7 +68,8 @@ def check_same_run(settings: Settings, previous: Settings, out: Path) -> None:
 
 def shared_by_ranks(plan: Plan, data_fingerprint: str, tokenizer_fingerprint: str) -> dict[str, Any]:
     """All that decides the result or a collective. Paths may differ, since each node may have its own copies."""
-    settings = defining(plan.settings) | {key: flatten(plan.settings)[key] for key in _ALIKE}
+    values, alike = flatten(plan.settings), keys_where(lambda role: role.ranks == "alike")
+    settings = defining(plan.settings) | {key: values[key] for key in alike}
     sources = plan.tuning and [digest[:12] for digest in plan.tuning.source_hashes]
     return settings | {"init": sources, "data": data_fingerprint[:12], "tokenizer": tokenizer_fingerprint[:12]}
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from paribus.engine.config.recipe import Override, as_entry
+from paribus.engine.config.recipe import Override, as_entry, each_value
 from paribus.engine.config.settings import Settings, flatten
 from paribus.engine.finetune.start import finetune_settings
 
@@ -47,7 +47,7 @@ def grid_settings(overrides: Sequence[Override]) -> tuple[Settings, Axes]:
     fixed, axes = [], {}
     for entry in map(as_entry, overrides):
         if entry.key in KEYS:
-            checked = (finetune_settings([one]) for one in entry.each())
+            checked = (finetune_settings([one]) for one in each_value(entry))
             axes[KEYS[entry.key]] = tuple(dict.fromkeys(flatten(settings)[entry.key] for settings in checked))
         else:
             fixed.append(entry)

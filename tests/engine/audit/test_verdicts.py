@@ -19,7 +19,7 @@ from paribus.engine.runs.sources import open_members
 from paribus.engine.train.pretraining import pretrain
 from tests.support.corpus import json_lines, make_corpus, make_documents
 from tests.support.faults import forked
-from tests.support.runs import overrides, run_here
+from tests.support.runs import ROOT, overrides, run_here
 
 TUNING = ["train.seq_len=32", "train.epochs=1", "train.batch_size=32", "seed=1", "optim.lr=1e-3"]
 
@@ -71,6 +71,14 @@ def test_other_code_is_shown_and_only_other_numerics_confound(corpus, finished_r
     run_here(corpus, tmp_path / "changed")
     assert verdicts([finished_run, tmp_path / "changed"]) == {"numerics": "confound", "code": "rounding"}
     assert verdicts([finished_run, tmp_path / "changed"], "code") == {"code": "declared", "numerics": "follows"}
+
+
+def test_a_run_of_the_first_release_is_equal_to_one_of_today(tmp_path):
+    stored = shutil.copytree(ROOT / "tests" / "releases" / "5e656bf", tmp_path / "stored")
+    pretrain(load_settings(str(stored / "recipe.yaml")), stored / "corpus", tmp_path / "new")
+    found = verdicts([stored / "run", tmp_path / "new"], "progress", "initial_weights")  # torch's draws may change
+    assert (found["progress"], found["code"]) == ("declared", "rounding")
+    assert [factor for factor, verdict in found.items() if verdict == "confound"] == []
 
 
 def test_rates_are_no_confound_if_they_were_tuned_alike(corpus, tmp_path):

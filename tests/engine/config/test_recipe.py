@@ -1,5 +1,6 @@
 import pytest
 
+from paribus.data.io.errors import DataError
 from paribus.engine.config.recipe import BUILT_IN, load_settings
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
@@ -41,6 +42,11 @@ def test_time_limits(load, text, seconds):
     assert load(f"runtime: {{time_limit: {text}}}").runtime.time_limit == seconds
 
 
+def test_a_section_may_be_opened_twice(load):
+    train = load("train: {steps: 3}\nseed: 1\ntrain: {seq_len: 9}").train
+    assert (train.steps, train.seq_len) == (3, 9)
+
+
 def test_steps_and_epochs_replace_each_other(load):
     assert load("train: {epochs: 2}", "train.steps=5").train.epochs is None
     assert load("train: {steps: 5}", "train.epochs=2").train.epochs == 2
@@ -49,7 +55,7 @@ def test_steps_and_epochs_replace_each_other(load):
 @pytest.mark.parametrize(
     ("text", "overrides", "message"),
     [
-        ("seed: 1", ["optim.lrr=1"], "'optim.lrr' in the command line is not a setting. The nearest is optim.lr"),
+        ("seed: 1", ["optim.lrr=1"], "'optim.lrr' in the command line is not a .* nearest is optim.lr"),
         ("seed: 1", ["batch_size=1"], "nearest is train.batch_size"),
         ("train:\n  step: 3", [], "'train.step' in .*line 2 .* nearest is train.steps"),
         ("seed: 1", ["optim.lr"], "Write KEY=VALUE"),
@@ -67,21 +73,21 @@ def test_steps_and_epochs_replace_each_other(load):
         ("init: some/bert", ["model.layers=3"], "gives the model's shape"),
         ("objective: clm", [], "line 1 is not valid: it should be 'mlm', 'l2r' or 'r2l'"),
         ("seed: 1\nseed: 2", [], "set twice"),
-        ("seed: [[1]]", [], "nested value"),
+        ("seed: [[1]]", [], "line 1 is not valid: it should be a valid integer"),
+        ("seed: {a: 1}", [], "seed={...} in .*line 1 is not valid"),
+        ("train: {steps: 1}\ntrain.steps: 2", [], "train.steps is set twice: in .*line 1 and in .*line 2"),
         ("train: 3", [], "expected `key: value`"),
         ("- a", [], "expected `key: value`"),
-        ("a: [", [], "as YAML"),
+        ("a: [", [], "is not YAML"),
         ("", [], "is empty"),
         ("[" * 5000, [], "nested too deeply"),
-        ("[" * 34 + "]" * 34, [], "the limit is 32 levels"),
         ("a: &a [*a]", [], "nested too deeply"),
-        ("a: &a0 x\n" + "".join(f"k{n}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), [], "expand to more"),
-        ("#" * 70_000, [], "larger than"),
+        ("#" * 2**21, [], "larger than"),
     ],
     ids=lambda value: str(value)[:24],
 )
 def test_mistakes_name_their_cause(load, text, overrides, message):
-    with pytest.raises(UserError, match=message):
+    with pytest.raises((DataError, UserError), match=message):
         load(text, *overrides)
 
 

@@ -1,12 +1,19 @@
 """From a study's file to its units, with no training."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from paribus.data.io.errors import DataError
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.study.design import design_of
-from paribus.engine.study.study_file import read_study
+from paribus.engine.study.running import Options, open_study
+from paribus.engine.study.study_file import BUILT_IN, read_study
+from paribus.engine.study.study_folder import Folder
 from paribus.engine.study.units import Finetuning, RateTrial
 from tests.support.corpus import make_corpus
+from tests.support.runs import ROOT
 from tests.support.studies import FINETUNE, SYSTEMS, write_study
 from tests.support.tasks import write_glue
 
@@ -89,10 +96,16 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sytems: {}", "line 2: `sytems` is not a key of a study. The nearest is `systems`"),
+        ("sytems: {}", "'sytems' in .*line 2 is not a known key. The nearest is systems"),
         ("version: 2", "line 2: this paribus reads version 1"),
-        ("title: a\ntitle: b", "line 3: `title` is already set"),
-        ("settings:\n  optim.lrr: 1", "line 3 is not a setting. The nearest is optim.lr"),
+        ("title: a\ntitle: b", "title is set twice: in .*line 2 and in .*line 3"),
+        ("settings:\n  optim.lrr: 1", "line 3 is not a known key. The nearest is optim.lr"),
+        ("finetune:\n  batch_size: 1", "line 3 is not a known key. The nearest is finetune.train.batch_size"),
+        ("corpus:\n  tokeniser: a", "line 3 is not a known key. The nearest is tokenizer"),
+        ("name: a", "line 2 is not a known key"),
+        ("tune:\n  steps: 5", "line 2 lacks `rates`"),
+        ("vary: {seed: [{a: 1}]}", "line 2: expected a word, a number or a plain list for seed"),
+        ("systems: {A: {ensemble: [{}, {ensemble: [{}, {}]}]}}", "line 2: an ensemble takes single or joint"),
         ("finetune:\n  seed: [1, x]", "seed=x in .*line 3 is not valid"),
         ("finetune: {objective: mlm}", "decides objective"),
         ("vary:\n  objective: [mlm, clm]", "objective=clm in .*line 3"),
@@ -102,18 +115,18 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
         (f"vary: {{seed: {list(range(40))}, train.steps: {list(range(40))}}}", "more than 1,000"),
         ("systems:\n  A: {ensemble: [B, C]}", "line 3: no system above is named 'B'"),
         ("systems: {A: {joint: [{}]}}", "takes two members"),
-        ("systems: {A: {joint: [{}, {}]}, B: {joint: [A, {}]}}", "itself made of models"),
+        ("systems: {A: {joint: [{}, {}]}, B: {joint: [A, {}]}}", "`joint` takes single ones"),
         ("systems: {A: {skip: {seed: 1}}}", "no seed of 1 to skip"),
         ("systems: {A: {finetune.model.combine: mixture}}", "for a `joint` system"),
         ("systems: {A: {joint: [{finetune.seed: 1}, {finetune.seed: 2}]}}", "differ in finetune.seed"),
-        ("tune: {rates: [1e-3], steps: 5}", "line 2: tune.rates"),
-        ("tasks: []", "tasks is empty"),
+        ("tune: {rates: [1e-3], steps: 5}", "line 2 is not valid: it should be two or more rates"),
+        ("tasks: []", "line 2 is not valid: it should be one or more names"),
         ("systems: [A]", "expected `key: value` lines for systems"),
     ],
     ids=lambda value: value[:24],
 )
 def test_mistakes_name_their_line_and_cause(text, message, design):
-    with pytest.raises(UserError, match=message):
+    with pytest.raises((DataError, UserError), match=message):
         design(text)
 
 
@@ -133,6 +146,30 @@ def test_units_are_named_by_settings_and_data_alone(names, tmp_path):
     assert not names("optim.weight_decay=0") & usual
     assert not names(options={"data": [make_corpus(tmp_path / "corpus", seed=1).path]}) & usual
     assert names(options={"glue": write_glue(tmp_path / "glue", ["rte", "stsb"], rows=60)}) & usual == pretraining
+
+
+@pytest.mark.parametrize(
+    "file", [*BUILT_IN.values(), Path(__file__).with_name("every_role.yaml")], ids=lambda f: f.stem
+)
+def test_units_keep_the_names_that_they_were_released_with(file, tmp_path):
+    """Release 5e656bf gave these names. Under others, users' finished work would be trained again."""
+    stored = ROOT / "tests" / "releases" / "5e656bf"
+    options = Options(data=[stored / "corpus"], tasks=[str(stored / "study" / "pets.yaml")])
+    study = open_study(design_of(read_study(str(file)), []), Folder(tmp_path), options)
+    released = json.loads(Path(__file__).with_name("unit_names.json").read_text())
+    assert sorted(unit.path.name for unit in study.units) == released[file.stem]
+
+
+def test_paths_start_from_the_folder_of_the_study(design, tmp_path):
+    (tmp_path / "start").mkdir()
+    (tmp_path / "own.yaml").touch()
+    text = "glue: data\ntasks: [rte, own.yaml]\ncorpus: {inputs: a.txt, tokenizer: some/bert}\n"
+    found = design(text + "vary: {init: [start, some/bert, none]}")
+    assert (found.file.glue, found.file.tasks) == (str(tmp_path / "data"), ["rte", str(tmp_path / "own.yaml")])
+    assert (found.file.corpus.inputs, found.file.corpus.tokenizer) == ((str(tmp_path / "a.txt"),), "some/bert")
+    starts = {row.system: models(row)[0].init for row in found.rows}
+    assert starts == {"init=start": str(tmp_path / "start"), "init=some/bert": "some/bert", "init=none": None}
+    assert design("corpus: [a, b]").file.corpus.inputs == (str(tmp_path / "a"), str(tmp_path / "b"))
 
 
 def test_lengths_and_seeds_share_their_rate_trials(studies, tmp_path):
