@@ -122,7 +122,8 @@ def _launches(launches: Sequence[Launch]) -> Factors:
     def libraries(launch: Launch) -> str:
         return ", ".join(f"{name} {version}" for name, version in launch.versions.items() if name != "paribus")
 
-    rounding = [key for key in keys_where(lambda role: role.changes == "rounding") if key != "runtime.device"]
+    apart = ("runtime.device", "runtime.graphs")
+    rounding = [key for key in keys_where(lambda role: role.changes == "rounding") if key not in apart]
     return {
         "numerics": _distinct(launch.numerics for launch in launches),
         "code": _distinct(launch.versions.get("paribus") for launch in launches),
