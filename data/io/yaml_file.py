@@ -53,7 +53,8 @@ class Entry(NamedTuple):
         return [self._replace(value=value) for value in listed(self.value)]
 
 
-def read_yaml(path: Path, name: str) -> Entry:
+def read_yaml(path: Path, name: str, encoding: str | None = None) -> Entry:
+    """`encoding` is that of a file which is not Unicode."""
     size = 0
 
     def value_of(node: yaml.Node) -> Any:
@@ -74,7 +75,7 @@ def read_yaml(path: Path, name: str) -> Entry:
         return Entry(text, value_of(value), origin)
 
     try:
-        if (root := yaml.compose(_text(path), yaml.BaseLoader)) is None:
+        if (root := yaml.compose(_text(path, encoding), yaml.BaseLoader)) is None:
             raise DataError(f"{name} is empty. It should hold `key: value` lines.")
         return Entry("the file", value_of(root), name)
     except RecursionError:
@@ -84,9 +85,9 @@ def read_yaml(path: Path, name: str) -> Entry:
         raise DataError(f"{name} is not YAML. Look for a tab, a no-break space or an open bracket:\n{fault}") from None
 
 
-def _text(path: Path) -> str:
+def _text(path: Path, encoding: str | None) -> str:
     text = ""
-    for line in read_lines(path, Counter()):
+    for line in read_lines(path, Counter(), encoding):
         text += line + "\n"
         if len(text) > MAX_CHARACTERS:
             raise DataError(f"{path} is larger than {MAX_CHARACTERS:,} characters. Give a YAML file.")

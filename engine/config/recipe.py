@@ -13,6 +13,7 @@ from paribus.engine.config.settings import ROLES, SHAPE_KEYS, Settings, updated
 from paribus.engine.core.exceptions import UserError
 
 BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "recipes").glob("*.yaml"))}
+ENCODING = "cp1252"  # settings are ASCII, so a comment in another code page does no harm
 
 Override = str | Entry
 
@@ -22,7 +23,7 @@ def load_settings(recipe: str, overrides: Sequence[Override] = ()) -> Settings:
     path = Path(recipe) if Path(recipe).is_file() else BUILT_IN.get(recipe)
     if path is None:
         raise UserError(f"The recipe '{recipe}' is neither a file nor one of {', '.join(BUILT_IN)}.")
-    written = by_key(settings_in(read_yaml(path, recipe).below()))
+    written = by_key(settings_in(read_yaml(path, recipe, ENCODING).below()))
     entries = merge(merge({}, written), given)
     try:
         settings = updated(Settings(), {key: entry.value for key, entry in entries.items()})

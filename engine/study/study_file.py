@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from paribus import configs
 from paribus.data.io.yaml_file import VERSION, Entry, Nested, by_key, check_keys, listed, read_yaml, validated
-from paribus.engine.config.recipe import settings_in
+from paribus.engine.config.recipe import ENCODING, settings_in
 from paribus.engine.config.settings import Count, Positive, Section
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.chosen_tasks import EIGHT
@@ -74,7 +74,7 @@ def read_study(name: str) -> StudyFile:
     path = Path(name).expanduser() if Path(name).expanduser().is_file() else BUILT_IN.get(name)
     if path is None:
         raise UserError(f"The study '{name}' is neither a file nor one of {', '.join(BUILT_IN)}.")
-    top, folder = by_key(read_yaml(path, name).below()), path.parent
+    top, folder = by_key(read_yaml(path, name, ENCODING).below()), path.parent
     check_keys(top, (*_PLAIN, *_NESTED))
     settings, finetune, vary, rows, tune, corpus = (top.pop(key, Entry(key, "", name)) for key in _NESTED)
 

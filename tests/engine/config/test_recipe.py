@@ -35,6 +35,10 @@ def test_files_as_editors_save_them(load, encoding):
     assert load("# café\r\nobjective: r2l\r\nruntime:\r\n", encoding=encoding).objective == "r2l"
 
 
+def test_a_comment_may_be_in_any_code_page(load):
+    assert load("# Справа налево\nobjective: r2l", encoding="cp1251").objective == "r2l"
+
+
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90", 90), ("0.5", 0.5), ("30m", 1800), ("1.5h", 5400), ("01:30:05", 5405)]
 )
