@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
 from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.request import Request
+from paribus.engine.cli.options import JsonOption
+from paribus.engine.core.display import Table
 from paribus.engine.core.exceptions import UserError
 
 _VOLTA_TRITON = Path(sys.prefix) / "triton-3.1.0"  # where `make test` puts it
 _COLUMNS = {
     "warps": "warps",
     "registers": "registers",
-    "spills": "spilled bytes",
-    "shared": "shared bytes",
+    "spills": "spills",
+    "shared": "shared",
     "resident_warps": "resident warps",
     "loop_barriers": "loop barriers",
     "load_bits": "load bits",
@@ -43,7 +42,7 @@ def compile(
     triton: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="A folder that holds another Triton to compile with.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON value.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compile each kernel variant that a training step launches, with no GPU, and show what it uses."""
     if precision == "auto":
@@ -60,10 +59,7 @@ def compile(
         raise UserError(f"--out {out} cannot be made a folder ({error.strerror}). Choose another path") from error
 
     report = _run_worker(request, out, triton)
-    if as_json:
-        print(json.dumps(report))
-    else:
-        _print_table(report)
+    print(json.dumps(report) if as_json else _table(report))
     for fault in faults(report):
         print(f"warning: {fault}", file=sys.stderr)
 
@@ -111,10 +107,7 @@ def _run_worker(request: Request, out: Path, triton: Path | None) -> dict[str, A
     return report
 
 
-def _print_table(report: dict[str, Any]) -> None:
-    title = "sm_{arch}, {precision}, width {hidden}, {heads} heads, Triton {triton}".format(**report)
-    numbers = (Column(heading.replace(" ", "\n"), justify="right") for heading in _COLUMNS.values())
-    table = Table(Column("kernel", no_wrap=True), *numbers, title=title, box=box.SIMPLE_HEAD, padding=0)
-    for kernel in report["kernels"]:
-        table.add_row(kernel["name"], *(str(kernel[key]) for key in _COLUMNS))
-    Console(width=120).print(table)
+def _table(report: dict[str, Any]) -> Table:
+    rows = [[kernel["name"], *(str(kernel[key]) for key in _COLUMNS)] for kernel in report["kernels"]]
+    caption = "sm_{arch}, {precision}, width {hidden}, {heads} heads, Triton {triton}. Spills and shared are bytes."
+    return Table(["kernel", *_COLUMNS.values()], rows, caption.format(**report))

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
 from paribus.bench.harness.workload import Workload
+from paribus.data.io.plurals import counted
+from paribus.engine.core.display import Table
 from paribus.engine.core.messages import say
 from paribus.engine.device.hardware import device_name, library_versions
 
@@ -25,7 +24,7 @@ def new_stem(folder: Path, benchmark: str) -> Path:
 
 
 def new_table(names: Sequence[str], figures: Sequence[str]) -> Table:
-    return Table(*names, *(Column(header, justify="right") for header in figures), box=box.SIMPLE_HEAD)
+    return Table([*names, *figures], left=range(len(names)))
 
 
 def publish(stem: Path, work: Workload | str, table: Table, content: dict[str, Any], as_json: bool) -> None:
@@ -45,8 +44,7 @@ def publish(stem: Path, work: Workload | str, table: Table, content: dict[str, A
     if as_json:
         print(json.dumps(document))
     else:
-        print(f"{work if isinstance(work, str) else work.describe()}, on {device} with {threads} threads")
-        Console(width=120).print(table)
+        print(f"{work}, on {device} with {counted(threads, 'thread')}\n\n{table}\n")
     say(f"Wrote {stem.with_suffix('.json')}")
 
 

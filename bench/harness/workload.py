@@ -8,6 +8,7 @@ import torch
 
 from paribus.bench.harness.synthetic import BERT_VOCABULARY, full_step, random_examples
 from paribus.data.corpus.corpus import Corpus
+from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Step, TrainingBatches
 from paribus.data.prepare.preparation import DEFAULT_TOKENIZER
 from paribus.data.tasks.catalog import Task, find_task
@@ -110,13 +111,15 @@ class Workload:
             return [finetuning_flops(shape, [objective], step) for step in steps]
         return [pretraining_flops(shape, objective, step) for step in steps]
 
-    def describe(self) -> str:
+    def __str__(self) -> str:
         shape, train = self.shape, self.settings.train
         if self.task:
-            sequences = f"examples of {self.task.title}" if self.data else f"random examples for {self.task.title}"
+            batch = f"{counted(train.batch_size, 'example' if self.data else 'random example')} of {self.task.title}"
+        elif self.data:
+            batch = f"{counted(train.batch_size, 'sequence')} of up to {train.seq_len} from {self.data}"
         else:
-            sequences = f"sequences of up to {train.seq_len} from {self.data}" if self.data else f"× {train.seq_len}"
-        return f"{shape.layers} layers, {shape.hidden} wide, {train.batch_size} {sequences}, {train.precision}"
+            batch = f"{train.batch_size} × {train.seq_len}"
+        return f"{counted(shape.layers, 'layer')}, {shape.hidden} wide, {batch}, {train.precision}"
 
     def _examples(self, task: Task, count: int) -> Encoded:
         seq_len = self.settings.train.seq_len

@@ -1,1 +1,1 @@
-"""Errors, messages and atomic folders."""
+"""Errors, messages, text tables and atomic folders."""

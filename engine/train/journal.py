@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rich.console import Console
-
+from paribus.data.io.files import write_text
+from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Work
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.runs.metrics import Metrics
@@ -99,7 +99,8 @@ class RunJournal(Journal):
         if status == "stopped":
             self._progress.say(f"Stopped and saved at step {position.step:,}. Run the same command to go on.")
         elif status == "finished":
-            self._progress.say(f"Finished {position.step:,} steps and {position.tokens:,} tokens in {self._run.path}")
+            done = f"{counted(position.step, 'step')} and {position.tokens:,} tokens"
+            self._progress.say(f"Finished {done} in {self._run.path}")
 
     @contextmanager
     def _profile(self) -> Iterator[None]:
@@ -107,6 +108,5 @@ class RunJournal(Journal):
         folder.mkdir(exist_ok=True)
         with profile(self._trainer, folder / "trace.json") as timeline:
             yield
-        with (folder / "table.txt").open("w", encoding="utf-8") as file:
-            Console(file=file).print(table(timeline.rows(), self._profiled))
+        write_text(folder / "table.txt", f"{table(timeline.rows(), self._profiled)}\n")
         self._progress.say(f"Wrote a profile to {folder}")

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rich import box
-from rich.table import Column, Table
 
+from paribus.engine.core.display import Table
 from paribus.engine.train.step import Trainer
 from paribus.kernels.contract.backend import OP_NAMES, replace_ops
 
@@ -75,8 +74,7 @@ def profile(trainer: Trainer, trace: Path | None) -> Iterator[Timeline]:
 
 
 def table(rows: list[OpTime], steps: int) -> Table:
-    headers = (Column(header, justify="right") for header in ("calls a step", "ms a step", "share"))
-    result = Table("region", *headers, box=box.SIMPLE_HEAD)
+    result = Table(["region", "calls a step", "ms a step", "share"])
     for row in rows:
         calls = f"{row.calls / steps:g}" if row.calls else ""
         result.add_row(row.name, calls, f"{1000 * row.seconds / steps:.2f}", f"{row.share:.1%}")

@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from paribus.data.io.files import write_text
+from paribus.data.io.plurals import counted
 from paribus.data.tasks.catalog import GLUE
+from paribus.engine.core.display import Table
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.grid.grid import Grid, GridRecord, TaskRecord
 from paribus.engine.finetune.grid.selection import select
@@ -32,16 +34,14 @@ class Scores(BaseModel, frozen=True):
     averaged: list[str]
 
     def table(self) -> str:
-        lines = [f"{'task':<12}{'metric':<10}{'dev mean':>10}{'deviation':>11}{'best, selected on dev':>24}"]
+        table = Table(["task", "metric", "dev mean", "deviation", "best, selected on dev", ""], left=(0, 1, 5))
         for name, task in self.tasks.items():
-            figures = f"{_text(task.mean):>10}{_text(task.deviation):>11}{_text(task.best):>24}"
-            lines.append(
-                f"{name:<12}{task.metric:<10}{figures}" + (f"  {task.unfinished} runs to go" * bool(task.unfinished))
-            )
+            to_go = f"{counted(task.unfinished, 'run')} to go" if task.unfinished else ""
+            table.add_row(name, task.metric, _text(task.mean), _text(task.deviation), _text(task.best), to_go)
         if self.averaged:
-            partial = f"  of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(EIGHT))
-            lines.append(f"{'average':<22}{_text(self.average):>10}{partial}")
-        return "\n".join(lines)
+            partial = f"of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(EIGHT))
+            table.add_row("average", "", _text(self.average), "", "", partial)
+        return str(table)
 
 
 def summarize(grid: Grid) -> Scores:
