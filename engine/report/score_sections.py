@@ -1,10 +1,9 @@
 """The report's sections on scores: dev, the differences between systems, and test."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 
 from paribus.data.tasks.catalog import GLUE
-from paribus.engine.finetune.chosen_tasks import EIGHT
+from paribus.engine.finetune.chosen_tasks import EIGHT, average
 from paribus.engine.report import published
 from paribus.engine.report.bootstrap import RESAMPLES
 from paribus.engine.report.document import Block, Heading, Paragraph, Strong, Table
@@ -50,14 +49,14 @@ def dev_section(results: Results) -> Iterator[Block]:
 
 
 def column_titles(results: Results) -> dict[str, str]:
-    average = "Average" if _is_whole(results) else f"Average of {len(results.averaged)}"
-    return {task.name: task.title for task in results.study.tasks} | {AVERAGE: average}
+    title = "Average" if _is_whole(results) else f"Average of {len(results.averaged)}"
+    return {task.name: task.title for task in results.study.tasks} | {AVERAGE: title}
 
 
 def average_note(results: Results) -> str:
     if _is_whole(results):
         return "The average is over GLUE's eight tasks, with MNLI matched."
-    names = ", ".join(task.title for task in results.averaged)
+    names = ", ".join(task.title for task in results.study.tasks if task.name in results.averaged)
     return f"The average is not GLUE's, which has eight tasks: it is over {names}."
 
 
@@ -119,12 +118,11 @@ def test_section(results: Results, scores: TestScores) -> Iterator[Block]:
 
 
 def _test_row(system: str, scores: dict[str, float]) -> list[str]:
-    average = _figure(statistics.mean(scores.values())) if len(scores) == len(published.TASKS) else _MISSING
-    return [system, *(_figure(scores[task]) if task in scores else _MISSING for task in published.TASKS), average]
+    return [system, *(_figure(scores.get(task)) for task in published.TASKS), _figure(average(scores, EIGHT))]
 
 
 def _is_whole(results: Results) -> bool:
-    return {task.name for task in results.averaged} == set(EIGHT)
+    return set(results.averaged) == set(EIGHT)
 
 
 def _gap_cells(gap: Gap | None) -> tuple[str, str]:
@@ -134,5 +132,5 @@ def _gap_cells(gap: Gap | None) -> tuple[str, str]:
     return Strong(difference) if gap.is_clear else difference, f"{_figure(gap.low, '+')} to {_figure(gap.high, '+')}"
 
 
-def _figure(value: float, sign: str = "") -> str:
-    return f"{round(value, 1) + 0.0:{sign}.1f}".replace("-", "\N{MINUS SIGN}")
+def _figure(value: float | None, sign: str = "") -> str:
+    return _MISSING if value is None else f"{round(value, 1) + 0.0:{sign}.1f}".replace("-", "\N{MINUS SIGN}")

@@ -2,11 +2,11 @@
 
 import csv
 import io
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from paribus.engine.audit.verdicts import Audit
+from paribus.engine.finetune.chosen_tasks import average
 from paribus.engine.report.cost import SystemCost
 from paribus.engine.report.document import one_line
 from paribus.engine.report.leaderboard import TestScores
@@ -38,9 +38,8 @@ def _task(key: str, results: Results) -> str:
 def scores_sheet(results: Results, test_scores: TestScores) -> Sheet:
     yield "table", "system", "task", "dev_mean", "dev_deviation", "seeds", "best_selected_on_dev", "test"
     for outcome in results.outcomes:
-        test = test_scores.get(str(outcome.row), {})
-        if test.keys() == {task.name for task in results.averaged}:
-            test = test | {AVERAGE: statistics.mean(test.values())}
+        given = test_scores.get(str(outcome.row), {})
+        test = given | {AVERAGE: average(given, results.averaged)}
         for key in column_titles(results):
             score = outcome.scores.get(key)
             figures = (score.mean, score.deviation, len(score.by_seed), score.best) if score else (None,) * 4

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from paribus.data.tasks.catalog import Task
-from paribus.engine.finetune.chosen_tasks import EIGHT
+from paribus.engine.finetune.chosen_tasks import averaged_tasks
 from paribus.engine.finetune.grid.ensembling import ensemble
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.finetune.grid.selection import select
@@ -65,7 +65,7 @@ class Gap:
 class Results:
     study: Study
     outcomes: list[Standing]
-    averaged: list[Task]
+    averaged: list[str]  # the tasks of the average
 
     def tables(self) -> dict[str, list[Standing]]:
         conditions = dict.fromkeys(outcome.row.condition for outcome in self.outcomes)
@@ -96,17 +96,11 @@ def collect(study: Study) -> Results:
     ]
     for task in study.tasks:
         _add_scores(task, outcomes)
-    averaged = _averaged(study.tasks)
+    averaged = averaged_tasks([task.name for task in study.tasks]) or ["wnli"]  # the tables always have that column
     for outcome in outcomes:
-        if all(task.name in outcome.scores for task in averaged):
-            outcome.scores[AVERAGE] = _average([outcome.scores[task.name] for task in averaged])
+        if set(averaged) <= set(outcome.scores):
+            outcome.scores[AVERAGE] = _average([outcome.scores[task] for task in averaged])
     return Results(study, outcomes, averaged)
-
-
-def _averaged(tasks: Sequence[Task]) -> list[Task]:
-    """GLUE's eight if the study has them, and otherwise all but WNLI."""
-    eight = [task for task in tasks if task.name in EIGHT]
-    return eight if len(eight) == len(EIGHT) else [task for task in tasks if task.name != "wnli"] or list(tasks)
 
 
 def _grid(study: Study, parts: Sequence[Finetuning]) -> Grid | None:

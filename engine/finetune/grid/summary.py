@@ -9,7 +9,7 @@ from paribus.data.io.files import write_text
 from paribus.data.io.plurals import counted
 from paribus.data.tasks.catalog import GLUE
 from paribus.engine.core.display import Table
-from paribus.engine.finetune.chosen_tasks import EIGHT
+from paribus.engine.finetune.chosen_tasks import EIGHT, average, averaged_tasks
 from paribus.engine.finetune.grid.grid import Grid, GridRecord, TaskRecord
 from paribus.engine.finetune.grid.selection import select
 
@@ -39,9 +39,13 @@ class Scores(BaseModel, frozen=True):
             to_go = f"{counted(task.unfinished, 'run')} to go" if task.unfinished else ""
             table.add_row(name, task.metric, _text(task.mean), _text(task.deviation), _text(task.best), to_go)
         if self.averaged:
-            partial = f"of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(EIGHT))
-            table.add_row("average", "", _text(self.average), "", "", partial)
+            table.add_row("average", "", _text(self.average), "", "", self._scope())
         return str(table)
+
+    def _scope(self) -> str:
+        if set(self.averaged) <= set(EIGHT):
+            return f"of only {len(self.averaged)} of GLUE's 8 tasks" * (len(self.averaged) < len(EIGHT))
+        return f"of {counted(len(self.averaged), 'task')}, and not GLUE's"
 
 
 def summarize(grid: Grid) -> Scores:
@@ -51,8 +55,9 @@ def summarize(grid: Grid) -> Scores:
         tasks = {
             name: _task_scores(grid, record, found[name]) for name in dict.fromkeys([*GLUE, *found]) if name in found
         }
-        means = {name: task.mean for name, task in tasks.items() if name in EIGHT and task.mean is not None}
-        scores = Scores(tasks=tasks, average=statistics.mean(means.values()) if means else None, averaged=list(means))
+        means = {name: task.mean for name, task in tasks.items() if task.mean is not None}
+        averaged = [name for name in averaged_tasks(tasks) if name in means]
+        scores = Scores(tasks=tasks, average=average(means, averaged), averaged=averaged)
         write_text(grid.path / SCORES, scores.model_dump_json(indent=2) + "\n")
     return scores
 
