@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from paribus.data.io.files import atomic_write
+from paribus.data.io.plurals import counted
 from paribus.engine.audit.verdicts import Audit
+from paribus.engine.core.display import one_line
 from paribus.engine.report import method_sections, score_sections, sheets
 from paribus.engine.report.cost import compute_of, histories
-from paribus.engine.report.document import Block, Document, Figure, Paragraph, one_line
+from paribus.engine.report.document import Block, Figure, Paragraph
 from paribus.engine.report.fairness import audits, entangled
 from paribus.engine.report.html import to_html
 from paribus.engine.report.latex import to_latex
@@ -36,6 +38,7 @@ def write_report(study: Study, test_scores: TestScores) -> str:
         audited = audits(results, known)
         notes = list(_notes(results, audited))
         blocks: list[Block] = [
+            Paragraph(study.design.file.title, "title"),
             *notes,
             _overview(study),
             *score_sections.dev_section(results),
@@ -46,11 +49,10 @@ def write_report(study: Study, test_scores: TestScores) -> str:
             *method_sections.audit_section(audited),
             *method_sections.submissions_section(write_submissions(results)),
         ]
-        document = Document(study.design.file.title, blocks)
         texts = {
-            PAGE: to_html(document),
-            "report.md": to_markdown(document),
-            "report.tex": to_latex(document),
+            PAGE: to_html(blocks),
+            "report.md": to_markdown(blocks),
+            "report.tex": to_latex(blocks),
             "scores.csv": sheets.to_csv(sheets.scores_sheet(results, test_scores)),
             "differences.csv": sheets.to_csv(sheets.differences_sheet(results)),
             "compute.csv": sheets.to_csv(sheets.compute_sheet(results, costs)),
@@ -61,7 +63,7 @@ def write_report(study: Study, test_scores: TestScores) -> str:
         for figure in (block for block in blocks if isinstance(block, Figure)):
             files |= {f"{figure.name}.svg": figure.svg, f"{figure.name}.pdf": figure.pdf}
         _write(study.folder.report, files)
-    lines = [*_plain_tables(results), score_sections.average_note(results), *(one_line(note.text) for note in notes)]
+    lines = [*score_sections.dev_summary(results), *(one_line(note.text) for note in notes)]
     lines += [f"{stage}: {audit.conclusion}" for stage, audit in audited.items() if not audit.confounds]
     return "\n".join([*lines, f"The report is {study.folder.report / PAGE}"])
 
@@ -73,7 +75,7 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
         yield Paragraph(note, "warning")
     done, cells = sum(len(outcome.grids) for outcome in results.outcomes), len(study.systems) * len(study.tasks)
     if done < cells:
-        yield Paragraph(f"Partial results: {done} of the tables' {cells} cells are finished.", "warning")
+        yield Paragraph(f"Partial results: {done} of the tables' {counted(cells, 'cell')} done.", "warning")
     if failed := [study.label(model) for model in study.models if model.has_failed()]:
         yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
     if pairs := list(entangled(study.design)):
@@ -92,20 +94,9 @@ def _overview(study: Study) -> Paragraph:
         train = " or ".join(dict.fromkeys(f"{splits.size:,}" for splits in found))
         sizes.append(f"{task.title} {train} and {len(found[0].dev_labels):,}")
     return Paragraph(
-        f"The corpus has {corpus.documents:,} documents and {corpus.tokens:,} tokens, in a vocabulary of "
+        f"The corpus has {counted(corpus.documents, 'document')} and {corpus.tokens:,} tokens, in a vocabulary of "
         f"{corpus.tokenizer.size:,}. Training and dev examples: {'; '.join(sizes)}."
     )
-
-
-def _plain_tables(results: Results) -> Iterator[str]:
-    for condition, outcomes in results.tables().items():
-        table = score_sections.dev_table("", outcomes, score_sections.column_titles(results))
-        rows = [list(map(one_line, row)) for row in [table.header, *table.rows]]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield f"\nDev means over seeds{f', at {one_line(condition)}' if condition else ''}"
-        for name, *cells in rows:
-            yield "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-    yield ""
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:

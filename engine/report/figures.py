@@ -11,7 +11,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from paribus.engine.report.document import Figure, one_line
+from paribus.engine.core.display import one_line
+from paribus.engine.report.document import Figure
 from paribus.engine.report.standings import Score
 
 Curve = Sequence[tuple[int, float]]

@@ -1,8 +1,10 @@
 """An article whose tables can be lifted into a paper. Text beyond Latin needs lualatex or xelatex, and a font."""
 
 import re
+from collections.abc import Sequence
 
-from paribus.engine.report.document import Block, Document, Heading, Paragraph, Strong, Table, one_line
+from paribus.engine.core.display import Table, one_line
+from paribus.engine.report.document import Block, Paragraph, Strong
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,margin=2cm]{geometry}
@@ -20,20 +22,23 @@ _ESCAPES |= {char: f"{{{char}}}" for char in "[]*"}  # after a row's end, they w
 _ESCAPES |= {"\N{MINUS SIGN}": "$-$"}
 _LIGATURE = re.compile(r"([-,'])(?=\1)")
 
-_STYLES = {"plain": r"\normalfont", "warning": r"\itshape", "small": r"\footnotesize\raggedright"}
+_STYLES = {
+    "title": r"{\Large\bfseries %s\par}",
+    "heading": r"\section*{%s}",
+    "plain": r"{\normalfont %s\par}",
+    "warning": r"{\itshape %s\par}",
+    "small": r"{\footnotesize\raggedright %s\par}",
+}
 _LONG_ROWS, _LONG_CELL = 30, 40
 
 
-def to_latex(document: Document) -> str:
-    title = rf"{{\Large\bfseries {_text(document.title)}\par}}"
-    return "\n\n".join([_PREAMBLE, title, *map(_block, document.blocks), r"\end{document}"]) + "\n"
+def to_latex(blocks: Sequence[Block]) -> str:
+    return "\n\n".join([_PREAMBLE, *map(_block, blocks), r"\end{document}"]) + "\n"
 
 
 def _block(block: Block) -> str:
-    if isinstance(block, Heading):
-        return rf"\section*{{{_text(block.text)}}}"
     if isinstance(block, Paragraph):
-        return rf"{{{_STYLES[block.style]} {_text(block.text)}\par}}"
+        return _STYLES[block.style] % _text(block.text)
     caption = rf"{{\small {_text(block.caption)}\par}}"
     if isinstance(block, Table):
         return _table(block, caption)
@@ -46,19 +51,17 @@ def _table(table: Table, caption: str) -> str:
     lengths = [max(len(row[at]) for row in [table.header, *table.rows] if len(row) > 1) for at in range(width)]
     head, *body = (_row(row, width) for row in [table.header, *table.rows])
     if len(body) <= _LONG_ROWS and max(lengths) <= _LONG_CELL:
-        columns = "".join("r" if at in table.numeric else "l" for at in range(width))
-        rows = "\n".join([r"\toprule", head, r"\midrule", *body, r"\bottomrule"])
-        return _unbroken(
-            caption + r"\smallskip", rf"\fit{{\begin{{tabular}}{{{columns}}}" + f"\n{rows}\n" + r"\end{tabular}}"
-        )
+        columns = "".join("l" if at in table.left else "r" for at in range(width))
+        rows = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+        return _unbroken(caption + r"\smallskip", rf"\fit{{\begin{{tabular}}{{{columns}}}", *rows, r"\end{tabular}}")
     shares = [min(length, _LONG_CELL) + 4 for length in lengths]
     columns = "".join(
-        rf">{{\ragged{'left' if at in table.numeric else 'right'}\arraybackslash}}"
+        rf">{{\ragged{'right' if at in table.left else 'left'}\arraybackslash}}"
         rf"p{{\dimexpr{share / sum(shares):.3f}\linewidth-2\tabcolsep}}"
         for at, share in enumerate(shares)
     )
-    rows = "\n".join([r"\toprule", head, r"\midrule\endhead", *body, r"\bottomrule"])
-    return "\n".join([caption, rf"{{\footnotesize\begin{{longtable}}{{{columns}}}", rows, r"\end{longtable}}"])
+    rows = [r"\toprule", head, r"\midrule\endhead", *body, r"\bottomrule"]
+    return "\n".join([caption, rf"{{\footnotesize\begin{{longtable}}{{{columns}}}", *rows, r"\end{longtable}}"])
 
 
 def _unbroken(*lines: str) -> str:

@@ -1,26 +1,27 @@
 """GitHub's Markdown, with figures in SVG files beside it."""
 
 import re
+from collections.abc import Sequence
 
-from paribus.engine.report.document import Block, Document, Heading, Paragraph, Strong, Table, one_line
+from paribus.engine.core.display import Table, one_line
+from paribus.engine.report.document import Block, Paragraph, Strong
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~$&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=\bwww)\.")
 _LIST_ITEM = re.compile(r"^(\d*)([-+=.)])")
+_PREFIXES = {"title": "# ", "heading": "## ", "warning": "> "}
 
 
-def to_markdown(document: Document) -> str:
-    return "\n\n".join([f"# {_text(document.title)}", *map(_block, document.blocks)]) + "\n"
+def to_markdown(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"
 
 
 def _block(block: Block) -> str:
-    if isinstance(block, Heading):
-        return f"## {_text(block.text)}"
     if isinstance(block, Paragraph):
-        return "> " * (block.style == "warning") + _paragraph(block.text)
+        return _PREFIXES.get(block.style, "") + _paragraph(block.text)
     if isinstance(block, Table):
-        rule = "|" + "".join("--:|" if at in block.numeric else "---|" for at in range(len(block.header)))
-        rows = [_row(row, len(block.header)) for row in [block.header, *block.rows]]
-        return "\n".join([_paragraph(block.caption), "", rows[0], rule, *rows[1:]])
+        rule = "|" + "".join("---|" if at in block.left else "--:|" for at in range(len(block.header)))
+        head, *body = (_row(row, len(block.header)) for row in [block.header, *block.rows])
+        return "\n".join([_paragraph(block.caption), "", head, rule, *body])
     return f"![{block.name}]({block.name}.svg)\n\n{_paragraph(block.caption)}"
 
 

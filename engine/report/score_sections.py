@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from paribus.data.tasks.catalog import GLUE
+from paribus.engine.core.display import Table, one_line
 from paribus.engine.finetune.chosen_tasks import EIGHT, average
 from paribus.engine.report import published
 from paribus.engine.report.bootstrap import RESAMPLES
-from paribus.engine.report.document import Block, Heading, Paragraph, Strong, Table
+from paribus.engine.report.document import Block, Paragraph, Strong
 from paribus.engine.report.figures import scores_figure
 from paribus.engine.report.leaderboard import TestScores
 from paribus.engine.report.standings import AVERAGE, Gap, Results, Standing
@@ -19,33 +20,32 @@ def dev_section(results: Results) -> Iterator[Block]:
     tasks, titles = results.study.tasks, column_titles(results)
     by_metric = {name: [task.title for task in tasks if task.metric == metric] for metric, name in _METRICS.items()}
     metrics = "; ".join(f"{name} for {', '.join(names)}" for name, names in by_metric.items() if names)
-    yield Heading("Dev scores")
+    yield Paragraph("Dev scores", "heading")
     yield Paragraph(
-        f"Scores are times 100: {metrics}. {average_note(results)} Dev scores do not compare with test scores."
+        f"Scores are times 100: {metrics}. {_average_note(results)} Dev scores do not compare with test scores."
     )
     for number, (condition, outcomes) in enumerate(results.tables().items(), 1):
-        at = f", at {condition}" if condition else ""
         caption = "Mean and sample deviation over the fine-tuning seeds of the setting with the best mean"
-        yield dev_table(f"Table {number}. {caption}{at}.", outcomes, titles)
+        yield _dev_table(outcomes, titles, f"Table {number}. {caption}{_at(condition)}.")
         if any(outcome.scores for outcome in outcomes):
             panels = {title: [outcome.scores.get(key) for outcome in outcomes] for key, title in titles.items()}
-            caption = (
-                f"Figure {number}. The means of Table {number}. Bars are one deviation; each panel has its own scale."
-            )
-            yield scores_figure(f"scores-{number}", caption, [outcome.row.system for outcome in outcomes], panels)
+            caption = f"The means of Table {number}. Bars are one deviation; each panel has its own scale."
+            systems = [outcome.row.system for outcome in outcomes]
+            yield scores_figure(f"scores-{number}", f"Figure {number}. {caption}", systems, panels)
 
-    yield Heading("Best runs")
+    yield Paragraph("Best runs", "heading")
     for condition, outcomes in results.tables().items():
-        rows = [
-            [each.row.system, *(_figure(score.best) if (score := each.scores.get(key)) else _MISSING for key in titles)]
-            for each in outcomes
-        ]
-        at = f", at {condition}" if condition else ""
-        caption = (
-            f"The best run of each grid{at}. It is selected on dev, so its score is optimistic. "
-            "An ensemble joins its members' best runs."
-        )
-        yield Table(caption, ["System", *titles.values()], rows, range(1, len(titles) + 1))
+        bests = {each.row.system: {key: score.best for key, score in each.scores.items()} for each in outcomes}
+        rows = [[system, *(_figure(best.get(key)) for key in titles)] for system, best in bests.items()]
+        caption = "It is selected on dev, so its score is optimistic. An ensemble joins its members' best runs."
+        yield Table(["System", *titles.values()], rows, f"The best run of each grid{_at(condition)}. {caption}")
+
+
+def dev_summary(results: Results) -> Iterator[str]:
+    """For the terminal."""
+    for condition, outcomes in results.tables().items():
+        yield f"\nDev means over seeds{one_line(_at(condition))}\n{_dev_table(outcomes, column_titles(results))}"
+    yield f"\n{one_line(_average_note(results))}"
 
 
 def column_titles(results: Results) -> dict[str, str]:
@@ -53,14 +53,14 @@ def column_titles(results: Results) -> dict[str, str]:
     return {task.name: task.title for task in results.study.tasks} | {AVERAGE: title}
 
 
-def average_note(results: Results) -> str:
+def _average_note(results: Results) -> str:
     if _is_whole(results):
         return "The average is over GLUE's eight tasks, with MNLI matched."
     names = ", ".join(task.title for task in results.study.tasks if task.name in results.averaged)
     return f"The average is not GLUE's, which has eight tasks: it is over {names}."
 
 
-def dev_table(caption: str, outcomes: Sequence[Standing], titles: dict[str, str]) -> Table:
+def _dev_table(outcomes: Sequence[Standing], titles: dict[str, str], caption: str = "") -> Table:
     def cell(outcome: Standing, key: str) -> str:
         if (score := outcome.scores.get(key)) is None:
             return "no score" if key in outcome.grids else _MISSING
@@ -69,7 +69,7 @@ def dev_table(caption: str, outcomes: Sequence[Standing], titles: dict[str, str]
         return Strong(text) if score.mean == max(means) > min(means) else text
 
     rows = [[outcome.row.system, *(cell(outcome, key) for key in titles)] for outcome in outcomes]
-    return Table(caption, ["System", *titles.values()], rows, range(1, len(titles) + 1))
+    return Table(["System", *titles.values()], rows, caption)
 
 
 def differences_section(results: Results) -> Iterator[Block]:
@@ -83,7 +83,7 @@ def differences_section(results: Results) -> Iterator[Block]:
         tasks = ", ".join(f"{titles[key]} {_figure(gap.difference, '+')}" for key, gap in clear.items())
         rows.append([*names, *_gap_cells(gaps.get(AVERAGE)), tasks or "none"])
     if rows:
-        yield Heading("Differences")
+        yield Paragraph("Differences", "heading")
         yield Paragraph(
             f"The 95% intervals come from {RESAMPLES:,} paired bootstrap resamples of the dev examples, widened by "
             "Student's t for the spread between fine-tuning seeds. They leave out the luck of pre-training and the "
@@ -92,16 +92,15 @@ def differences_section(results: Results) -> Iterator[Block]:
         if any(score.deviation is None for outcome in results.outcomes for score in outcome.scores.values()):
             yield Paragraph("Some scores rest on one fine-tuning seed, so their intervals are too narrow.", "warning")
         header = ["First", "Second", titles[AVERAGE], "Interval", "Tasks whose interval excludes 0"]
-        yield Table(
-            "The first system's mean less the second's. Bold: the interval excludes 0.", header, rows, range(2, 4)
-        )
+        caption = "The first system's mean less the second's. Bold: the interval excludes 0."
+        yield Table(header, rows, caption, left=(0, 1, 4))
 
 
 def test_section(results: Results, scores: TestScores) -> Iterator[Block]:
     if not scores:
         return
     header = ["System", *(GLUE[task].title for task in published.TASKS), "Average"]
-    yield Heading("Test scores")
+    yield Paragraph("Test scores", "heading")
     yield Paragraph(
         "The leaderboard's scores for each system's best runs, beside the rows that Nityasya et al. (2023) published "
         f"for BERT-Base on 3.3 billion words. {published.DOUBT}"
@@ -114,11 +113,15 @@ def test_section(results: Results, scores: TestScores) -> Iterator[Block]:
         groups |= {"The original publications": published.ORIGINAL} if steps == max(published.RERUNS) else {}
         for title, group in groups.items():
             rows += [[title], *([name, *map(_figure, values)] for name, values in group.items())]
-        yield Table(f"GLUE test scores{f', at {condition}' if condition else ''}.", header, rows, range(1, len(header)))
+        yield Table(header, rows, f"GLUE test scores{_at(condition)}.")
 
 
 def _test_row(system: str, scores: dict[str, float]) -> list[str]:
     return [system, *(_figure(scores.get(task)) for task in published.TASKS), _figure(average(scores, EIGHT))]
+
+
+def _at(condition: str) -> str:
+    return f", at {condition}" if condition else ""
 
 
 def _is_whole(results: Results) -> bool:

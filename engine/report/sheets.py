@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 from paribus.engine.audit.verdicts import Audit
+from paribus.engine.core.display import one_line
 from paribus.engine.finetune.chosen_tasks import average
 from paribus.engine.report.cost import SystemCost
-from paribus.engine.report.document import one_line
 from paribus.engine.report.leaderboard import TestScores
 from paribus.engine.report.method_sections import Curves
 from paribus.engine.report.score_sections import column_titles

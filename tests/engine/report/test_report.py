@@ -7,15 +7,18 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from hypothesis import given, settings, strategies
 from markdown_it import MarkdownIt
 
 from paribus.data.io.errors import DataError
+from paribus.engine.core.display import Table, one_line
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.scores import score
 from paribus.engine.report import published
 from paribus.engine.report.bootstrap import margin, resampled_means, weighted_scores
-from paribus.engine.report.document import Document, Paragraph, Table
+from paribus.engine.report.document import Paragraph, Strong
 from paribus.engine.report.fairness import entangled
+from paribus.engine.report.html import to_html
 from paribus.engine.report.latex import to_latex
 from paribus.engine.report.leaderboard import read_leaderboard
 from paribus.engine.report.system_zips import zip_names
@@ -101,8 +104,21 @@ def test_users_text_stays_text_and_the_page_stands_alone(studies, out, tmp_path)
     assert r"\input" not in (report / "report.tex").read_text(encoding="utf-8")
 
 
+MARKUP = [*"\\`*_[]()<>|#~&!-+=.:1a \n語", "&amp;", "<b>", "---", "http://a.b", "\x1b"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(strategies.lists(strategies.sampled_from(MARKUP), max_size=6).map("".join).filter(one_line))
+def test_any_text_reads_the_same_in_every_place_of_the_page(text):
+    """The page is rendered from the Markdown, so this holds both."""
+    paragraphs = [Paragraph(text, style) for style in ("title", "plain", "warning", "small")]
+    page = Page(to_html([*paragraphs, Table([text, text], [[text], [text, Strong(text)]], text)]))
+    assert [each for each in page.texts if each.strip()][1:] == [one_line(text)] * 11  # after the style sheet
+    assert page.tags.isdisjoint({"a", "b", "code", "hr", "img", "ol", "ul", "h2"})
+
+
 def test_latex_escapes_every_special_character():
-    text = to_latex(Document("t", [Paragraph(r"\a{b} $^_ 5% & #~ <> --"), Table("c", ["h", "i"], [["[x]", "*"]])]))
+    text = to_latex([Paragraph(r"\a{b} $^_ 5% & #~ <> --"), Table(["h", "i"], [["[x]", "*"]])])
     assert (
         r"\textbackslash{}a\{b\} \$\textasciicircum{}\_ 5\% \& \#\textasciitilde{} \textless{}\textgreater{} -{}-"
         in text
