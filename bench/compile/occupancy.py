@@ -1,5 +1,6 @@
 """What a multiprocessor of each GPU holds, and how many programs that makes room for."""
 
+from math import ceil
 from typing import NamedTuple
 
 _REGISTERS, _SCHEDULERS = 1 << 16, 4
@@ -18,8 +19,9 @@ class Multiprocessor(NamedTuple):
 
     def resident_warps(self, warps: int, registers: int, shared: int) -> int:
         """Each scheduler has its own registers, and gives them to a warp in units of 256."""
-        by_registers = _REGISTERS // _SCHEDULERS // _round_up(32 * registers, 256) * _SCHEDULERS
-        by_shared = self.shared // max(_round_up(shared + self.reserved, 128 if self.reserved else 256), 1)
+        of_warp, unit = 256 * ceil(32 * registers / 256), 128 if self.reserved else 256
+        by_registers = _REGISTERS // _SCHEDULERS // of_warp * _SCHEDULERS
+        by_shared = self.shared // max(unit * ceil((shared + self.reserved) / unit), 1)
         return warps * min(self.programs, min(self.warps, by_registers) // warps, by_shared)
 
 
@@ -31,7 +33,3 @@ MULTIPROCESSORS = {
     89: Multiprocessor(48, 24, 100 << 10, 1 << 10),
     90: Multiprocessor(64, 32, 228 << 10, 1 << 10),
 }
-
-
-def _round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit

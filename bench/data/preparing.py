@@ -12,7 +12,6 @@ from pathlib import Path
 
 import tokenizers
 
-from paribus.bench.harness.processes import peak_resident_bytes
 from paribus.data.prepare.forms import Context
 from paribus.data.prepare.input_files import list_inputs
 from paribus.data.prepare.overrides import Overrides
@@ -20,6 +19,7 @@ from paribus.data.prepare.preparation import prepare
 from paribus.data.prepare.readers import TextFile, find_sources
 from paribus.data.tokenizer.tokenizer import DEFINITION
 from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.resident import peak_resident_bytes
 
 _SENTENCES_AT_ONCE = 4096
 

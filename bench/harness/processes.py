@@ -1,14 +1,11 @@
 """Measure in processes of their own, so that no heap, cache or thread pool is shared. This does not import torch."""
 
 import multiprocessing
-import resource
 import signal
-import sys
 import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 from paribus.engine.core.exceptions import TrainingError
@@ -53,12 +50,6 @@ def in_new_processes(generator: Callable[..., Iterator[T]], arguments: Sequence[
             process.kill()
             process.join()
             pipe.close()
-
-
-def peak_resident_bytes() -> int:
-    if sys.platform == "linux":  # its `ru_maxrss` starts from the parent's
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _once(function: Callable[..., T], *arguments: Any) -> Iterator[T]:

@@ -11,7 +11,7 @@ import torch
 
 from paribus.bench.harness.ceiling import matmul_ceiling
 from paribus.bench.harness.contenders import contender
-from paribus.bench.harness.processes import in_new_processes, peak_resident_bytes
+from paribus.bench.harness.processes import in_new_processes
 from paribus.bench.harness.workload import Workload
 from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.device.hardware import seconds
@@ -80,7 +80,7 @@ def _time_turns(entry: Entrant, turns: Sequence[int], with_ceiling: bool) -> Ite
                 times = [seconds(ready(step), device) for step in islice(steps, count)]
             except TorchDynamoException as error:
                 raise TrainingError(f"torch.compile failed: {str(error).strip().splitlines()[0]}") from None
-            peak = peak_memory(device) if device.type == "cuda" else peak_resident_bytes()
+            peak = peak_memory(device)
             ceiling = matmul_ceiling(workload, _CEILING_SAMPLES * count) if with_ceiling and count else None
             time.sleep(_SPINNING)
             yield Turn(times, peak, ceiling)

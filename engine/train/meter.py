@@ -1,12 +1,11 @@
 """How much of its devices a run uses: FLOP/s, their share of the peak (MFU), and memory."""
 
 import re
-import resource
-import sys
 
 import torch
 
 from paribus.engine.device.hardware import device_name
+from paribus.engine.device.resident import peak_resident_bytes
 from paribus.engine.device.world import World
 
 # Dense TFLOP/s in 16 bits with fp32 sums, and in fp32, from NVIDIA's data sheets. The first match of a name counts.
@@ -32,9 +31,7 @@ def peak_tflops(device: torch.device, dtype: torch.dtype) -> float | None:
 
 def peak_memory(device: torch.device) -> int:
     """The most bytes so far: on a GPU those that torch has reserved, graphs included, and on a CPU resident ones."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_reserved(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return torch.cuda.max_memory_reserved(device) if device.type == "cuda" else peak_resident_bytes()
 
 
 class Meter:
