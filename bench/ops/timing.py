@@ -1,7 +1,6 @@
 """Time the cases in turn, from cold caches, and hold them against the roofline."""
 
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from torch import Tensor
 from paribus.bench.harness.ceiling import BEYOND_CACHES, matmul_ceiling, memory_ceiling
 from paribus.bench.harness.workload import Workload
 from paribus.bench.ops.cases import Backward, Case
+from paribus.engine.train.profiling import elapsed, timestamp
 
 T = TypeVar("T")
 
@@ -27,22 +27,13 @@ class OpTiming:
     roofline_seconds: float  # the longer of moving its bytes and computing its GEMMs
 
 
-class _Stopwatch:
-    def __init__(self, device: torch.device) -> None:
-        self._filler = torch.empty(BEYOND_CACHES, dtype=torch.uint8, device=device)
-
-    def __call__(self, work: Callable[[], T]) -> tuple[T, float]:
-        if not self._filler.is_cuda:
-            self._filler.add_(1)
-            started = time.perf_counter()
-            return work(), time.perf_counter() - started
-        for _ in range(8):  # these also keep the GPU busy while the host queues the work, as a step does
-            self._filler.add_(1)
-        start = torch.cuda.current_stream().record_event(torch.cuda.Event(True))
-        result = work()
-        end = torch.cuda.current_stream().record_event(torch.cuda.Event(True))
-        end.synchronize()
-        return result, start.elapsed_time(end) / 1000
+def _from_cold(filler: Tensor, work: Callable[[], T]) -> tuple[T, float]:
+    """The result and its seconds, once `filler` has emptied the caches."""
+    for _ in range(8 if filler.is_cuda else 1):  # these also keep a GPU busy while the host queues the work
+        filler.add_(1)
+    start = timestamp(filler.device)
+    result = work()
+    return result, elapsed(start, timestamp(filler.device))
 
 
 def in_torch(case: Case, *inputs: Tensor) -> tuple[Tensor, Backward]:
@@ -54,15 +45,15 @@ def in_torch(case: Case, *inputs: Tensor) -> tuple[Tensor, Backward]:
 
 def measure(cases: Sequence[Case], workload: Workload, repeats: int) -> tuple[list[OpTiming], float, float]:
     """Also the ceilings in FLOP/s and bytes a second. They take their turn in each round, since machines drift."""
-    stopwatch, times = _Stopwatch(workload.device), defaultdict[tuple[str, str, bool], list[float]](list)
-    ceilings = []
+    filler = torch.empty(BEYOND_CACHES, dtype=torch.uint8, device=workload.device)
+    times, ceilings = defaultdict(list), []
     for _ in range(1 + repeats):
         ceilings.append((matmul_ceiling(workload, samples=5), memory_ceiling(workload.device)))
         for is_ours in (True, False):
             for case in cases:
                 side = case.ours if is_ours else partial(in_torch, case)
-                (out, backward), there = stopwatch(partial(side, *(x.clone() for x in case.inputs)))
-                back = stopwatch(partial(backward, torch.ones_like(out)))[1]
+                (out, backward), there = _from_cold(filler, partial(side, *(x.clone() for x in case.inputs)))
+                back = _from_cold(filler, partial(backward, torch.ones_like(out)))[1]
                 for direction, seconds in {"forward": there, "backward": back, "both": there + back}.items():
                     times[case.name, direction, is_ours].append(seconds)
 

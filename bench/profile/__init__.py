@@ -34,11 +34,10 @@ def profile(
         for batch in batches[:warmup]:
             trainer.step(batch, lr)
     trace_path = stem.with_suffix(".trace.json") if trace else None
-    with profiling.profile(trainer, trace_path) as timeline:
+    with profiling.profile(trainer, trace_path) as rows:
         for batch in batches[warmup:]:
             trainer.step(batch, lr)
 
-    rows = timeline.rows()
     content = {"steps": steps, "regions": [asdict(row) for row in rows]}
     publish(stem, workload, profiling.table(rows, steps), content, as_json)
     if trace_path:

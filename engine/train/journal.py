@@ -106,7 +106,7 @@ class RunJournal(Journal):
     def _profile(self) -> Iterator[None]:
         folder, self._profiled = self._run.path / "profile", 0
         folder.mkdir(exist_ok=True)
-        with profile(self._trainer, folder / "trace.json") as timeline:
+        with profile(self._trainer, folder / "trace.json") as rows:
             yield
-        write_text(folder / "table.txt", f"{table(timeline.rows(), self._profiled)}\n")
+        write_text(folder / "table.txt", f"{table(rows, self._profiled)}\n")
         self._progress.say(f"Wrote a profile to {folder}")

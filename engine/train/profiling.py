@@ -1,4 +1,7 @@
-"""Where the time of training steps goes: a table by op, a Chrome trace, and NVTX ranges for Nsight."""
+"""Where the time of training steps goes: a table by op, a Chrome trace, and NVTX ranges for Nsight.
+
+The table does not come from `torch.profiler`, which cannot time a GPU while Nsight does: CUPTI takes one subscriber.
+"""
 
 import time
 from collections import defaultdict
@@ -14,8 +17,6 @@ from paribus.engine.core.display import Table
 from paribus.engine.train.step import Trainer
 from paribus.kernels.contract.backend import OP_NAMES, replace_ops
 
-_WHOLE = "steps"
-
 
 @dataclass(frozen=True)
 class OpTime:
@@ -25,52 +26,51 @@ class OpTime:
     share: float
 
 
-class Timeline:
-    """Times named regions. On a GPU it reads the device's clock, and does not wait for it until the end."""
+def timestamp(device: torch.device) -> Any:
+    """On a GPU, of when the work queued so far is done. It does not wait for that."""
+    if device.type == "cuda":
+        return torch.cuda.current_stream().record_event(torch.cuda.Event(True))
+    return time.perf_counter()
 
-    def __init__(self, device: torch.device) -> None:
-        self._on_gpu = device.type == "cuda"
-        self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
 
-    @contextmanager
-    def region(self, name: str) -> Iterator[None]:
-        with torch.profiler.record_function(name), torch.cuda.nvtx.range(name) if self._on_gpu else nullcontext():
-            start = self._now()
-            yield
-            self._spans[name].append((start, self._now()))
-
-    def rows(self) -> list[OpTime]:
-        """Longest first. The last is all that lies between the regions: Python, copies and waiting."""
-        if self._on_gpu:
-            torch.cuda.synchronize()
-        seconds = {name: sum(map(self._elapsed, spans)) for name, spans in self._spans.items()}
-        whole = seconds.pop(_WHOLE)
-        rows = [OpTime(name, len(self._spans[name]), value, value / whole) for name, value in seconds.items()]
-        rest = whole - sum(seconds.values())
-        return [*sorted(rows, key=lambda row: -row.seconds), OpTime("everything else", 0, rest, rest / whole)]
-
-    def _now(self) -> Any:
-        return torch.cuda.current_stream().record_event(torch.cuda.Event(True)) if self._on_gpu else time.perf_counter()
-
-    def _elapsed(self, span: tuple[Any, Any]) -> float:
-        start, end = span
-        return float(start.elapsed_time(end) / 1000 if self._on_gpu else end - start)
+def elapsed(start: Any, end: Any) -> float:
+    """The seconds between two timestamps."""
+    if isinstance(end, float):
+        return float(end - start)
+    end.synchronize()
+    return float(start.elapsed_time(end) / 1000)
 
 
 @contextmanager
-def profile(trainer: Trainer, trace: Path | None) -> Iterator[Timeline]:
-    """Profile the steps inside. Nsight and torch's tracer cannot run together, so under Nsight give no `trace`."""
-    timeline, ops, apex = Timeline(trainer.world.device), trainer.compute.ops, trainer.optimizer.apex
-    trainer.compute.ops = replace_ops(ops, **{name: timeline.region(name)(getattr(ops, name)) for name in OP_NAMES})
-    trainer.optimizer.apex = apex and timeline.region("update")(apex)
+def profile(trainer: Trainer, trace: Path | None) -> Iterator[list[OpTime]]:
+    """Profile the steps inside, and then fill the list. Under Nsight, give no `trace`."""
+    device, ops, apex = trainer.world.device, trainer.compute.ops, trainer.optimizer.apex
+    spans, rows = defaultdict(list), list[OpTime]()
+
+    @contextmanager
+    def region(name: str) -> Iterator[None]:
+        nvtx = torch.cuda.nvtx.range(name) if device.type == "cuda" else nullcontext()
+        with torch.profiler.record_function(name), nvtx:
+            start = timestamp(device)
+            yield
+            spans[name].append((start, timestamp(device)))
+
+    trainer.compute.ops = replace_ops(ops, **{name: region(name)(getattr(ops, name)) for name in OP_NAMES})
+    trainer.optimizer.apex = apex and region("update")(apex)
     trainer.replays = False  # a graph has no ops to time
     try:
-        with torch.profiler.profile() if trace else nullcontext() as tracer, timeline.region(_WHOLE):
-            yield timeline
+        with torch.profiler.profile() if trace else nullcontext() as tracer, region("steps"):
+            yield rows
     finally:
         trainer.compute.ops, trainer.optimizer.apex, trainer.replays = ops, apex, True
     if tracer:
         tracer.export_chrome_trace(str(trace))
+
+    seconds = {name: sum(elapsed(*span) for span in each) for name, each in spans.items()}
+    whole = seconds.pop("steps")
+    times = sorted(seconds.items(), key=lambda item: -item[1])
+    times.append(("everything else", whole - sum(seconds.values())))  # Python, copies and waiting
+    rows += [OpTime(name, len(spans[name]), value, value / whole) for name, value in times]
 
 
 def table(rows: list[OpTime], steps: int) -> Table:
