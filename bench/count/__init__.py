@@ -15,7 +15,7 @@ def count(
 
     require_transformers()
     workload, stem = counted_workload(recipe, overrides or []), new_stem(out, "count")
-    figures = ["launches", "stock's", "share", "GB", "stock's", "share", "waits", "Python ms"]
+    figures = ["launches", "stock's", "% of stock", "GB", "stock's", "% of stock", "waits", "Python ms"]
     table, results = new_table(["objective"], figures), []
     for objective in [workload.settings.objective] if sets_objective(overrides) else ["mlm", "l2r", "r2l"]:
         each = workload.updated({"objective": objective})

@@ -1,4 +1,4 @@
-"""The most that a device can do, measured on it."""
+"""A device's GEMM peak and memory bandwidth, as measured on it. The JSON results call them ceilings."""
 
 import statistics
 from collections.abc import Callable

@@ -11,7 +11,7 @@ from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.core.messages import say
 from paribus.engine.device.hardware import total_memory
 
-HEADERS = "tokens/s", "quartiles", "peak MiB", "of ceiling"
+HEADERS = "tokens/s", "quartiles", "peak MiB", "% of GEMM peak"
 _SIDE_BY_SIDE = 5  # footprints: two of our processes, and a peer, which takes up to three times as much
 
 Heat = dict[int, list[Turn]]  # of entries that ran side by side, by their index
@@ -52,7 +52,7 @@ class Throughput:
     tokens_per_s: float  # the median over all timed steps, in real tokens
     quartiles: tuple[float, float]
     peak_mib: int  # of one rank
-    ceiling_share: float  # useful FLOP/s over the GEMM ceiling
+    ceiling_share: float  # useful FLOP/s over the measured GEMM peak
     ceiling_flops: float  # of all its devices
     fill: float  # real tokens over slots
     leads: list[float]  # each baseline's rate over this one's: the median over their steps, pair by pair
@@ -64,7 +64,7 @@ class Throughput:
 
 
 def compare(baselines: Sequence[Entrant], others: Sequence[Entrant], method: Method) -> list[Throughput]:
-    """All are held against the ceiling that the first measures. One of the `others` that cannot run is left out."""
+    """All are held against the GEMM peak that the first measures. One of the `others` that cannot run is left out."""
     comparison = _Comparison(baselines, others, method)
     for number in range(method.rounds):
         comparison.run_round(number)

@@ -30,15 +30,15 @@ def ops(
     with explain_out_of_memory(workload.micro_batch_size):
         rows, flops, bandwidth = measure(list(Cases(workload, our_ops(workload))), workload, rounds)
 
-    table = new_table(["op", "direction"], ["ms", "torch ms", "paribus is", "roofline ms", "of roofline"])
+    table = new_table(["op", "direction"], ["ms", "torch ms", "our speedup", "roofline ms", "% of roofline"])
     for row in rows:
         ours, theirs, roofline = (1000 * x for x in (row.seconds, row.torch_seconds, row.roofline_seconds))
         figures = f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}×", f"{roofline:.3f}", f"{roofline / ours:.0%}"
         table.add_row(row.op, row.direction, *figures)
     shares = mask_shares(rows)
     table.caption = (
-        f"ceilings {flops / 1e9:,.0f} GFLOP/s and {bandwidth / 1e9:,.0f} GB/s\n"
-        f"causal attention takes {shares['causal']:.3f} of bidirectional's time, and reverse {shares['reverse']:.3f}"
+        f"The measured GEMM peak is {flops / 1e9:,.0f} GFLOP/s, and memory bandwidth {bandwidth / 1e9:,.0f} GB/s.\n"
+        f"Causal attention takes {shares['causal']:.3f} of bidirectional's time, and reverse {shares['reverse']:.3f}."
     )
     content = {"rounds": rounds, "ceiling_flops": flops, "ceiling_bytes_per_s": bandwidth, "mask_shares": shares}
     publish(stem, workload, table, content | {"results": [asdict(row) for row in rows]}, as_json)

@@ -28,7 +28,7 @@ def scaling(
     first, *others = variations(workload, most_ranks(workload, beside_one=not method.apart))
     results = compare([first], others, method)
 
-    table = new_table([], ["ranks", "batch", "length", *HEADERS, "of the first"])
+    table = new_table([], ["ranks", "batch", "length", *HEADERS, "speed over the first"])
     for result in results:
         sizes = map(str, (result.ranks, result.batch_size, result.seq_len))
         table.add_row(*sizes, *result.cells(), "".join(f"{1 / lead:.2f}×" for lead in result.leads))

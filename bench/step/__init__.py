@@ -60,9 +60,10 @@ def step(
         ours = [Entrant(OURS, workload.updated({"objective": objective})) for objective in objectives]
         results += compare(ours, [Entrant(mode, ours[0].workload) for mode in modes], method)
 
-    table = new_table(["objective", "contender"], [*HEADERS, "paribus is"])
+    table = new_table(["objective", "contender"], [*HEADERS, "our speedup"])
     for result in results:
         leads = ", ".join(f"{lead:.2f}×" for lead in result.leads)
         table.add_row(result.objective, result.contender, *result.cells(), leads)
-    table.caption = f"ceiling {results[0].ceiling_flops / 1e9:,.0f} GFLOP/s; sequences {results[0].fill:.0%} full"
+    peak, fill = results[0].ceiling_flops, results[0].fill
+    table.caption = f"The measured GEMM peak is {peak / 1e9:,.0f} GFLOP/s. Sequences are {fill:.0%} full."
     publish(stem, workload, table, {**asdict(method), "results": [asdict(result) for result in results]}, as_json)

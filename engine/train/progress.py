@@ -9,10 +9,12 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from paribus.engine.core.display import scaled
 from paribus.engine.train.meter import Meter
 
 _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 10, 0.2
 _WINDOW = 100  # the steps that speed and time left are taken over
+_RATES = {"MFLOP/s": 1e6, "GFLOP/s": 1e9, "TFLOP/s": 1e12}
 
 
 class _Console(Console):
@@ -28,14 +30,11 @@ class ProgressReport:
         self._recent = deque([(time.monotonic(), 0, 0)], maxlen=_WINDOW + 1)  # each step's end, tokens and FLOPs
         self._next_line = 0.0
         self._console = _Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        self._is_terminal = self._console.is_interactive
         columns = BarColumn(bar_width=None), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, refresh_per_second=2, disable=not self._is_terminal)
         self._task = self._bar.add_task("starting", total=steps)
         self._bar.start()
-
-    @property
-    def _is_terminal(self) -> bool:
-        return self._console.is_interactive
 
     def advance(self, step: int, loss: float, tokens: int, flops: int) -> None:
         self._recent.append((now := time.monotonic(), tokens, flops))
@@ -55,7 +54,7 @@ class ProgressReport:
         mfu = f"  MFU {used['mfu']:.0%}" if "mfu" in used else ""
         return (
             f"{sum(tokens[1:]) / seconds:,.0f} tokens/s  {timedelta(seconds=round(left))} left  "
-            f"{used['tflops']:g} TFLOP/s{mfu}  {used['peak_memory_bytes'] / 2**30:.1f} GiB"
+            f"{scaled(used['tflops'] * 1e12, _RATES)}{mfu}  {used['peak_memory_bytes'] / 2**30:.1f} GiB"
         )
 
     def say(self, message: str) -> None:

@@ -31,7 +31,7 @@ def test_step_runs_contenders_in_processes_and_writes_json(tmp_path):
     assert all(row["tokens_per_s"] > 0 and row["peak_mib"] > 0 for row in report["results"])
     assert [len(row["leads"]) for row in report["results"]] == [0, 1]
     assert {"torch", "transformers"} <= report["versions"].keys()
-    assert "of ceiling" in printed
+    assert "% of GEMM peak" in printed
 
 
 def test_profile_accounts_for_the_whole_step(tmp_path):

@@ -60,7 +60,7 @@ def test_the_log_the_progress_line_and_tensorboard_show_what_the_devices_do(corp
     assert line["tflops"] * 1e12 / line["tokens_per_s"] == pytest.approx(history.flops / line["tokens"], rel=2e-3)
     assert line["mfu"] == pytest.approx(line["tflops"] / 50, rel=2e-3)
     assert 1e8 < line["peak_memory_bytes"] < 1e11
-    assert re.search(r" left  [\d.e-]+ TFLOP/s  MFU 0%  [\d.]+ GiB", capsys.readouterr().err)
+    assert re.search(r" left  \d{1,3}\.\d [MG]FLOP/s  MFU 0%  [\d.]+ GiB", capsys.readouterr().err)
     assert {"tflops", "mfu", "peak_memory_bytes"} <= set(
         EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]
     )
