@@ -26,8 +26,8 @@ from paribus.engine.device.driver import gpus, query
 from paribus.engine.runs.version import code_version
 
 _WRITE_DATA = (
-    "import sys, pathlib; from paribus.data import demo_tasks, python_docs; text = pathlib.Path(sys.argv[1]); "
-    "python_docs.write_python_docs(text); demo_tasks.write_demo_tasks(text, text.parent)"
+    "import sys, pathlib; from paribus.data.demo import python_docs, toy_tasks; text = pathlib.Path(sys.argv[1]); "
+    "python_docs.write_python_docs(text); toy_tasks.write_demo_tasks(text, text.parent)"
 )
 
 

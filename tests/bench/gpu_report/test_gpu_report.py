@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from paribus.bench.gpu_report import check_resumed, write_report
+from paribus.bench.gpu_report import _stages, check_resumed, write_report
 from paribus.bench.gpu_report.stages import Stage
 from tests.support.nvidia_smi import write_nvidia_smi
 from tests.support.runs import environment
@@ -61,6 +61,14 @@ def test_a_stage_that_hangs_is_killed_with_its_ranks_and_its_output_is_kept(tmp_
     assert len(pids) == 3
     time.sleep(0.5)
     assert all(map(has_ended, pids))
+
+
+def test_the_data_stage_writes_the_files_that_later_stages_name(tmp_path):
+    stages = {stage.name: stage for stage in _stages(tmp_path, ranks=1, tiny=True)}
+    subprocess.run(stages["data"].commands[0], check=True)
+    (task,) = [word for word in stages["finetune"].commands[0] if word.startswith("--task=")]
+    assert Path(task.removeprefix("--task=")).is_file()
+    assert (tmp_path / "text.jsonl").stat().st_size > 0
 
 
 def test_unused_time_passes_on(tmp_path):
