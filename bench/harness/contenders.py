@@ -9,7 +9,6 @@ from paribus.data.loader.batches import Step
 from paribus.engine.device.world import World
 from paribus.engine.train.job import build_trainer, settle
 from paribus.engine.train.step import Trainer
-from paribus.kernels.contract.backend import Backend
 
 OURS = "paribus"
 
@@ -35,8 +34,3 @@ def contender(name: str, workload: Workload, world: World) -> Callable[[Step], C
         return lambda: trainer.step(step, workload.settings.optim.lr)
 
     return ready
-
-
-def our_ops(workload: Workload) -> Backend:
-    """Those of a trainer. It needs no more than one layer to settle on them."""
-    return our_trainer(workload.updated({"model.layers": 1})).compute.ops

@@ -32,25 +32,19 @@ def publish(stem: Path, work: Workload | str, table: Table, content: dict[str, A
     device = device_name(torch.device("cpu") if isinstance(work, str) else work.device)
     threads = torch.get_num_threads()
     peer = {"transformers": metadata.version("transformers")} if find_spec("transformers") else {}
-    document = {
+    document: dict[str, Any] = {
         "format": "paribus-bench",
         "version": 1,
         "hardware": {"device": device, "threads": threads},
         "versions": library_versions() | peer,
-        **({} if isinstance(work, str) else _described(work)),
-        **content,
     }
+    if isinstance(work, Workload):
+        document["settings"] = work.settings.model_dump(mode="json")
+        document |= {"data": work.data and str(work.data), "task": work.task and work.task.name}
+    document |= content
     stem.with_suffix(".json").write_text(json.dumps(document, indent=2) + "\n")
     if as_json:
         print(json.dumps(document))
     else:
         print(f"{work}, on {device} with {counted(threads, 'thread')}\n\n{table}\n")
     say(f"Wrote {stem.with_suffix('.json')}")
-
-
-def _described(workload: Workload) -> dict[str, Any]:
-    return {
-        "settings": workload.settings.model_dump(mode="json"),
-        "data": workload.data and str(workload.data),
-        "task": workload.task and workload.task.name,
-    }

@@ -19,7 +19,7 @@ def ops(
     as_json: JsonOption = False,
 ) -> None:
     """Time each kernel, forward and backward, beside torch and the roofline."""
-    from paribus.bench.harness.contenders import our_ops
+    from paribus.bench.harness.contenders import our_trainer
     from paribus.bench.harness.results import new_stem, new_table, publish
     from paribus.bench.harness.workload import Workload
     from paribus.bench.ops.cases import Cases
@@ -28,7 +28,8 @@ def ops(
 
     workload, stem = Workload.parse(recipe, overrides or []), new_stem(out, "ops")
     with explain_out_of_memory(workload.micro_batch_size):
-        rows, flops, bandwidth = measure(list(Cases(workload, our_ops(workload))), workload, rounds)
+        backend = our_trainer(workload.updated({"model.layers": 1})).compute.ops  # one layer is enough to settle on it
+        rows, flops, bandwidth = measure(list(Cases(workload, backend)), workload, rounds)
 
     table = new_table(["op", "direction"], ["ms", "torch ms", "our speedup", "roofline ms", "% of roofline"])
     for row in rows:
