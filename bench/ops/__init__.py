@@ -31,7 +31,7 @@ def ops(
         backend = our_trainer(workload.updated({"model.layers": 1})).compute.ops  # one layer is enough to settle on it
         rows, flops, bandwidth = measure(list(Cases(workload, backend)), workload, rounds)
 
-    table = new_table(["op", "direction"], ["ms", "torch ms", "our speedup", "roofline ms", "% of roofline"])
+    table = new_table(["op", "direction"], ["ms", "torch ms", "our lead", "roofline ms", "% of roofline"])
     for row in rows:
         ours, theirs, roofline = (1000 * x for x in (row.seconds, row.torch_seconds, row.roofline_seconds))
         figures = f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}×", f"{roofline:.3f}", f"{roofline / ours:.0%}"

@@ -60,7 +60,7 @@ def step(
         ours = [Entrant(OURS, workload.updated({"objective": objective})) for objective in objectives]
         results += compare(ours, [Entrant(mode, ours[0].workload) for mode in modes], method)
 
-    table = new_table(["objective", "contender"], [*HEADERS, "our speedup"])
+    table = new_table(["objective", "contender"], [*HEADERS, "our lead"])
     for result in results:
         leads = ", ".join(f"{lead:.2f}×" for lead in result.leads)
         table.add_row(result.objective, result.contender, *result.cells(), leads)
