@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shutil
 import statistics
@@ -14,7 +15,7 @@ from paribus.data.io.errors import DataError
 from paribus.engine.core.display import Table, one_line
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.scores import score
-from paribus.engine.report import published
+from paribus.engine.report import bootstrap, published
 from paribus.engine.report.bootstrap import margin, resampled_means, weighted_scores
 from paribus.engine.report.document import Paragraph, Strong
 from paribus.engine.report.fairness import entangled
@@ -66,9 +67,19 @@ def test_the_tables_hold_the_grids_scores_and_the_average_says_what_it_is(finish
         assert means[system, "average of 2"] == pytest.approx((means[system, "rte"] + task["mean"]) / 2)
     assert "The average is not GLUE's" in text
     assert "Test scores" not in text
-    for row in sheet(finished_study, "differences"):
-        gap = means[row["first"], row["task"]] - means[row["second"], row["task"]]
-        assert float(row["low"]) - 1 <= float(row["difference"]) == gap <= float(row["high"]) + 1
+
+
+def test_each_interval_is_centred_on_its_gap_and_no_narrower_than_the_seeds_allow(finished_study):
+    means, deviations = (figures(finished_study, "scores", key) for key in ("dev_mean", "dev_deviation"))
+    rows = sheet(finished_study, "differences")
+    assert len(rows) == 10 * 3
+    for row in rows:
+        first, second = (row["first"], row["task"]), (row["second"], row["task"])
+        low, difference, high = (float(row[key]) for key in ("low", "difference", "high"))
+        assert difference == means[first] - means[second] == pytest.approx((low + high) / 2)
+        assert high >= low
+        if row["task"] == "stsb":  # each mean is of two seeds
+            assert high - difference > 1.96 * math.hypot(deviations[first], deviations[second]) / math.sqrt(2) > 0
 
 
 def test_an_ensemble_costs_two_models(finished_study):
@@ -183,7 +194,27 @@ def test_the_bootstrap_is_paired_and_counts_the_luck_of_seeds():
     better, worse, uneven = resampled_means("task", "accuracy", np.zeros(1000), systems)
     expected = 196 * np.sqrt(0.05 * 0.95 / 1000)  # they differ on 5% of the examples; unpaired, it would be 4.4
     assert margin(better - worse, [[55], [50]]) == pytest.approx(expected, abs=0.2)
-    assert margin(uneven - worse, [[40, 55, 70], [50]]) > 5
+    assert (better.mean(), worse.mean(), uneven.mean()) == pytest.approx((55, 50, 55), abs=0.1)
+    # The seeds give a variance of 75 with 2 degrees of freedom, and the examples add under 1% to it.
+    assert margin(uneven - worse, [[40, 55, 70], [50]]) == pytest.approx(4.303 * math.sqrt(75), rel=0.015)
+
+
+def test_resamples_depend_on_the_task_alone_and_not_on_their_blocks(monkeypatch):
+    labels, system = np.arange(40.0), [np.random.default_rng(0).random(40, np.float32)]
+    (alone,), (elsewhere,) = (resampled_means(task, "spearman", labels, [system]) for task in ("task", "other"))
+    monkeypatch.setattr(bootstrap, "_CELLS", 40 * 300)
+    assert resampled_means("task", "spearman", labels, [system, system])[1].tolist() == alone.tolist()
+    assert alone.tolist() != elsewhere.tolist()
+
+
+@pytest.mark.parametrize(("metric", "predictions"), [("f1", [[1, 0]]), ("matthews", [[1, 0]]), ("spearman", [1])])
+def test_a_resample_without_a_score_counts_as_zero(metric, predictions):
+    assert weighted_scores(metric, np.float32(predictions), np.zeros(1), np.ones((1, 1), np.float32)) == [0]
+
+
+def test_the_variances_add_and_share_their_degrees_of_freedom():
+    examples, seeds = np.array([-1.0, 1.0]), [[0, 2], [5]]  # each gives a variance of 1; that is 2² / 1 degrees
+    assert margin(examples, seeds) == pytest.approx(2.7764 * math.sqrt(2), rel=1e-4)
 
 
 def test_intervals_cover_when_seeds_are_all_that_differs():
