@@ -2,31 +2,32 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
+from paribus.data.io.rows import JsonLines, Parquet, RowFile, first_rows
 from paribus.data.io.text import EncodingError, NotTextError, decompressed, read_lines
-from paribus.data.prepare import forms, records, tabular
+from paribus.data.prepare import forms
 from paribus.data.prepare.input_files import Input
 from paribus.data.prepare.megatron import Pair, is_index
 from paribus.data.prepare.overrides import Reading
+from paribus.data.prepare.records import check_text_field, text_rows
+from paribus.data.prepare.tabular import UnreadTableError, find_table
 
 Rows = Callable[[Counter[str]], Iterator[str]]
 
-_HEAD_ROWS, _HEAD_CHARACTERS = 2000, 1 << 18
 _STOP = re.compile("[.!?…。！？।؟]")  # noqa: RUF001
 _AS_JSON_LINES = "Write it as JSON Lines, one object with a `text` field a line."
 _REFUSED = {  # by the first line
     r"<\?xml|<mediawiki|<!doctype html|<html": "is XML or HTML. Extract its text first, as wikiextractor does.",
     r"\{\\rtf\d": "is RTF. Save it as plain text.",
     r"%PDF-\d": "is a PDF. Extract its text first, as pdftotext does.",
-    r"version https://git-lfs": "is a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
     r'\{$|\[$|\[\s*\{\s*"|\[{9}': f"is one JSON value. {_AS_JSON_LINES}",
-    r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested over {records.MAX_DEPTH} levels deep. {_AS_JSON_LINES}",
+    r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested too deeply. {_AS_JSON_LINES}",
 }
 _GUESS = Reading()
 
@@ -87,75 +88,45 @@ def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Sourc
     """None for an empty file."""
     if is_index(path):
         return Pair.open(path)
+    if parquet := Parquet.find(path):
+        return _records(parquet, reading, language)
     with decompressed(path) as stream:
-        start = stream.read(1 << 12)
-    if start.startswith(b"PAR1\x15"):
-        rows: Rows = partial(records.parquet_rows, path, reading.text_field)
-        return _records(path, rows, "Parquet", len(records.parquet_fields(path)), reading, language)
-    if ".bin" in path.suffixes[-2:] and 0 in start:  # small 16-bit ids would pass for UTF-16
-        raise NotTextError(f"{path} is not text. If it holds Megatron's tokens, put its .idx beside it.")
+        if ".bin" in path.suffixes[-2:] and 0 in stream.read(1 << 12):  # small 16-bit ids would pass for UTF-16
+            raise NotTextError(f"{path} is not text. If it holds Megatron's tokens, put its .idx beside it.")
 
     plain = partial(read_lines, path, encoding=reading.encoding)
-    lines = _head(plain)
-    if not lines:
+    if not (lines := first_rows(plain(Counter()))):
         return None
-    if fields := _json_fields(path, lines, reading):
-        rows = partial(records.json_rows, path, reading.text_field, reading.encoding)
-        return _records(path, rows, "JSON Lines", fields, reading, language)
+    if json_lines := JsonLines.find(path, lines, reading.encoding):
+        return _records(json_lines, reading, language)
     for pattern, reason in _REFUSED.items():
         if not reading.form and re.match(pattern, lines[0].strip()[:200], re.IGNORECASE):
             raise DataError(f"{path} {reason} To read it as prose, give its --form.")
-    layout = None if forms.DOC_START.match(lines[0]) else tabular.find_layout(path, lines, reading.text_field)
-    if layout and layout.column is not None:
-        rows = tabular.Column(path, layout, reading.encoding).rows
-        return _records(path, rows, "table", len(layout.names), reading, language)
-    if layout and (reading.text_field or not reading.form):
-        raise layout.refusal(path, reading.text_field)
-    if reading.form:
-        return TextFile(path, plain, forms.FORMS[reading.form], "table read as prose" if layout else "")
-    return TextFile(path, plain, _text_form(lines, language))
+    try:
+        if not forms.DOC_START.match(lines[0]) and (table := find_table(path, lines, reading)):
+            return _records(table, reading, language)
+    except UnreadTableError:
+        if reading.text_field or not reading.form:
+            raise
+        return TextFile(path, plain, forms.FORMS[reading.form], "table read as prose")
+    return TextFile(path, plain, forms.FORMS[reading.form] if reading.form else _text_form(lines, language))
 
 
-def _json_fields(path: Path, lines: Sequence[str], reading: Reading) -> int:
-    """How many fields the records have in all, or 0 if these are not JSON Lines."""
-    parsed = [records.parse_line(line) for line in islice(filter(str.strip, lines), 100)]
-    found = [record for record in parsed if record is not None]
-    fields = {field: None for record in found for field in record}
-    has_text = any(records.record_text(record, reading.text_field) is not None for record in found)
-    titled = has_text and None not in parsed[min(len(parsed) - len(found), 3) :]
-    if 2 * len(found) < len(parsed) and not titled:
-        return 0
-    if not has_text:
-        raise records.no_text_field(path, fields, reading.text_field)
-    return len(fields)
-
-
-def _records(path: Path, rows: Rows, container: str, fields: int, reading: Reading, language: str) -> TextFile:
+def _records(file: RowFile, reading: Reading, language: str) -> TextFile:
     """A record is a document, unless the file is a text file's lines and nothing else."""
-    texts = _head(rows)
+    check_text_field(file, reading.text_field)
+    path, rows, container = file.path, partial(text_rows, file, reading.text_field), file.kind
+    texts = first_rows(rows(Counter()))
     one_line_each = not any("\n" in text.strip() for text in texts)
     if reading.form:
         form = forms.FORMS[reading.form]
         return TextFile(path, rows, form, container, each_row=not one_line_each and form is not forms.document_rows)
-    if fields == 1 and one_line_each:
+    if len(file.names) == 1 and one_line_each:
         if texts and _is_wikitext(texts):
             return TextFile(path, rows, forms.wikitext, container)
         if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
             return TextFile(path, rows, forms.sentence_rows, container)
     return TextFile(path, rows, forms.document_rows, container)
-
-
-def _head(rows: Rows) -> list[str]:
-    """The first rows, from the first that is not empty."""
-    head: list[str] = []
-    size = 0
-    for row in rows(Counter()):
-        if head or row.strip():
-            head.append(row)
-            size += len(row)
-            if len(head) == _HEAD_ROWS or (size > _HEAD_CHARACTERS and len(head) > 2):
-                break
-    return head
 
 
 def _text_form(lines: list[str], language: str) -> forms.Form:

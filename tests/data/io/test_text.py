@@ -48,6 +48,25 @@ def test_compressed_files_are_read_to_their_end_or_refused(tmp_path, compress):
         read(tmp_path, content + content[:-12])
 
 
+@pytest.mark.parametrize("compress", COMPRESSORS, ids=["gz", "bz2", "xz", "zst"])
+def test_a_damaged_stream_is_refused(tmp_path, compress):
+    content = compress(b"A line.\n" * 50)
+    with pytest.raises(DataError, match="copied whole"):
+        read(tmp_path, content[:8] + b"\xff" * 20 + content[28:])
+
+
+@pytest.mark.parametrize("content", [b"Text", lzma.compress(b"Text")], ids=["plain", "xz"])
+def test_the_content_decides_and_not_the_name(tmp_path, content):
+    (tmp_path / "file.gz").write_bytes(content)
+    assert list(text.read_lines(tmp_path / "file.gz", Counter())) == ["Text"]
+
+
+def test_zstd_as_pzstd_and_long_mode_write_it(tmp_path):
+    skippable = bytes.fromhex("502a4d18 04000000 0d000000")
+    with_2_gb_window = bytes.fromhex("28b52ffd 00a8 210000") + b"Text"
+    assert read(tmp_path, skippable + with_2_gb_window) == ["Text"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [(bytes(range(256)) * 9, "not text"), (bytes(999), "not text"), ("Это русский текст".encode("cp1251"), "iconv")],

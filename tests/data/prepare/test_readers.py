@@ -15,7 +15,6 @@ from paribus.data.prepare.forms import Context
 from paribus.data.prepare.input_files import list_inputs
 from paribus.data.prepare.overrides import Overrides
 from paribus.data.prepare.readers import detect, find_sources
-from paribus.data.prepare.records import MAX_DEPTH
 from tests.support.corpus import json_lines, make_documents
 
 DOCUMENTS = make_documents(40)
@@ -60,6 +59,7 @@ SAME_DOCUMENTS = {
     "other case": "\n\n".join(json.dumps({"Text": " ".join(d)}) for d in DOCUMENTS),
     "csv": "id,text\n" + "\n".join(f"1,{' '.join(d)}" for d in DOCUMENTS),
     "parquet": {"text": [None, *map(" ".join, DOCUMENTS)]},
+    "parquet with bytes": {"text": [" ".join(d).encode() for d in DOCUMENTS]},
 }
 
 
@@ -104,11 +104,11 @@ def test_any_file_is_read_or_refused_with_its_name(tmp_path_factory, content):
     assert outcome
 
 
-def test_the_nesting_limit(file):
-    lines = [f'{{"text": "Level {n}.", "tree": {"[" * (n - 1)}{"]" * (n - 1)}}}' for n in (MAX_DEPTH, MAX_DEPTH + 1)]
+def test_a_record_is_read_unless_it_is_too_deep_to_parse(file):
+    lines = [f'{{"text": "Level {n}.", "tree": {"[" * n}{"]" * n}}}' for n in (500, 500_000)]
     notes = Counter()
     assert read(file("\n".join(lines)), notes) == [["Level 500."]]
-    assert notes.total() == 1
+    assert notes == {"skipped lines that are not JSON objects": 1}
 
 
 def test_a_title_above_a_single_record_is_skipped(file):
@@ -166,9 +166,10 @@ def test_bad_records_are_counted(file):
         ('{"id": 1, "body": "Hello."}', "its fields: id, body"),
         ({"sentence": ["Hello."]}, "its fields: sentence"),
         ({"text": [["Hello."]]}, "strings"),
+        ({"text": [1, 2]}, "strings"),
         ('[{"text": "Hello."}, {"text": "You."}]', "one JSON value"),
         ('{"text": "Cut sho', "JSON that is broken"),
-        pytest.param('{"text": "a", "b": ' + "[" * 100_000, "nested over 500", id="deep"),
+        pytest.param('{"text": "a", "b": ' + "[" * 100_000, "nested too deeply", id="deep"),
         ("<mediawiki>", "XML"),
         ("{\\rtf1\\ansi\n\\f0 Hello there.\\\n}", "is RTF"),
         ("%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n", "is a PDF"),

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from paribus.data.io.errors import DataError
-from paribus.data.prepare import readers
 from paribus.data.prepare.overrides import Reading
 from paribus.data.prepare.readers import detect
 
@@ -77,9 +76,10 @@ def test_one_column_of_another_name_is_refused(source, texts, name):
         source(saved([["content"], *zip(texts)]), name=name)
 
 
-def test_a_first_cell_may_outlast_the_lines_that_are_looked_at(source, monkeypatch):
-    monkeypatch.setattr(readers, "_HEAD_ROWS", 3)
-    assert list(source('text,id\n"a\nb\nc\nd",1\n').rows(Counter())) == ["a\nb\nc\nd"]
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_a_first_cell_may_outlast_the_lines_that_are_looked_at(source, delimiter):
+    text = "\n".join(["A line."] * 3000)
+    assert list(source(saved([("text", "id"), (text, 1)], delimiter=delimiter)).rows(Counter())) == [text]
 
 
 def test_a_header_alone_has_no_rows(source):

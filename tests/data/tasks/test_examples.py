@@ -144,6 +144,22 @@ def test_a_single_column_still_finds_its_delimiter(read, content):
     assert read(content, "sst2", "test").texts == [("a, b",), ("c",)]
 
 
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("id,sentence\n7,a\nid,sentence\n8,sentence\n", ["a", "sentence"]),
+        ("sentence\na\nsentence\n", ["a", "sentence"]),
+    ],
+)
+def test_a_repeated_header_is_told_from_a_text(read, content, texts):
+    assert read(content, "sst2", "test").texts == [(text,) for text in texts]
+
+
+def test_a_line_break_inside_quotes_is_reported_in_any_column(read, said):
+    assert len(read('note,sentence\n"5,a\n6",b\n7,c\n', "sst2", "test")) == 2
+    assert said[0].endswith("rows with a line break inside quotes: 1.")
+
+
 def test_names_in_other_scripts(read):
     content = "\N{DEVANAGARI LETTER KA},कि,की\nx,text,ne\N{COMBINING ACUTE ACCENT}\n"
     examples = read(content, text_columns=(("कि",),), label_column=("की",), labels=("ne", "né"))
@@ -248,13 +264,15 @@ FAULTS = {
     ", line 3: a quote opens": 'sentence1,sentence2,label\na,b,0\n"a,b,0\na,b,0\n',
     ", line 2: expected 3 columns but found 4": "sentence1,sentence2,label\na,b,c,0\n",
     ", line 3: this is not a JSON object": json_lines(RECORDS)[:-9],
-    ", line 4: the record needs": json_lines([*RECORDS, {"sentence1": "a"}]),
+    ", line 4: there is no column `sentence2`": json_lines([*RECORDS, {"sentence1": "a"}]),
     ", line 1: a column holds a list": json_lines([{**RECORDS[0], "sentence1": ["a"]}]),
     ", row 1: '-1' stands for no label.* 1 of 1, too many": parquet([{**RECORDS[0], "label": -1}]),
     ", line 3: the label is empty. Mend it": "sentence1,sentence2,label\na,b,0\na,b,\n",
     ": the column `sentence2` is empty in every row": "sentence1,sentence2,label\na,,0\n",
     " as Parquet": parquet(RECORDS)[:-20],
-    " as a JSON array: it is nested more than 500": '[{"a": ' + "[" * 600 + "]" * 600 + "}]",
+    " as a JSON array: .*(recursion|[Ss]tack)": '[{"a": ' + "[" * 500_000 + "]" * 500_000 + "}]",
+    " is broken JSON, or one object": json.dumps(RECORDS[0], indent=2),
+    ": there is no column `sentence1`. The columns are: text": parquet([{"text": "a"}]),
     " as a JSON array": json.dumps(RECORDS)[:-1],
     ": Compressed file ended": gzip.compress(CLEAN.encode())[:-20],
 }
