@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
@@ -53,9 +53,11 @@ class Delimited(RowFile):
 
     def split(self, lines: Iterable[str], quoted: bool, start: int, strict: bool = True) -> Iterator[Cells]:
         """Unless `strict`, nothing is refused or trimmed."""
-        if not quoted:
-            yield from enumerate((line.split(self.delimiter) for line in lines), start)
-            return
+        if quoted:
+            return self._split_quoted(lines, start, strict)
+        return enumerate(map(str.split, lines, repeat(self.delimiter)), start)
+
+    def _split_quoted(self, lines: Iterable[str], start: int, strict: bool) -> Iterator[Cells]:
         ended = (line + "\n" for line in lines)
         reader, place = csv.reader(ended, delimiter=self.delimiter, skipinitialspace=strict, strict=strict), start
         try:

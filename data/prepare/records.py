@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.rows import JsonLines, RowFile
 from paribus.data.prepare.forms import unescape
 
 TEXT = "text"
+
+_TEXT_TYPES = str | None  # null is an empty text
 
 
 def find_field(fields: Sequence[str], wanted: str | None) -> str | None:
@@ -22,7 +23,7 @@ def find_field(fields: Sequence[str], wanted: str | None) -> str | None:
 
 def check_text_field(file: RowFile, wanted: str | None) -> None:
     rows = islice(file.rows(partial(_pick, file, wanted), Counter()), 100)
-    strings = [_has_text(values) for _, values in rows if isinstance(values, list)]
+    strings = [bool(values) and isinstance(values[0], _TEXT_TYPES) for _, values in rows if isinstance(values, list)]
     if not find_field(file.names, wanted) or (strings and not any(strings)):
         found = ", ".join(field[:40] for field in file.names[:10]) or "none"
         raise DataError(
@@ -36,7 +37,7 @@ def text_rows(file: RowFile, wanted: str | None, notes: Counter[str]) -> Iterato
     for _, values in file.rows(partial(_pick, file, wanted), notes):
         if isinstance(values, str):
             notes[f"skipped {broken}"] += 1
-        elif not _has_text(values):
+        elif not values or not isinstance(values[0], _TEXT_TYPES):
             notes[f"skipped records with no string in `{wanted or TEXT}`"] += 1
         elif len(values) == 1:
             yield values[0] or ""
@@ -44,10 +45,6 @@ def text_rows(file: RowFile, wanted: str | None, notes: Counter[str]) -> Iterato
             text, title = values[0] or "", str(values[1])
             first, _, body = text.partition("\n")
             yield unescape(body if first.strip() == title.strip() else text)
-
-
-def _has_text(values: list[Any]) -> bool:
-    return bool(values) and (values[0] is None or isinstance(values[0], str))
 
 
 def _pick(file: RowFile, wanted: str | None, names: Sequence[str]) -> list[int]:
