@@ -40,7 +40,8 @@ def list_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
 
 def _pairs_once(paths: Sequence[Path]) -> list[Path]:
     """A pair may be named by its prefix, by either file, or by both."""
-    return [index or path for path in paths if (index := index_of(path)) == path or index not in paths]
+    named = set(paths)
+    return [index or path for path in paths if (index := index_of(path)) == path or index not in named]
 
 
 def _files(path: Path, seen: set[Path], notes: Counter[str]) -> Iterator[Path]:
