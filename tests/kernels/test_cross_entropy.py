@@ -41,12 +41,14 @@ def test_a_multilingual_vocabulary(subject):
 
 
 def test_the_gradient_is_scaled_before_it_is_rounded(subject):
-    """At the paper's 131,072 targets a step, dividing in fp16 first would flush most of the softmax to zero."""
-    inputs, scale = subject.inputs(), 65536 / 131072
-    logits, targets = inputs.activation(2, PADDED, std=2.0), inputs.ids(2, VOCABULARY)
+    """The loss scale exists to save probabilities that fp16 cannot hold. Rounded first, these would all be zero."""
+    inputs, scale = subject.inputs(), 2.0**15
+    logits, targets = inputs.activation(2, PADDED, std=0.5), inputs.ids(2, 1)
+    logits[:, 1] = 22
+    unlikely = logits[:, :VOCABULARY].double().softmax(1)[:, 2:].cpu()
+    assert not unlikely.half().any()
     subject.ops.cross_entropy(logits, torch.zeros(VOCABULARY, device=subject.device), targets, inputs.scalar(scale))
-    pushed_down = logits.double().clamp(min=0).sum(1).cpu()
-    assert torch.allclose(pushed_down, torch.tensor(scale).double(), rtol=5e-3)
+    torch.testing.assert_close(logits[:, 2:VOCABULARY].double().cpu(), unlikely * scale, rtol=0.05, atol=0)
 
 
 @pytest.mark.parametrize("bad", [torch.inf, torch.nan])

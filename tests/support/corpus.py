@@ -5,6 +5,8 @@ import random
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from paribus.data.prepare.preparation import prepare
 
 CONSONANTS = "bdfgklmnprstvz"
@@ -42,3 +44,11 @@ def make_corpus(folder, *, documents=60, seed=0, validation=0.1, **options):
         text.write_text(json_lines(make_documents(documents, seed)))
         vocab = write_vocab(Path(scratch, "vocab.txt"))
         return prepare([text], folder, tokenizer=str(vocab), validation=validation, **options)
+
+
+def unigram_entropy(corpus):
+    """The lowest loss on the validation text of a model that ignores context."""
+    sequences = corpus.sequences("validation", 48)
+    _, counts = np.unique(np.concatenate(sequences.take(np.arange(len(sequences)))), return_counts=True)
+    shares = counts / counts.sum()
+    return -(shares * np.log(shares)).sum()

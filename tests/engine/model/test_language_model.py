@@ -133,18 +133,6 @@ def test_activations_in_the_gradients_memory_change_no_bit(dtype, lengths, monke
     torch.testing.assert_close(lent, two_micro_batches(), rtol=0, atol=0)
 
 
-def test_fp16_keeps_the_softmax_gradient_at_the_papers_target_count():
-    shape = Shape(vocabulary=30522, layers=1, hidden=16, heads=1, intermediate=16, positions=80)
-    batch, weights = random_batch("l2r", [20], Vocabulary(30522, 2, 3, 4)), initial_weights(shape, 0)
-    grads = [
-        backward(make_model("l2r", "reference", dtype, shape=shape, weights=weights), batch, 65536 / 131072)[1]
-        for dtype in (torch.float16, torch.float32)
-    ]
-    unseen = torch.ones(30522, dtype=torch.bool).index_fill(0, torch.from_numpy(batch.tokens).long(), False)
-    actual, expected = (grad["encoder.embedding.word"][unseen] for grad in grads)
-    assert_near(actual, expected, 0.01)
-
-
 @pytest.mark.parametrize("backend", ["cpu", "reference", "triton"])
 def test_no_targets_give_zero_loss_and_zero_gradients(backend):
     loss, grads = backward(make_model("mlm", backend, noise=NOISE), Batch.idle(), scale=1.0)

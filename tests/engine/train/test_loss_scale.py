@@ -1,12 +1,21 @@
 import pytest
 import torch
 
+from paribus.data.loader.batches import Step
+from paribus.data.tokenizer.vocabulary import Vocabulary
+from paribus.engine.config.settings import OptimSettings
 from paribus.engine.core.exceptions import Diverged
+from paribus.engine.device.world import World
 from paribus.engine.model import block
+from paribus.engine.model.shape import Shape
 from paribus.engine.runs.run import Run
+from paribus.engine.runs.state import LossScale
 from paribus.engine.train import loss_scale
 from paribus.engine.train.loss_scale import PATIENCE, rescale
+from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.step import Trainer
+from tests.support.models import CPU, gradients, initial_weights, make_model, random_batch
+from tests.support.ops import assert_near
 from tests.support.runs import lines, run_here, weights
 
 
@@ -24,6 +33,23 @@ def test_it_halves_on_overflow_and_doubles_after_2000_good_steps():
 
 def test_it_stays_between_one_and_its_largest():
     assert (scale_after(4.0, [True] * 5), scale_after(2.0**24, [False] * 2000)) == (1, 2**24)
+
+
+def test_it_keeps_the_softmax_gradient_in_fp16_at_the_papers_target_count():
+    """A word that is not in the batch learns only from its probability, which over 131,072 targets is 2.5e-10."""
+    shape = Shape(vocabulary=30522, layers=1, hidden=16, heads=1, intermediate=16, positions=80)
+    batch, weights = random_batch("l2r", [20], Vocabulary(30522, 2, 3, 4)), initial_weights(shape, 0)
+    unseen = torch.ones(30522, dtype=torch.bool).index_fill(0, torch.from_numpy(batch.tokens).long(), False)
+
+    def gradient(dtype, scale=None):
+        model = make_model("l2r", "reference", dtype, shape=shape, weights=weights)
+        trainer = Trainer(model, Optimizer(model.compute, OptimSettings()), World(CPU))
+        trainer.set_loss_scale(scale or trainer.loss_scale)
+        trainer.step(Step([batch], targets=131_072), lr=0.0)()
+        return gradients(model)["encoder.embedding.word"][unseen] / trainer.loss_scale.value
+
+    assert not gradient(torch.float16, LossScale(1.0)).any()
+    assert_near(gradient(torch.float16), gradient(torch.float32), 0.01)
 
 
 @pytest.fixture

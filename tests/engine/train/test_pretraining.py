@@ -1,5 +1,4 @@
 import json
-import math
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from paribus.engine.runs.run import Run
 from paribus.engine.train import loss_scale
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from tests.support import models
-from tests.support.corpus import make_corpus
+from tests.support.corpus import make_corpus, unigram_entropy
 from tests.support.ops import assert_near
 from tests.support.runs import column, lines, run_here, weights
 
@@ -70,15 +69,17 @@ def test_training_on_triton_matches_the_reference(objective, precision, toleranc
 @pytest.mark.parametrize(
     ("objective", "options"),
     [
-        ("mlm", {"train__precision": "bf16"}),
+        # With 15% of the targets, it needs more steps. Short sequences let it find its neighbours sooner.
+        ("mlm", {"train__precision": "bf16", "train__steps": 300, "train__seq_len": 8, "train__batch_size": 64}),
         ("l2r", {"train__precision": "fp16"}),
         ("r2l", {"train__precision": "fp32"}),
         ("r2l", {"train__attention": "sdpa", "optim__name": "lamb", "optim__lr": 0.1}),
     ],
 )
-def test_it_learns(objective, options, corpus, tmp_path):
-    run_here(corpus, tmp_path, objective=objective, train__steps=60, **options)
-    assert column(tmp_path, "validation_loss")[-1] < math.log(202) - (0.25 if objective == "mlm" else 1)
+def test_it_learns_from_context(objective, options, corpus, tmp_path):
+    """Frequencies alone give the unigram entropy. Copying the targets that `mlm` leaves visible gains under 0.5 more."""
+    run_here(corpus, tmp_path, objective=objective, **{"train__steps": 60, "optim__warmup": 0.1} | options)
+    assert column(tmp_path, "validation_loss")[-1] < unigram_entropy(corpus) - 1
 
 
 def test_metrics_and_tensorboard(corpus, tmp_path):
