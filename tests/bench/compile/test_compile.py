@@ -27,9 +27,8 @@ def request_for(arch, **model):
 
 
 def shared_limit(arch):
-    return MULTIPROCESSORS[
-        86 if arch == 80 else arch
-    ].shared_limit  # sm_86 and sm_89 run the settings of sm_80 with less memory
+    """sm_86 and sm_89 run the settings of sm_80 with less memory."""
+    return MULTIPROCESSORS[86 if arch == 80 else arch].shared_limit
 
 
 def invoke(*arguments):
