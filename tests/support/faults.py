@@ -28,6 +28,7 @@ from paribus.engine.train.step import Trainer
 from tests.support.runs import free_port
 
 KILLED = -signal.SIGKILL
+_IMPORTED_LATE = ["torch.fx.experimental.symbolic_shapes"]  # by autograd: a second for each process in fp16
 
 
 def _at_step(number, fault):
@@ -109,6 +110,7 @@ def _main(fault):
     loop.RUNS_AHEAD["cpu"], reducer.BUCKET = True, 1  # as on a GPU, and as for a large model
     fault, _, rank = fault.partition("@")
     if fault and rank in ("", os.environ.get("RANK")) and os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") == "0":
+        sys.dont_write_bytecode = True  # it would count as a write, and a limit on size would leave it cut short
         kind, when = fault.split(":")
         FAULTS[kind](int(when))
     main()
@@ -133,7 +135,7 @@ def _child(arguments, fault, variables, pipe):
 def fork(*arguments, fault="", **variables):
     """Start a process, and return a function that waits for its end."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    context.set_forkserver_preload([__name__, *_IMPORTED_LATE])
     reader, writer = context.Pipe(duplex=False)
     process = context.Process(target=_child, args=([str(each) for each in arguments], fault, variables, writer))
     process.start()
@@ -166,6 +168,11 @@ def forked_ranks(ranks, *arguments, fault="", on_last=()):
         for rank in range(ranks)
     ]
     return [wait() for wait in waits]
+
+
+def finished_ranks(ranks, *arguments, fault=""):
+    for ended in forked_ranks(ranks, *arguments, fault=fault):
+        assert ended.status == 0, ended.output
 
 
 def kill_until_done(*arguments, stride):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ TINY = {
     "runtime.log_every": 1,
 }
 ROOT = Path(__file__).parents[2]
+_PORTS = iter(range(10_000 + os.getpid() % 100 * 200, 32_768))  # each of xdist's workers starts at its own
 
 
 def overrides(**changes):
@@ -63,9 +65,12 @@ def assert_same_curves(actual, expected, tolerance=1e-4):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the kernel hands out, one of which another test's ranks could get before ours bind it."""
+    for port in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("No port is free.")
 
 
 def torchrun(ranks, *options):

@@ -20,6 +20,7 @@ from paribus.engine.model.weights import initial_weight
 from paribus.engine.runs.sources import open_members
 from tests.support import models, runs
 from tests.support.corpus import write_vocab
+from tests.support.faults import finished_ranks
 from tests.support.runs import column, lines
 from tests.support.tasks import write_own_task
 
@@ -148,18 +149,8 @@ def test_a_stopped_run_resumes_to_the_same_bits(tune, tmp_path):
 def test_two_ranks_follow_one(tune, sources, glue, tmp_path):
     options = ["train.batch_size=21", "train.epochs=2"]  # an epoch's last step leaves a rank idle
     tune(["l2r", "r2l"], "stsb", tmp_path / "one", *options)
-    command = [
-        "finetune",
-        sources / "l2r",
-        sources / "r2l",
-        "--task",
-        "STS-B",
-        "--data",
-        glue,
-        "--out",
-        tmp_path / "two",
-    ]
-    runs.paribus(*command, *QUICK, "optim.lr=1e-2", *options, ranks=2)
+    command = "finetune", sources / "l2r", sources / "r2l", "--task", "STS-B", "--data", glue, "--out", tmp_path / "two"
+    finished_ranks(2, *command, *QUICK, "optim.lr=1e-2", *options)
     runs.assert_same_curves(tmp_path / "two", tmp_path / "one")
     assert np.float32(dev_column(tmp_path / "two")) == pytest.approx(np.float32(dev_column(tmp_path / "one")), abs=1e-3)
 
