@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from transformers import BertModel
 
 from paribus.data.loader.batches import Batch
 from paribus.data.tasks.example_batches import encode, to_batch
@@ -37,6 +36,8 @@ def make_batch(corpus, labels, rows=(0, 1, 2)):
 
 def plain_pooled(weights, objective, batch):
     """A leaf copy of the member in Transformers, run on one sequence at a time."""
+    from transformers import BertModel
+
     bert = BertModel(models.transformers_config(objective))
     bert.load_state_dict({k[5:]: v for k, v in their_tensors(weights).items() if k.startswith("bert.")})
     pooled = []
@@ -126,3 +127,12 @@ def test_two_members_finish_their_gradients_in_the_order_in_which_they_lie(corpu
     model(inputs, Backward(torch.tensor(1.0), False, lambda end: said.append(grads[:end].clone())))
     assert len(said) == 4
     assert all(torch.equal(part, grads[: len(part)]) for part in said)
+
+
+def test_two_members_drop_different_features_of_their_pooled_states(corpus):
+    model, dropped = make_classifier(["mlm", "mlm"], combine="mixture", noise=Noise(0.5)), []
+    for member in model.members:
+        member.classifier.register_forward_pre_hook(lambda _, given: dropped.append(given[0] == 0))
+    model.outputs(to_device(make_batch(corpus, np.array([2, 0, 1], np.int32)), CPU))
+    first, second = dropped
+    assert [0.3 < each.float().mean() < 0.7 for each in (first, second, first == second)] == [True] * 3

@@ -26,3 +26,11 @@ def test_steps_that_run_again_replace_their_first_values(tmp_path):
             metrics.write(step, loss=loss)
         metrics.close()
     assert shown(tmp_path) == read_column(tmp_path, "loss") == [(1, 1.0), (2, 2.0), (3, 2.0)]
+
+
+def test_a_line_that_a_kill_cut_just_before_its_end_does_not_swallow_the_next(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"step": 1, "loss": 1.0}\n{"step": 1, "checkpoint_s": 0.1}')
+    metrics = Metrics(tmp_path, 1)
+    metrics.write(2, loss=2.0)
+    metrics.close()
+    assert read_column(tmp_path, "loss") == [(1, 1.0), (2, 2.0)]

@@ -10,6 +10,8 @@ from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.inference.evaluation import evaluate
 from paribus.engine.runs.run import Run
 from paribus.engine.train import loss_scale
+from paribus.kernels import cpu
+from paribus.kernels.contract.dropout import Dropout
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from tests.support import models
 from tests.support.corpus import make_corpus, unigram_entropy
@@ -77,9 +79,27 @@ def test_training_on_triton_matches_the_reference(objective, precision, toleranc
     ],
 )
 def test_it_learns_from_context(objective, options, corpus, tmp_path):
-    """Frequencies alone give the unigram entropy. Copying the targets that `mlm` leaves visible gains under 0.5 more."""
+    """Frequencies alone give the unigram entropy. Copying what `mlm` leaves visible gains under 0.5 more."""
     run_here(corpus, tmp_path, objective=objective, **{"train__steps": 60, "optim__warmup": 0.1} | options)
     assert column(tmp_path, "validation_loss")[-1] < unigram_entropy(corpus) - 1
+
+
+def test_each_dropout_gets_its_own_rate_in_every_step_and_none_in_validation(corpus, tmp_path, monkeypatch):
+    rates = []
+
+    def watched(op):
+        def call(*arguments):
+            rates.extend(each.rate for each in arguments if isinstance(each, Dropout))
+            return op(*arguments)
+
+        return call
+
+    for name in ("embedding", "attention", "residual_norm"):
+        monkeypatch.setattr(cpu, name, watched(getattr(cpu, name)))
+    options = {"model__layers": 1, "train__steps": 2, "runtime__validate_every": 1, "runtime__validation_sequences": 1}
+    run_here(corpus, tmp_path, model__dropout=0.1, model__attention_dropout=0.3, **options)
+    step, validation = [0.1, 0.3, 0.1, 0.1], [0] * 4
+    assert rates == (step + validation) * 2
 
 
 def test_metrics_and_tensorboard(corpus, tmp_path):
