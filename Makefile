@@ -29,25 +29,36 @@ endif
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -m1 '^GPU')
 TRITON_RELEASE ?= 3.6.0
 
-.PHONY: install demo bench gpu-report test test-gpu test-v100 test-triton test-scores test-sanitized test-install lint
+.PHONY: install install-v100 demo bench gpu-report lint
+.PHONY: test test-fast test-gpu test-v100 test-triton test-scores test-sanitized test-install
 
 install: $(VENV)/built
+
+install-v100:
+	$(MAKE) install STACK=v100 VENV=.venv-v100
 
 demo: install
 	$(BIN)/paribus study demo --out runs/demo
 
-test: install $(VOLTA_TRITON)
-	$(if $(VOLTA_TRITON),PARIBUS_TEST_VOLTA_TRITON=$(abspath $(VOLTA_TRITON))) $(PYTEST) $(ARGS)
+test: install
+	$(if $(VOLTA_TRITON),@$(MAKE) --silent $(VOLTA_TRITON) || echo "The tests that need Triton 3.1.0 will be skipped.")
+	$(PYTEST) $(ARGS)
+
+# Every folder, with no network. tests/support/tiers.py says what is left out.
+test-fast: install
+	HF_HUB_OFFLINE=1 $(PYTEST) --fast $(ARGS)
 
 # The op suite and short runs on a GPU, with NCCL and apex where they are present.
 test-gpu: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU")'
 	$(BIN)/python -m pytest -m 'gpu or on_gpu' $(ARGS)
 
-# The data, kernel, model and training tests under torch 2.5.1 and Triton 3.1.0, in an environment of their own.
-test-v100:
-	$(MAKE) install STACK=v100 VENV=.venv-v100
-	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' tests/data tests/kernels tests/engine tests/releases $(ARGS)
+# The data, kernel and engine tests under torch 2.5.1, Triton 3.1.0 and numpy 1.26, in an environment of their own.
+# `make test` alone compiles for a V100, tries each instruction set, and tests signals, kills and whole studies.
+test-v100: install-v100
+	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' -k 'not (avx or wikipedia)' \
+		$(addprefix --ignore tests/engine/,cli study/test_study.py train/test_faults.py) \
+		tests/data tests/kernels tests/engine tests/releases $(ARGS)
 
 # Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
 test-triton: install $(VENV)/triton-$(TRITON_RELEASE)

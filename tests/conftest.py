@@ -1,10 +1,14 @@
 import os
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+from tests.support import tiers
+from tests.support.corpus import make_corpus
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when a kernel is defined
@@ -14,6 +18,21 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 
 settings.register_profile("paribus", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("paribus")
+
+PUBLISHED_MODEL = re.compile(r"google(-bert)?/bert[\w-]+")  # all that the tests download
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="Leave out the tests that tests/support/tiers.py calls slow.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out of `make test-fast`")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return make_corpus(tmp_path_factory.mktemp("corpus"))
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +44,16 @@ def real_data():
     return Path(folder)
 
 
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("fast") and collection_path.match("test_*.py") and tiers.is_slow_file(collection_path):
+        return True
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(items, config):
+    if config.getoption("fast"):
+        items[:] = [item for item in items if not tiers.is_slow(item.path, item.name)]
     for item in items:
         if "triton" in item.name or item.path.name in ("test_sdpa.py", "test_kernels.py"):
             item.add_marker("on_gpu")
@@ -38,8 +65,23 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return refuse_skip((yield))
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and (model := PUBLISHED_MODEL.search(str(call.excinfo and call.excinfo.value))) and is_offline():
+        reason = f"it must download {model[0]}, and the Hugging Face Hub cannot be reached"
+        report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1] + 1, reason)
+    return refuse_skip(report)
+
+
+@cache
+def is_offline():
+    from huggingface_hub import HfApi
+
+    try:
+        HfApi().model_info("google-bert/bert-base-uncased", timeout=10)
+    except Exception:  # the client's errors share no base class across its releases
+        return True
+    return False
 
 
 @pytest.hookimpl(wrapper=True)

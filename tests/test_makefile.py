@@ -97,3 +97,16 @@ def test_switching_stacks_replaces_the_cuda_libraries_and_nothing_else(tmp_path)
     assert [path.name for path in tmp_path.glob("venv/stack-*")] == ["stack-current"]
     install("cuda12")
     assert (packages / "pynvml.py").exists()
+
+
+def test_the_suite_runs_when_triton_for_a_v100_cannot_be_downloaded(tmp_path):
+    python = tmp_path / "venv" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.write_text(f'#!/bin/sh\n[ "$2" = pytest ] && echo "pytest ran" || exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    for stamp in ("stack-current", "built"):
+        (tmp_path / "venv" / stamp).touch()
+    output = make(tmp_path, "test")
+    assert "pytest ran\n" in output
+    assert ("will be skipped" in output) == (sys.version_info < (3, 13) and sys.platform == "linux")
+    assert not (tmp_path / "venv" / "triton-3.1.0").exists()

@@ -1,16 +1,10 @@
 import pytest
 
-from tests.support.corpus import make_corpus
 from tests.support.faults import forked
 from tests.support.models import OBJECTIVES
 from tests.support.runs import run_here
 from tests.support.studies import Runner, write_study
 from tests.support.tasks import write_glue
-
-
-@pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
-    return make_corpus(tmp_path_factory.mktemp("corpus"))
 
 
 @pytest.fixture(scope="session")

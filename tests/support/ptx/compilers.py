@@ -38,11 +38,9 @@ class Compilers:
             return Path(named)
         if arch >= 80 or metadata.version("triton") == "3.1.0":
             return None
-        folder = Path(os.environ.get("PARIBUS_TEST_VOLTA_TRITON", Path(sys.prefix) / "triton-3.1.0"))
+        folder = Path(sys.prefix) / "triton-3.1.0"
         if not (folder / "triton").is_dir():
-            # A folder that was named and is missing is a broken set-up, and must not pass as a skip.
-            stop = pytest.fail if "PARIBUS_TEST_VOLTA_TRITON" in os.environ else pytest.skip
-            stop(f"Triton 3.1.0 is not in {folder}: `make test` installs it")
+            pytest.skip(f"Triton 3.1.0 is not in {folder}: `make test` downloads it if there is a network")
         return folder
 
     def run(self, function, arch, *arguments):
