@@ -13,5 +13,6 @@ cmake --build "$PARIBUS_TEST_SANITIZED" --parallel 2
 
 # Python is not built with the sanitizer, so its runtime must load first, and libstdc++ with it for exceptions.
 LD_PRELOAD="$($CXX -print-file-name=libasan.so) $($CXX -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-    python -m pytest -p tests.support.sanitized --capture=sys -k 'cpu or damaged or micro_batch or it_learns' \
+    python -m pytest -p tests.support.sanitized --capture=sys \
+    -k 'cpu or damaged or micro_batch or (it_learns and not mlm)' \
     --ignore tests/kernels/triton tests/kernels tests/engine/train/test_pretraining.py

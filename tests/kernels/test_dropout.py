@@ -27,6 +27,8 @@ def test_the_reference_follows_the_written_specification():
         x = (x ^ x >> 16 ^ stream >> 32) * MIX_1 % 2**32
         expected.append((x ^ x >> 15) * MIX_2 % 2**32 >= 2**31)
     assert keep(dropout, *map(torch.tensor, (head, key, row)), torch.arange(200)).tolist() == expected
+    last = (x ^ x >> 15) * MIX_2 % 2**32  # a hash that equals the threshold is kept
+    assert keep(Dropout(last / 2**32, dropout.site), *map(torch.tensor, (head, key, row, column)))
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.5, 0.9])

@@ -6,11 +6,11 @@ shapes = pytest.mark.parametrize(("lengths", "width"), [([1], 8), ([2, 35], 100)
 
 
 @shapes
-@pytest.mark.parametrize("rate", [0.0, 0.3])
-def test_residual_norm(subject, lengths, width, rate):
+@pytest.mark.parametrize(("rate", "eps"), [(0.0, 0.1), (0.3, 1e-12)])
+def test_residual_norm(subject, lengths, width, rate, eps):
     def case(ops, inputs):
         x, residual, grad = (inputs.activation(sum(lengths), width) for _ in range(3))
-        bias, norm = inputs.parameter(width), inputs.norm(width)
+        bias, norm = inputs.parameter(width), inputs.norm(width)._replace(eps=eps)
         out, saved = ops.residual_norm(x, bias, residual, norm, inputs.packing(lengths), dropout(rate))
         grads = ops.residual_norm_backward(grad, saved)
         assert len({grads.x.data_ptr(), grads.residual.data_ptr(), grad.data_ptr()}) == 3
@@ -20,11 +20,11 @@ def test_residual_norm(subject, lengths, width, rate):
 
 
 @shapes
-@pytest.mark.parametrize("mean", [0.0, 20.0])
-def test_layer_norm(subject, lengths, width, mean):
+@pytest.mark.parametrize(("mean", "eps"), [(0.0, 0.1), (20.0, 1e-12)])
+def test_layer_norm(subject, lengths, width, mean, eps):
     def case(ops, inputs):
         x, grad = inputs.activation(sum(lengths), width, mean=mean), inputs.activation(sum(lengths), width)
-        out, saved = ops.layer_norm(x, inputs.norm(width))
+        out, saved = ops.layer_norm(x, inputs.norm(width)._replace(eps=eps))
         return out, ops.layer_norm_backward(grad, saved), grad
 
     subject.check(case)

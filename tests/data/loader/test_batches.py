@@ -108,3 +108,17 @@ def test_a_batch_for_inference():
 def test_an_id_outside_the_vocabulary_never_reaches_a_kernel(corpus, token):
     with pytest.raises(DataError, match="damaged"):
         make_batch([np.array([7, token])], corpus.tokenizer.vocabulary, "l2r")
+
+
+def test_validation_has_masks_of_its_own(corpus):
+    sequences = corpus.sequences("train", 32)
+    (batch,) = validation_step(sequences, corpus.tokenizer, "mlm", limit=1, micro_batch_size=1).micro_batches
+    as_in_training = make_batch([sequences[0]], corpus.tokenizer.vocabulary, "mlm")
+    assert len(batch.targets) == len(as_in_training.targets) > 1
+    assert batch.target_rows.tolist() != as_in_training.target_rows.tolist()
+
+
+def test_a_step_counts_the_pairs_of_tokens_within_each_sequence(corpus):
+    step = training(corpus)[0]
+    (batch,) = step.micro_batches
+    assert step.pairs == sum((end - start) ** 2 for start, end in pairwise(batch.cu_seqlens))

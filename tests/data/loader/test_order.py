@@ -35,3 +35,8 @@ def test_dealing_evens_out_counts_and_tokens(lengths, hands):
     dealt = deal(np.array(lengths), hands)
     assert np.ptp(np.bincount(dealt, minlength=hands)) <= 1
     assert np.ptp(np.bincount(dealt, lengths, minlength=hands)) <= max(lengths)
+
+
+def test_dealing_turns_back_so_that_the_first_hand_does_not_always_get_the_longest():
+    lengths = np.arange(1, 13)
+    assert np.bincount(deal(lengths, 3), weights=lengths).tolist() == [26, 26, 26]

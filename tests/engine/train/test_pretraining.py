@@ -72,9 +72,9 @@ def test_training_on_triton_matches_the_reference(objective, precision, toleranc
     ("objective", "options"),
     [
         # With 15% of the targets, it needs more steps. Short sequences let it find its neighbours sooner.
-        ("mlm", {"train__precision": "bf16", "train__steps": 300, "train__seq_len": 8, "train__batch_size": 64}),
+        ("mlm", {"model__layers": 1, "train__steps": 300, "train__seq_len": 8, "train__batch_size": 64}),
         ("l2r", {"train__precision": "fp16"}),
-        ("r2l", {"train__precision": "fp32"}),
+        ("r2l", {"train__precision": "bf16"}),
         ("r2l", {"train__attention": "sdpa", "optim__name": "lamb", "optim__lr": 0.1}),
     ],
 )
