@@ -17,6 +17,7 @@ LOSSES = {
         "mlm": [5.147902, 5.206579, 5.141578, 5.02011],
         "l2r": [5.053452, 5.016106, 4.87707, 4.866808],
         "r2l": [5.271896, 5.277298, 5.255157, 5.241219],
+        "dropout": [5.140376, 5.202016, 5.133254, 5.009347],
         "mnli": [1.093149, 1.108137, 1.088408, 1.097982],
         "rte": [0.693002, 0.689146, 0.693819, 0.692052],
         "stsb": [5.634088, 5.08735, 7.595255, 7.934288],
@@ -26,6 +27,7 @@ PRETRAINING = {
     "mlm": {"objective": "mlm"},
     "l2r": {"objective": "l2r", "seed": 1, "train__share": 0.5, "optim__weight_decay": 1.0},
     "r2l": {"objective": "r2l", "optim__name": "lamb", "optim__clip": 0.1},
+    "dropout": {"model__dropout": 0.05, "model__attention_dropout": 0.3},
 }
 FINETUNING = {"mnli": ["mlm"], "rte": ["r2l"], "stsb": ["l2r", "r2l"]}
 
