@@ -1,6 +1,5 @@
 import os
 import re
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ from hypothesis import settings
 
 from tests.support import tiers
 from tests.support.corpus import make_corpus
+from tests.support.network import is_offline
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when a kernel is defined
@@ -71,17 +71,6 @@ def pytest_runtest_makereport(item, call):
         reason = f"it must download {model[0]}, and the Hugging Face Hub cannot be reached"
         report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1] + 1, reason)
     return refuse_skip(report)
-
-
-@cache
-def is_offline():
-    from huggingface_hub import HfApi
-
-    try:
-        HfApi().model_info("google-bert/bert-base-uncased", timeout=10)
-    except Exception:  # the client's errors share no base class across its releases
-        return True
-    return False
 
 
 @pytest.hookimpl(wrapper=True)

@@ -14,6 +14,7 @@ from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.runs.sources import open_model
 from tests.support import models
 from tests.support.corpus import VOCAB, make_corpus, write_vocab
+from tests.support.network import is_offline
 from tests.support.runs import column, run_here, weights
 
 TEXTS = ["Babu badu bafu. Debu [MASK] balu.", "", "debu"]
@@ -44,8 +45,9 @@ def assert_rough_weights(folder, dtype=torch.float32):
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"])
 def test_published_models_match_transformers(name):
     texts = ["The capital of France is [MASK].", "Ünïcode, and a longer text. " * 20, ""]
-    model, tokenizer = paribus.load(name), transformers.AutoTokenizer.from_pretrained(name)
-    twin = transformers.BertForMaskedLM.from_pretrained(name).eval()
+    offline = {"local_files_only": is_offline()}
+    model, tokenizer = paribus.load(name), transformers.AutoTokenizer.from_pretrained(name, **offline)
+    twin = transformers.BertForMaskedLM.from_pretrained(name, **offline).eval()
     for text, logits, hidden in zip(texts, model.logits(texts), model.encode(texts), strict=True):
         with torch.no_grad():
             expected = twin(**tokenizer(text, return_tensors="pt"), output_hidden_states=True)
