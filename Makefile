@@ -54,10 +54,10 @@ test-gpu: install
 	$(BIN)/python -m pytest -m 'gpu or on_gpu' $(ARGS)
 
 # The data, kernel and engine tests under torch 2.5.1, Triton 3.1.0 and numpy 1.26, in an environment of their own.
-# `make test` alone compiles for a V100, tries each instruction set, and tests signals, kills and whole studies.
+# `make test` alone compiles for a V100, tries each instruction set, and tests the command line and whole studies.
 test-v100: install-v100
 	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' -k 'not (avx or wikipedia)' \
-		$(addprefix --ignore tests/engine/,cli study/test_study.py train/test_faults.py) \
+		$(addprefix --ignore tests/engine/,cli study/test_study.py) \
 		tests/data tests/kernels tests/engine tests/releases $(ARGS)
 
 # Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
