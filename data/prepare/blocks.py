@@ -4,6 +4,7 @@ A worker reads small files itself. A large one can only be read from its start, 
 paragraphs. The sentences are the same either way, wherever a block ends.
 """
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -11,6 +12,8 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from paribus.data.io.rows import Parquet
+from paribus.data.io.text import decompressed
 from paribus.data.prepare import forms
 from paribus.data.prepare.readers import TextFile
 from paribus.data.prepare.workers import Workers
@@ -21,7 +24,8 @@ Place = tuple[int, int]  # a file's number among all inputs' files, and a docume
 END = -1  # in place of a document's number, after a file's last document
 
 _BLOCK_CHARACTERS = 1 << 19
-_SMALL_FILE = 2 << 20  # bytes; all its tokens are held at once
+_OPENING = 1024  # opening a file costs as much as this many of its bytes
+_SMALL_FILE = 2 << 20  # bytes once decompressed; all its tokens are held at once
 
 
 class Span(NamedTuple):
@@ -47,12 +51,13 @@ def map_blocks(workers: Workers, work: Work[T], files: NumberedFiles, language: 
     """All that `work` makes of the documents from `start` on, in order."""
 
     def tasks() -> Iterator[Callable[[], list[T]]]:
-        for small, run in groupby(files, lambda file: workers.count and file_cost(file[1].path) <= _SMALL_FILE):
+        sized = ((file, _text_size(file[1]) if workers.count else math.inf) for file in files)
+        for small, run in groupby(sized, lambda pair: pair[1] <= _SMALL_FILE):
             if small:
-                for batch in batches(run, lambda file: file_cost(file[1].path)):
-                    yield partial(_read_and_work, work, batch, language, start)
+                for batch in batches(run, lambda pair: int(pair[1])):
+                    yield partial(_read_and_work, work, [file for file, _ in batch], language, start)
             else:
-                for block in _blocks(run, language, start):
+                for block in _blocks((file for file, _ in run), language, start):
                     yield partial(work, block)
 
     return chain.from_iterable(workers.map(_run, tasks()))
@@ -72,7 +77,15 @@ def batches(items: Iterable[T], cost: Callable[[T], int]) -> Iterator[list[T]]:
 
 
 def file_cost(path: Path) -> int:
-    return path.stat().st_size + 1024  # for opening it
+    return path.stat().st_size + _OPENING
+
+
+def _text_size(text: TextFile) -> float:
+    """Known only as far as a small file goes. Parquet compresses its own pages, so its bytes tell nothing."""
+    if text.container == Parquet.kind:
+        return math.inf
+    with decompressed(text.path) as stream:
+        return len(stream.read(_SMALL_FILE)) + _OPENING
 
 
 def _run(task: Callable[[], T]) -> T:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from itertools import chain, count
+from types import SimpleNamespace
 
 import joblib
 import pyarrow
@@ -15,6 +16,7 @@ import pytest
 from paribus.data.io.errors import DataError
 from paribus.data.prepare import blocks, preparation
 from paribus.data.prepare.preparation import prepare
+from paribus.data.prepare.readers import detect
 from paribus.data.prepare.workers import start_workers, worker_count
 from tests.data.support import snapshot, stored, write_gpt2_files, write_pair
 from tests.support.corpus import json_lines, make_documents
@@ -53,6 +55,21 @@ def test_workers_write_the_same_bytes_even_after_a_stop(tmp_path, texts, monkeyp
     with pytest.raises(ZeroDivisionError):
         prepare([texts], tmp_path / "out", **options, advance=lambda tokens: 1 / (tokens < alone.tokens / 3))
     assert snapshot(prepare([texts], tmp_path / "out", **options).path) == snapshot(alone.path)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.parquet"])
+def test_a_small_file_that_expands_is_still_taken_a_block_at_a_time(tmp_path, monkeypatch, name):
+    texts, path = [TEXTS[0]] * 500, tmp_path / name
+    if name == "a.parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
+    else:
+        path.write_bytes(gzip.compress(json_lines([text] for text in texts).encode()))
+    use_workers(monkeypatch, small_file=8000)
+    assert blocks.file_cost(path) < 8000 < sum(map(len, texts))
+    held = []  # the results of each task
+    pool = SimpleNamespace(count=2, map=lambda run, tasks: held.extend(map(run, tasks)) or held)
+    assert sum(blocks.map_blocks(pool, lambda block: [len(block)], [(0, detect(path))], "en", (0, 0))) > 500
+    assert max(map(len, held)) == 1
 
 
 def test_workers_give_the_same_sample_to_train_on(tmp_path, texts, monkeypatch):
