@@ -20,6 +20,7 @@ from paribus.data.io.text import read_lines
 
 VERSION = "1"  # of studies and tasks
 MAX_CHARACTERS = 1 << 20  # of a file, and of its values once aliases are expanded
+_FEW_KEYS = 15  # a message lists so many
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -75,7 +76,7 @@ def read_yaml(path: Path, name: str, encoding: str | None = None) -> Entry:
         return Entry(text, value_of(value), origin)
 
     try:
-        if (root := yaml.compose(_text(path, encoding), yaml.BaseLoader)) is None:
+        if (root := yaml.compose(_text(path, encoding), yaml.BaseLoader)) is None or root.value == "":
             raise DataError(f"{name} is empty. It should hold `key: value` lines.")
         return Entry("the file", value_of(root), name)
     except RecursionError:
@@ -115,7 +116,9 @@ def check_keys(lines: Mapping[str, Entry], keys: Collection[str]) -> None:
         raise DataError(f"{version.origin}: this paribus reads version {VERSION} only. Upgrade it.")
     for key, line in lines.items():
         if key not in keys:
-            raise DataError(f"'{key[:100]}' in {line.origin} is not a known key. The nearest is {nearest(key, keys)}.")
+            listing = f" The keys are {', '.join(keys)}." if len(keys) <= _FEW_KEYS else ""
+            advice = f"The nearest is {nearest(key, keys)}.{listing}"
+            raise DataError(f"'{key[:100]}' in {line.origin} is not a known key. {advice}")
 
 
 def validated(model: type[M], lines: Mapping[str, Entry], origin: str, context: Any = None, **defaults: Any) -> M:
@@ -123,7 +126,8 @@ def validated(model: type[M], lines: Mapping[str, Entry], origin: str, context: 
     fields, values = model.model_fields, defaults | {key: line.value for key, line in lines.items()}
     check_keys(lines, fields)
     if missing := [key for key in fields if fields[key].is_required() and key not in values]:
-        raise DataError(f"{origin} lacks {' and '.join(f'`{key}`' for key in missing)}. Add a line for each.")
+        form = fields[missing[0]].description
+        raise DataError(f"{origin} lacks `{missing[0]}`. Add a line for it{f', with {form}' if form else ''}.")
     try:
         return model.model_validate(values, context=context)
     except ValidationError as error:

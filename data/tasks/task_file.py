@@ -29,7 +29,8 @@ class TaskFile(BaseModel, frozen=True):
 
 def read_task_file(path: Path) -> TaskFile:
     lines = by_key(line._replace(key=line.key.lower()) for line in read_yaml(path, str(path)).below())
-    filled = {key: line for key, line in lines.items() if line.value not in ("", "~", "null")}
+    blank = {key for key in TaskFile.model_fields if key in lines and lines[key].value in ("", "~", "null")}
+    filled = {key: line for key, line in lines.items() if key not in blank}
     task = validated(TaskFile, filled, str(path), name=path.stem)
     if conflict := _conflict(task):
         key, cause = conflict

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from paribus import configs
 from paribus.data.io.yaml_file import VERSION, Entry, Nested, by_key, check_keys, listed, read_yaml, validated
+from paribus.engine.config.recipe import BUILT_IN as RECIPES
 from paribus.engine.config.recipe import ENCODING, settings_in
 from paribus.engine.config.settings import Count, Positive, Section
 from paribus.engine.core.exceptions import UserError
@@ -60,7 +61,7 @@ class StudyFile(BaseModel, frozen=True):
     version: str = VERSION
     title: _Text
     note: str = ""
-    recipe: _FileOrName
+    recipe: _FileOrName = Field(description=f"a YAML file or one of {', '.join(RECIPES)}")
     changes: Changes
     factors: dict[str, Levels]
     systems: dict[str, SystemEntry]
@@ -75,6 +76,8 @@ def read_study(name: str) -> StudyFile:
     if path is None:
         raise UserError(f"The study '{name}' is neither a file nor one of {', '.join(BUILT_IN)}.")
     top, folder = by_key(read_yaml(path, name, ENCODING).below()), path.parent
+    for key in top.keys() & KEYS:
+        raise UserError(f"{top[key].origin}: {key} is a setting. Put it under `settings`, or in a system.")
     check_keys(top, (*_PLAIN, *_NESTED))
     settings, finetune, vary, rows, tune, corpus = (top.pop(key, Entry(key, "", name)) for key in _NESTED)
 

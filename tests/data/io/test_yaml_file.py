@@ -45,6 +45,8 @@ def test_files_as_editors_save_them(read, encoding):
         ("name: a\n[a]: b", "pet.yaml, line 2: expected a word or a number before the colon"),
         ("- a", "pet.yaml: expected `key: value` lines"),
         ("# name: a", "pet.yaml is empty"),
+        ("---\n", "pet.yaml is empty"),
+        ("colour: red", "The keys are .*name, legs"),
         ("tricks:\n\t- sit", "(?s)is not YAML. Look for a tab.*in pet.yaml, line 2"),
         ("name: a\n---\nname: b", "(?s)single document.*in pet.yaml, line 2"),
         ("name: a\x07", "(?s)pet.yaml is not YAML.*special characters"),

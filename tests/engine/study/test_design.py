@@ -96,6 +96,7 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("objective: l2r", "line 2: objective is a setting. Put it under `settings`"),
         ("sytems: {}", "'sytems' in .*line 2 is not a known key. The nearest is systems"),
         ("version: 2", "line 2: this paribus reads version 1"),
         ("title: a\ntitle: b", "title is set twice: in .*line 2 and in .*line 3"),
