@@ -36,9 +36,11 @@ def compile(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder for NAME.ptx and NAME.ttgir.")],
     precision: Annotated[str, typer.Option(metavar="NAME", help="auto, fp32, fp16 or bf16.")] = "auto",
     hidden: Annotated[int, typer.Option(metavar="N", min=1, help="The model's width.")] = Request.hidden,
-    heads: Annotated[int, typer.Option(metavar="N", min=1)] = Request.heads,
-    vocabulary: Annotated[int, typer.Option(metavar="N", min=8)] = Request.vocabulary,
-    dropout: Annotated[float, typer.Option(metavar="RATE")] = Request.dropout,
+    heads: Annotated[int, typer.Option(metavar="N", min=1, help="Attention heads.")] = Request.heads,
+    vocabulary: Annotated[int, typer.Option(metavar="N", min=8, help="Tokens in the vocabulary.")] = Request.vocabulary,
+    dropout: Annotated[
+        float, typer.Option(metavar="RATE", help="0 compiles the variants without it.")
+    ] = Request.dropout,
     triton: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="A folder that holds another Triton to compile with.")
     ] = None,
@@ -109,5 +111,5 @@ def _run_worker(request: Request, out: Path, triton: Path | None) -> dict[str, A
 
 def _table(report: dict[str, Any]) -> Table:
     rows = [[kernel["name"], *(str(kernel[key]) for key in _COLUMNS)] for kernel in report["kernels"]]
-    caption = "sm_{arch}, {precision}, width {hidden}, {heads} heads, Triton {triton}. Spills and shared are bytes."
+    caption = "sm_{arch}, {precision}, width {hidden}, heads {heads}, Triton {triton}. Spills and shared are bytes."
     return Table(["kernel", *_COLUMNS.values()], rows, caption.format(**report))

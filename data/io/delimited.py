@@ -18,6 +18,7 @@ from paribus.data.io.text import MAX_LINE
 
 Cells = tuple[int, list[str]]  # the number of a row's first line, and its cells
 
+BREAK_IN_QUOTES = "rows with a line break inside quotes"
 NO_DELIMITER = "\ud800"  # of a table with one column: no decoded text holds half a surrogate pair
 
 _WRAPPED = re.compile(r'(?<![^\t])"([^"]*(?:""[^"]*)*)"(?![^\t])')
@@ -48,7 +49,7 @@ class Delimited(RowFile):
                 notes["skipped repeated headers"] += 1
             else:
                 if quoted and "\n" in "".join(cells):  # which a stray quote can cause
-                    notes["rows with a line break inside quotes"] += 1
+                    notes[BREAK_IN_QUOTES] += 1
                 yield place, [cells[index] for index in indices]
 
     def split(self, lines: Iterable[str], quoted: bool, start: int, strict: bool = True) -> Iterator[Cells]:

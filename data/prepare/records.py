@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
+from paribus.data.io.delimited import BREAK_IN_QUOTES
 from paribus.data.io.errors import DataError
 from paribus.data.io.rows import JsonLines, RowFile
 from paribus.data.prepare.forms import unescape
@@ -45,6 +46,7 @@ def text_rows(file: RowFile, wanted: str | None, notes: Counter[str]) -> Iterato
             text, title = values[0] or "", str(values[1])
             first, _, body = text.partition("\n")
             yield unescape(body if first.strip() == title.strip() else text)
+    del notes[BREAK_IN_QUOTES]  # a document has many lines
 
 
 def _pick(file: RowFile, wanted: str | None, names: Sequence[str]) -> list[int]:

@@ -50,7 +50,7 @@ def compute_section(costs: Mapping[str, SystemCost]) -> Iterator[Block]:
     header = ["System", "Models", "Pre-training tokens", "Pre-training", "Rate trials", "Fine-tuning", "All FLOPs"]
     caption = (
         "Real tokens, and the FLOPs of training's GEMMs, forward and backward. Fine-tuning counts the whole "
-        "grid. A system pays in full for each model in it, so an ensemble costs two."
+        "grid. A system pays in full for each model in it, so an ensemble costs as much as all its members."
     )
     table = Table(header, caption=caption)
     for system, cost in costs.items():

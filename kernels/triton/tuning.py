@@ -1,4 +1,4 @@
-"""What only the GPU can tell: the fastest of the tiles that `settings` lists for attention, and the faster BLAS.
+"""What only the GPU can tell: the fastest of the tiles that `launch_table` has for attention, and the faster BLAS.
 
 A choice of tiles is one name for each of the three kernels. Choices change results by rounding, so a run keeps its own.
 """

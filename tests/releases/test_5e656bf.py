@@ -62,7 +62,8 @@ def test_a_fine_tuned_pair_predicts_as_it_did():
 def test_a_grid_trains_only_the_runs_that_it_gains(steps):
     before = json.loads(Path("grid/scores.json").read_text())
     run(f"{GRID} seed=1,2")
-    assert (json.loads(Path("grid/scores.json").read_text())["tasks"], len(steps)) == (before["tasks"], 0)
+    averaged = {"average": 50.0, "averaged": ["pets"]}  # the release left a user's tasks out here, but not in a report
+    assert (json.loads(Path("grid/scores.json").read_text()), steps) == (before | averaged, [])
     run(f"{GRID} seed=1,2,3")
     assert len(steps) == 2
 

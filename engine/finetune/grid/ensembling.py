@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from paribus.data.io.plurals import counted
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.finetune.grid.grid import Facts, Grid, GridRecord, Result, TaskRecord
@@ -59,7 +60,7 @@ def _combine(members: Sequence[Grid], records: Sequence[GridRecord], task: TaskR
     selections = [select(member, record, task.name) for member, record in zip(members, records, strict=True)]
     for member, selection in zip(members, selections, strict=True):
         if selection.unfinished or not selection.best:
-            fault = f"{selection.unfinished} unfinished runs" if selection.unfinished else "no run with a score"
+            fault = counted(selection.unfinished, "unfinished run") if selection.unfinished else "no run with a score"
             raise UserError(f"{member.path} has {fault} for {task.name}. Finish it with `paribus glue`.")
 
     groups = {BEST: [selection.best or "" for selection in selections]}

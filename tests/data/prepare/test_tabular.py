@@ -134,3 +134,9 @@ def test_glues_own_files_are_known_for_tables(real_data):
     for path in paths:
         with pytest.raises(DataError, match="is a table"):
             detect(path)
+
+
+def test_documents_of_several_lines_are_nothing_to_report(source):
+    notes = Counter()
+    assert list(source('id,text\n1,"One.\nTwo."\n2,"Three.\nFour."\n').rows(notes)) == ["One.\nTwo.", "Three.\nFour."]
+    assert not notes
