@@ -11,6 +11,7 @@ import numpy as np
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
+from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Targets
 from paribus.data.tasks.catalog import Task
 from paribus.data.tasks.labels import WITHHELD, read_classes, read_scores
@@ -53,7 +54,8 @@ def read_examples(task: Task, folder: Path, split: str, say: Say = _warn) -> Exa
         if _read_shards(task, other, split, lambda message: None).fingerprint != examples.fingerprint:
             raise DataError(f"{first[0]} and {other[0]} hold different {split} examples. Move one of them away.")
     if len(examples) != (official := task.official_rows.get(split, len(examples))):
-        say(f"{first[0]} gives {len(examples):,} examples, where the official {task.title} has {official:,}.")
+        found = counted(len(examples), "example")
+        say(f"{first[0]} gives {found}, where the official {task.title} has {official:,}.")
     return examples
 
 

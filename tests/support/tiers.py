@@ -27,6 +27,8 @@ SLOW_TESTS = [
     "test_count.py::test_the_command_*",
     "test_doctor.py::test_collectives_*",
     "test_doctor.py::test_one_rank_*",
+    "test_gpu_report.py::test_a_stage_that_hangs_*",
+    "test_gpu_report.py::test_the_data_stage_*",
     "test_graphs.py::test_a_baked_in_*",
     "test_graphs.py::test_a_recorded_step_*",
     "test_graphs.py::test_graphs_*",
@@ -44,6 +46,7 @@ SLOW_TESTS = [
     "test_preparation.py::test_a_large_vocabulary_*",
     "test_pretraining.py::test_it_learns_*",
     "test_processes.py::*",
+    "test_profiling.py::test_a_run_profiles_*",
     "test_step.py::test_ranks_*",
     "test_step.py::test_the_peer_*",
 ]

@@ -55,7 +55,7 @@ def test_labels_stay_text_in_any_encoding(tmp_path, encoding):
     [
         ("metric:", "metrik:", "line 6 is not a known key. The nearest is metric"),
         ("f1", "auc", "line 6 is not valid: .*'matthews'"),
-        ("dev: b.csv\n", "dev: b.csv\ntets:\n", "The nearest is test"),
+        ("dev: b.csv\n", "dev: b.csv\ntests:\n", "The nearest is test"),
         ("dev: b.csv\n", "", "lacks `dev`"),
         ("dev: b.csv", "Train: b.csv", "line 1 and in .*line 2"),
         ("body", "[a, b, c]", "line 3 is not valid: it should be one column, or two"),

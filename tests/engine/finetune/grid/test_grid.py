@@ -228,7 +228,7 @@ def test_an_ensemble_refuses_members_that_differ_in_data_or_are_unfinished(run_g
         [
             ([], write_glue(tmp_path / "other", ["stsb"], rows=60), "different data for stsb"),
             ([], other_test.parent, "different data for the test split"),
-            (["runtime.time_limit=1e-9"], glue, "1 unfinished runs"),
+            (["runtime.time_limit=1e-9"], glue, "1 unfinished run "),
         ]
     ):
         run_grid(tmp_path / str(index), *SINGLE, *overrides, data=data)
