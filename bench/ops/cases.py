@@ -12,19 +12,9 @@ from paribus.bench.harness.workload import Workload
 from paribus.engine.model.head import MAX_LOGITS
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import (
-    ALIGNMENT,
-    CHUNK,
-    Backend,
-    FlatState,
-    Mask,
-    Norm,
-    Rule,
-    Sums,
-    Tables,
-    round_up,
-)
+from paribus.kernels.contract.backend import ALIGNMENT, CHUNK, Backend, FlatState, Norm, Rule, Sums, Tables, round_up
 from paribus.kernels.contract.dropout import Dropout, site_key
+from paribus.kernels.contract.mask import BIDIRECTIONAL, NAMED_MASKS
 
 Forward = Callable[..., Tensor]
 Backward = Callable[[Tensor], object]
@@ -67,13 +57,14 @@ class Cases:
         self.matrix = self.tokens * self.shape.hidden * self.dtype.itemsize  # bytes
 
     def __iter__(self) -> Iterator[Case]:
-        yield from map(self.attention, Mask)
+        yield from map(self.attention, NAMED_MASKS)
         yield from (self.linear(), self.bias_gelu(), self.residual_norm(), self.layer_norm(), self.embedding())
         yield from (self.cross_entropy(), self.sums(), self.gradient_norm(), *self.updates())
 
-    def attention(self, mask: Mask) -> Case:
+    def attention(self, name: str) -> Case:
         """SDPA has no reverse mask, so there it does the same work under the causal one."""
         ops, heads, hidden, dropout = self.ops, self.shape.heads, self.shape.hidden, self.attention_dropout
+        mask = NAMED_MASKS[name]
 
         def ours(qkv: Tensor) -> tuple[Tensor, Backward]:
             context, saved = ops.attention(qkv, heads, mask, self.packing, dropout)
@@ -81,12 +72,12 @@ class Cases:
 
         def theirs(qkv: Tensor) -> Tensor:
             q, k, v = (x.transpose(1, 2) for x in qkv.view(-1, self.length, 3, heads, hidden // heads).unbind(2))
-            context = F.scaled_dot_product_attention(q, k, v, None, dropout.rate, is_causal=mask != Mask.BIDIRECTIONAL)
+            context = F.scaled_dot_product_attention(q, k, v, None, dropout.rate, is_causal=mask != BIDIRECTIONAL)
             return context.transpose(1, 2).reshape(-1, hidden)
 
-        flops = self.tokens * self.length * hidden * (4 if mask == Mask.BIDIRECTIONAL else 2)
+        flops = self.tokens * self.length * hidden * (4 if mask == BIDIRECTIONAL else 2)
         needs = _each_way(Need(4 * self.matrix, flops), Need(8 * self.matrix, 2 * flops))
-        return Case(f"attention, {mask.name.lower()}", [self._activation(3 * hidden)], ours, theirs, needs)
+        return Case(f"attention, {name}", [self._activation(3 * hidden)], ours, theirs, needs)
 
     def linear(self) -> Case:
         ops, hidden, wide = self.ops, self.shape.hidden, self.shape.intermediate

@@ -15,8 +15,9 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
 from paribus.kernels.check.oracle import OPS, CheckCase, check_op
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import CHUNK, Backend, Mask, Rule
+from paribus.kernels.contract.backend import CHUNK, Backend, Rule
 from paribus.kernels.contract.dropout import Dropout, site_key
+from paribus.kernels.contract.mask import CAUSAL, NAMED_MASKS, REVERSE, Mask
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.dispatch.sdpa import with_sdpa
 from paribus.kernels.dispatch.select import load_backend, resolve_backend
@@ -92,7 +93,7 @@ def _kernels(trial: CheckCase) -> Iterator[Finding]:
     examine = startup.examine_launches if trial.device.type == "cuda" else startup.examine_kernels
     backend, found = resolve_backend("auto", trial.device, trial.dtype), examine(ops, trial, "auto")
     faults = dict(found.faults)
-    for mask in () if found.slow_attention else (Mask.CAUSAL, Mask.REVERSE):
+    for mask in () if found.slow_attention else (CAUSAL, REVERSE):
         if fault := check_op("attention", ops, replace(trial, mask=mask)):
             faults.setdefault("attention", fault)
     for op, fault in faults.items():
@@ -129,10 +130,8 @@ def _attention(ops: Backend, trial: CheckCase) -> Finding:
 
         return _milliseconds(work, trial.device)
 
-    fused, sdpa = (list(map(partial(milliseconds, each), Mask)) for each in (ops, with_sdpa(ops)))
-    times = "; ".join(
-        f"{mask.name.lower()} {a:.1f} and {b:.1f} ms" for mask, a, b in zip(Mask, fused, sdpa, strict=True)
-    )
+    fused, sdpa = (list(map(partial(milliseconds, each), NAMED_MASKS.values())) for each in (ops, with_sdpa(ops)))
+    times = "; ".join(f"{name} {a:.1f} and {b:.1f} ms" for name, a, b in zip(NAMED_MASKS, fused, sdpa, strict=True))
     faster = "fused" if sum(fused) <= sum(sdpa) else "sdpa"
     fix = None if faster == "fused" else "For speed, set train.attention=sdpa in every run that you will compare."
     return Finding(

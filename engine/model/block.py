@@ -10,7 +10,8 @@ from paribus.engine.model.inputs import Rows
 from paribus.engine.model.layers import Affine, Dense, LayerNorm
 from paribus.engine.model.noise import BlockDropout
 from paribus.engine.model.shape import Shape
-from paribus.kernels.contract.backend import Backend, Mask, Norm, Packing, Saved
+from paribus.kernels.contract.backend import Backend, Norm, Packing, Saved
+from paribus.kernels.contract.mask import Mask
 
 
 class BlockWeights(NamedTuple):

@@ -18,7 +18,8 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.trainable import Trainable
-from paribus.kernels.contract.backend import Mask, Saved
+from paribus.kernels.contract.backend import Saved
+from paribus.kernels.contract.mask import CAUSAL
 from paribus.kernels.reference.dropout import drop_features
 
 
@@ -46,7 +47,7 @@ class Member(nn.Module):
 
     def pooled_rows(self, inputs: Inputs, sequences: int) -> Rows:
         """The one position that has seen all of its sequence, for so many of the first sequences."""
-        cu_seqlens, is_causal = inputs.packing.cu_seqlens, self.encoder.mask == Mask.CAUSAL
+        cu_seqlens, is_causal = inputs.packing.cu_seqlens, self.encoder.mask == CAUSAL
         return Rows(cu_seqlens[1 : sequences + 1] - 1 if is_causal else cu_seqlens[:sequences], inputs.packing)
 
     def forward(self, states: Tensor, rows: Rows) -> Tensor:

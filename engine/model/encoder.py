@@ -11,9 +11,10 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.lending import lending
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
-from paribus.kernels.contract.backend import Mask, Saved
+from paribus.kernels.contract.backend import Saved
+from paribus.kernels.contract.mask import BIDIRECTIONAL, CAUSAL, REVERSE, Mask
 
-MASKS: dict[Objective, Mask] = {"mlm": Mask.BIDIRECTIONAL, "l2r": Mask.CAUSAL, "r2l": Mask.REVERSE}
+MASKS: dict[Objective, Mask] = {"mlm": BIDIRECTIONAL, "l2r": CAUSAL, "r2l": REVERSE}
 
 
 class Encoder(nn.Module):

@@ -7,7 +7,7 @@ from pathlib import Path
 from paribus.data.io.files import file_digest, json_digest
 
 # Raise it when the same settings and data give other results, beyond rounding. A test holds it to stored losses.
-NUMERICS = 1
+NUMERICS = 2
 
 _PACKAGES = ("data", "engine", "kernels")
 _NO_PART_IN_RESULTS = ("_root", "audit", "cli", "doctor", "report", "study")
@@ -21,6 +21,6 @@ def code_version() -> str:
         folder = Path(__file__).parents[2] / package
         for path in folder.rglob("*"):
             name = path.relative_to(folder)
-            if path.suffix in (".py", ".h", ".cpp") and name.parts[0] not in _NO_PART_IN_RESULTS:
+            if path.suffix in (".py", ".h", ".cpp", ".cu", ".cuh") and name.parts[0] not in _NO_PART_IN_RESULTS:
                 digests[f"{package}/{name}"] = file_digest(path)
     return f"{metadata.version('paribus')}+{json_digest(digests)[:12]}"

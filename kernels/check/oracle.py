@@ -11,8 +11,9 @@ from torch import Tensor
 
 from paribus.kernels import reference
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import ALIGNMENT, NO_TARGET, Backend, Mask, Rule, Sums, Tables, round_up
+from paribus.kernels.contract.backend import ALIGNMENT, NO_TARGET, Backend, Rule, Sums, Tables, round_up
 from paribus.kernels.contract.dropout import NO_DROPOUT, Dropout, site_key
+from paribus.kernels.contract.mask import Mask
 from paribus.kernels.contract.unavailable import BackendUnavailable
 
 # The largest relative error allowed. Rounding stays under a quarter of it, and a misplaced tile or mask is off by the

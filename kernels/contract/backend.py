@@ -8,13 +8,13 @@ bits each time. Whatever changes from step to step is a tensor or a shape, so th
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, cast
 
 from torch import Tensor, dtype
 
 from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.mask import Mask
 
 NO_TARGET = -1
 CHUNK = 2048  # elements. In a flat buffer each matrix starts at a multiple of it, and the buffer ends at one.
@@ -22,14 +22,6 @@ ALIGNMENT = 64  # elements, and rows of a padded vocabulary: tensor cores and 12
 
 Saved = Any
 """What an op keeps for its backward. Only the op that made it may look inside, and only once."""
-
-
-class Mask(IntEnum):
-    """The keys that a query sees within its own sequence."""
-
-    BIDIRECTIONAL = 0
-    CAUSAL = 1  # itself and earlier positions
-    REVERSE = 2  # itself and later positions
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,20 @@ A site (one use of dropout in one model), a head and a sequence's key give a 64-
 
     stream = mix64(mix64(site + head) ^ key)            head is 0 outside attention
 
-An element is counted within its stream by `row`, its position in the sequence, and `column`, a feature or a key's
-position; both are below 65536. With `low` and `high` the halves of the stream, in unsigned 32-bit arithmetic:
+An element is counted within its stream by `row`, its position in the sequence, and `column`, its feature; both are
+below 65536. With `low` and `high` the halves of the stream, in unsigned 32-bit arithmetic:
 
     x = (row * 65536 + column) * WEYL + low
     x = (x ^ (x >> 16) ^ high) * MIX_1
     x = (x ^ (x >> 15)) * MIX_2
     keep = x >= threshold
 
-The first line splits into a row's part and a column's part, so an element costs two multiplications. Nothing depends
-on where a sequence lies in its batch, which is why a run is the same run on any number of ranks.
+Nothing depends on where a sequence lies in its batch, which is why a run is the same run on any number of ranks.
+
+In attention `row` is a query and `column` a key, both numbered in reading order. There the hash would cost as much as
+the softmax, so a patch of four scores shares one. The patch is rows r and r + 8 by columns c and c + 8, because tensor
+cores leave those four in one thread, whether scores are held by query or by key. `x` is that of (r, c). For (r, c + 8),
+(r + 8, c) and (r + 8, c + 8) it is multiplied by STEP once, twice and three times: steps of a Lehmer generator.
 """
 
 from dataclasses import dataclass
@@ -22,7 +26,8 @@ from functools import cached_property
 WEYL = 0x9E3779B1
 MIX_1, MIX_2 = 0x7FEB352D, 0x846CA68B  # Chris Wellons's lowbias32
 MIX64_1, MIX64_2 = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB  # the finalizer of SplitMix64
-MAX_EXTENT = 1 << 16
+STEP = 0x93D765DD  # Steele and Vigna (2021) found it good in the spectral test
+MAX_EXTENT, PATCH = 1 << 16, 8
 
 _WORD = (1 << 64) - 1
 

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from paribus.kernels.contract.backend import Mask, Norm, Packing
+from paribus.kernels.contract.backend import Norm, Packing
 from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.mask import Mask
 
 
 class SavedAttention(NamedTuple):
     qkv: Tensor
     context: Tensor
-    log_sum: Tensor  # fp32 [heads, tokens]: log2 of each softmax's denominator
+    log_sum: Tensor  # fp32 [heads, tokens]: log2 of each softmax's denominator, each sequence in reading order
     mask: Mask
     packing: Packing
     dropout: Dropout

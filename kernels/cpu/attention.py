@@ -1,15 +1,24 @@
 import torch
 from torch import Tensor
 
-from paribus.kernels.contract.backend import Mask, Packing, Sums
+from paribus.kernels.contract.backend import Packing, Sums
 from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.mask import Mask
 from paribus.kernels.contract.saved import SavedAttention
 from paribus.kernels.cpu.native import generator, run
 
 
 def _arguments(saved: SavedAttention) -> tuple[object, ...]:
     qkv, context, log_sum, mask, packing, dropout = saved
-    return qkv, context, log_sum, packing.cu_seqlens, packing.keys, int(mask), generator(dropout)
+    return (
+        qkv,
+        context,
+        log_sum,
+        packing.cu_seqlens,
+        packing.keys,
+        *mask.arguments(packing.cu_seqlens[1:]),
+        generator(dropout),
+    )
 
 
 def attention(qkv: Tensor, heads: int, mask: Mask, packing: Packing, dropout: Dropout) -> tuple[Tensor, SavedAttention]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from paribus.kernels.contract.backend import Packing
-from paribus.kernels.contract.dropout import MAX_EXTENT, MIX64_1, MIX64_2, MIX_1, MIX_2, WEYL, Dropout
+from paribus.kernels.contract.dropout import MAX_EXTENT, MIX64_1, MIX64_2, MIX_1, MIX_2, PATCH, STEP, WEYL, Dropout
 
 _LOW = 0xFFFFFFFF
 
@@ -19,12 +19,14 @@ def _mix64(x: Tensor) -> Tensor:
     return x ^ _shift(x, 31)
 
 
-def keep(dropout: Dropout, heads: Tensor, keys: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Which elements are kept. The four int64 tensors broadcast against each other."""
+def keep(dropout: Dropout, heads: Tensor, keys: Tensor, rows: Tensor, columns: Tensor, patch: int = 0) -> Tensor:
+    """Which elements are kept. The four int64 tensors broadcast against each other. Attention has a `patch`."""
     stream = _mix64(_mix64(dropout.site + heads) ^ keys)
-    x = ((rows * MAX_EXTENT + columns) * WEYL + stream) & _LOW
+    x = (((rows & ~patch) * MAX_EXTENT + (columns & ~patch)) * WEYL + stream) & _LOW
     x = ((x ^ (x >> 16) ^ _shift(stream, 32)) * MIX_1) & _LOW
     x = ((x ^ (x >> 15)) * MIX_2) & _LOW
+    if patch:
+        x = (x * torch.where(rows & patch > 0, STEP**2 & _LOW, 1) * torch.where(columns & patch > 0, STEP, 1)) & _LOW
     return x >= dropout.threshold
 
 
@@ -38,8 +40,8 @@ def drop_features(x: Tensor, packing: Packing, dropout: Dropout) -> Tensor:
 
 
 def drop_probabilities(probabilities: Tensor, key: Tensor, dropout: Dropout) -> Tensor:
-    """Dropout on one sequence's `[heads, queries, keys]`."""
+    """Dropout on one sequence's `[heads, queries, keys]`, in reading order."""
     if not dropout.rate:
         return probabilities
     heads, places = (torch.arange(size, device=key.device) for size in probabilities.shape[:2])
-    return probabilities * keep(dropout, heads[:, None, None], key, places[:, None], places) * dropout.scale
+    return probabilities * keep(dropout, heads[:, None, None], key, places[:, None], places, PATCH) * dropout.scale

@@ -5,8 +5,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from paribus.kernels.contract.backend import Mask, Packing, Sums
+from paribus.kernels.contract.backend import Packing, Sums
 from paribus.kernels.contract.dropout import Dropout
+from paribus.kernels.contract.mask import UNBOUNDED, Mask
 from paribus.kernels.contract.saved import SavedAttention
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.triton.dropout import dropout_arguments
@@ -45,13 +46,22 @@ def _named(offered: tuple[AttentionTilings, ...], names: tuple[str, ...]) -> Att
 
 def _arguments(call: SavedAttention, size: int) -> tuple[object, ...]:
     _, context, _, mask, packing, dropout = call
-    return packing.cu_seqlens, context.shape[0], int(mask), size**-0.5, *dropout_arguments(dropout, packing)
+    return (
+        packing.cu_seqlens,
+        *mask.arguments(packing.cu_seqlens),
+        context.shape[0],
+        size**-0.5,
+        *dropout_arguments(dropout, packing),
+    )
 
 
 @cache
-def _options(tiling: Tiling, owned: str, walked: str, heads: int, size: int, drops: bool) -> dict[str, object]:
+def _options(
+    tiling: Tiling, owned: str, walked: str, heads: int, size: int, drops: bool, window: bool
+) -> dict[str, object]:
     return {
         "DROPOUT": drops,
+        "WINDOW": window,
         "WIDTH": heads * size,
         "SIZE": size,
         "FEATURES": max(power_of_two(size), 16),  # the least that `tl.dot` takes
@@ -72,13 +82,13 @@ def attention(
     saved, tiling = SavedAttention(qkv, context, log_sum, mask, packing, dropout), _tilings(qkv, size, tiles).forward
     attention_kernel[ceil_div(packing.max_seqlen, tiling.owned), heads, packing.cu_seqlens.shape[0] - 1](
         *(qkv, context, log_sum, *_arguments(saved, size)),
-        **_options(tiling, "QUERIES", "KEYS", heads, size, dropout.rate > 0),
+        **_options(tiling, "QUERIES", "KEYS", heads, size, dropout.rate > 0, mask.window < UNBOUNDED),
     )
     return context, saved
 
 
 def attention_backward(grad: Tensor, saved: SavedAttention, tiles: tuple[str, ...] = ()) -> tuple[Tensor, Sums]:
-    qkv, context, log_sum, _, packing, dropout = saved
+    qkv, context, log_sum, mask, packing, dropout = saved
     heads, sequences = log_sum.shape[0], packing.cu_seqlens.shape[0] - 1
     size = context.shape[1] // heads
     _, by_queries, by_keys = _tilings(qkv, size, tiles)
@@ -87,7 +97,7 @@ def attention_backward(grad: Tensor, saved: SavedAttention, tiles: tuple[str, ..
     qkv_grad, delta = torch.empty_like(qkv), torch.empty_like(log_sum)
     sums = log_sum.new_empty((grid[0] * sequences, 3 * heads * size))
     arguments = grad, log_sum, delta, qkv_grad, sums, *_arguments(saved, size)
-    variant, transposes = (heads, size, dropout.rate > 0), settings(qkv.device).transposes
+    variant, transposes = (heads, size, dropout.rate > 0, mask.window < UNBOUNDED), settings(qkv.device).transposes
     attention_query_grad_kernel[grid](
         qkv, context, *arguments, **_options(by_queries, "QUERIES", "KEYS", *variant), TRANSPOSES=transposes
     )

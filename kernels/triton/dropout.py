@@ -10,6 +10,8 @@ from paribus.kernels.contract.dropout import Dropout
 _WEYL = tl.constexpr(specification.WEYL)
 _ROW_WEYL = tl.constexpr(specification.WEYL * specification.MAX_EXTENT % 2**32)
 _MIX_1, _MIX_2 = tl.constexpr(specification.MIX_1), tl.constexpr(specification.MIX_2)
+_STEP, _TWO_STEPS = tl.constexpr(specification.STEP), tl.constexpr(specification.STEP**2 % 2**32)
+_PATCH = tl.constexpr(specification.PATCH)
 _MIX64_1, _MIX64_2 = tl.constexpr(specification.MIX64_1), tl.constexpr(specification.MIX64_2)
 
 # For `do_not_specialize`. `keys` is read by the element, and may be a slice of any alignment.
@@ -38,12 +40,34 @@ def open_stream(site: tl.tensor, key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def keep(low: tl.tensor, high: tl.tensor, rows: tl.tensor, columns: tl.tensor, threshold: tl.tensor) -> tl.tensor:
-    """Which elements are kept. `rows` and `columns` broadcast against each other, and only their sum is a full tile."""
-    x = (rows.to(tl.uint32) * _ROW_WEYL + low) + columns.to(tl.uint32) * _WEYL
+def _count(rows: tl.tensor, columns: tl.tensor, low: tl.tensor) -> tl.tensor:
+    """`rows` and `columns` broadcast against each other, and only their sum is a full tile."""
+    return (rows.to(tl.uint32) * _ROW_WEYL + low) + columns.to(tl.uint32) * _WEYL
+
+
+@triton.jit
+def _mix(x: tl.tensor, high: tl.tensor) -> tl.tensor:
     x = (x ^ (x >> 16) ^ high) * _MIX_1
-    x = (x ^ (x >> 15)) * _MIX_2
-    return x >= threshold.to(tl.uint32)
+    return x ^ (x >> 15)
+
+
+@triton.jit
+def keep_scores(
+    low: tl.tensor,
+    high: tl.tensor,
+    first_query: tl.tensor,
+    first_key: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    threshold: tl.tensor,
+) -> tl.tensor:
+    """Which scores of a tile are kept. It starts at multiples of 16, and `queries` and `keys` count from there.
+
+    So the compiler sees that the four scores of a patch have one hash, and that their multipliers are constants.
+    """
+    x = _count(queries & ~_PATCH, keys & ~_PATCH, _count(first_query, first_key, low))
+    by_query, by_key = tl.where((queries & _PATCH) != 0, _TWO_STEPS, 1), tl.where((keys & _PATCH) != 0, _STEP, 1)
+    return _mix(x, high) * (by_query.to(tl.uint32) * by_key.to(tl.uint32) * _MIX_2) >= threshold.to(tl.uint32)
 
 
 @triton.jit
@@ -59,4 +83,5 @@ def keep_features(
     """Which elements of a tile of `[tokens, width]` are kept."""
     low, high = open_stream(site, tl.load(keys + rows, rows < height, other=0))
     position = tl.load(positions + rows, rows < height, other=0)
-    return keep(low[:, None], high[:, None], position[:, None], columns[None, :], threshold)
+    x = _count(position[:, None], columns[None, :], low[:, None])
+    return _mix(x, high[:, None]) * _MIX_2 >= threshold.to(tl.uint32)

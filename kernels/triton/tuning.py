@@ -9,8 +9,9 @@ from functools import partial
 
 from paribus.kernels.check.oracle import CheckCase
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import Backend, Mask, replace_ops
+from paribus.kernels.contract.backend import Backend, replace_ops
 from paribus.kernels.contract.dropout import Dropout, site_key
+from paribus.kernels.contract.mask import BIDIRECTIONAL, CAUSAL
 from paribus.kernels.triton.attention import attention, attention_backward, offered_tilings
 
 Choice = tuple[str, ...]
@@ -41,7 +42,7 @@ def sample_attention(trial: CheckCase, seq_len: int) -> Callable[[Backend], None
     qkv, grad = make.activation(sum(lengths), 3 * trial.hidden), make.activation(sum(lengths), trial.hidden)
 
     def work(ops: Backend) -> None:
-        for mask in (Mask.BIDIRECTIONAL, Mask.CAUSAL):
+        for mask in (BIDIRECTIONAL, CAUSAL):
             ops.attention_backward(grad, ops.attention(qkv, trial.heads, mask, packing, dropout)[1])
 
     return work

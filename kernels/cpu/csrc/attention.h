@@ -2,6 +2,7 @@
 //
 // Scores are held transposed, a key to a row and queries along the lanes. Every softmax statistic is then a vector
 // over queries, and nothing is reduced across lanes. Tiles that the mask hides are never computed.
+// Rows are numbered in reading order: the slices of a reversed sequence start at its end, and stride backwards.
 #pragma once
 
 #include <atomic>
@@ -11,11 +12,10 @@
 
 #include "dropout.h"
 #include "lookahead.h"
+#include "mask.h"
 #include "slice.h"
 
 namespace paribus {
-
-enum Mask { BIDIRECTIONAL, CAUSAL, REVERSE };
 
 template <class T>
 struct Attention {
@@ -52,6 +52,7 @@ class Head {
           size(padded_size(a.size)),
           padded_length(round_up(length, BLOCK_ROWS)),
           scale(1 / std::sqrt(float(a.size))),
+          sight(a.mask.of(sequence, length)),
           stream(a.dropout, a.keys[start], head),
           log_sum(a.log_sum + head * a.tokens + start),
           unused(scratch) {}
@@ -69,14 +70,14 @@ class Head {
             transpose(q, by_feature(spare, slice(a.qkv, 0, 3), query, queries), queries, size / DEPTH);
             std::fill(context[0], context[size], 0.0f);
             Floats top[TILE / LANES], total[TILE / LANES] = {};
-            std::fill(top, top + TILE / LANES, splat(-INF));
+            std::fill(top, top + TILE / LANES, splat(-1e30f));  // finite, as a window can hide all of a first tile
 
             each_key_tile(query, [&](int key, int keys, int first, int count) {
                 score(scores, k, q.from(0, first), key, keys, query + first, count);
                 for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
                     const Floats shift = max(top[at / LANES], largest(scores.from(0, i), keys) * to_log2);
                     const Floats decay = exp2(top[at / LANES] - shift);
-                    const Stream dropout = stream;
+                    const Stream::Queries dropout = stream.queries(query + at);
                     const Lookahead::Column wanted = ahead.next(), also = ahead.next_if(length <= TILE);
                     Floats sum{};
                     for (int j = 0; j < keys; j += DEPTH) {
@@ -84,7 +85,7 @@ class Head {
                         for (int d = 0; d < DEPTH; ++d) {
                             wanted.fetch(j + d), also.fetch(j + d);
                             sum += p[d] = exp2(load(scores[j + d] + i) * to_log2 - shift);
-                            p[d] *= dropout.along_column(query + at, key + j + d);
+                            p[d] *= dropout.factors(key + j + d);
                         }
                         store(kept[j / DEPTH] + i, W::zip(p));
                     }
@@ -141,14 +142,14 @@ class Head {
                 multiply<W, SET>(p_grad, v.from(key), o_grad.from(0, first), keys, count, size);
                 for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
                     const Floats shift = load(shifts + at), mean = load(means + at);
-                    const Stream dropout = stream;
+                    const Stream::Queries dropout = stream.queries(query + at);
                     const Lookahead::Column wanted = ahead.next(), also = ahead.next_if(length <= TILE);
                     for (int j = 0; j < keys; j += DEPTH) {
                         Floats g[DEPTH];
                         for (int d = 0; d < DEPTH; ++d) {
                             wanted.fetch(j + d), also.fetch(j + d);
                             const Floats p = exp2(load(scores[j + d] + i) * to_log2 - shift);
-                            const Floats factors = dropout.along_column(query + at, key + j + d);
+                            const Floats factors = dropout.factors(key + j + d);
                             g[d] = p * (load(p_grad[j + d] + i) * factors - mean);
                             W::put(kept[j + d], i, p * factors);
                             W::put(s_grad[j + d], i, g[d]);
@@ -180,15 +181,16 @@ class Head {
     // This head's share of the part-th of the `parts` matrices that lie side by side in `data`.
     template <class U>
     Slice<U> slice(U* data, int part, int parts) const {
-        const int64_t hidden = a.heads * a.size;
-        return {data + (start * parts + part) * hidden + head * a.size, parts * hidden, length, a.size};
+        const int64_t hidden = a.heads * a.size, first = sight.is_reversed ? start + length - 1 : start;
+        const int64_t stride = (sight.is_reversed ? -parts : parts) * hidden;
+        return {data + (first * parts + part) * hidden + head * a.size, stride, length, a.size};
     }
 
     // Its queries, keys and values, and its share of other matrices.
     Lookahead inputs(std::initializer_list<const T*> others) const {
         Lookahead ahead(length, a.size * sizeof(T));
-        for (int part = 0; part < 3; ++part) ahead.add(slice(a.qkv, part, 3).data, 3 * a.heads * a.size);
-        for (const T* other : others) ahead.add(slice(other, 0, 1).data, a.heads * a.size);
+        for (int part = 0; part < 3; ++part) ahead.add(slice(a.qkv, part, 3));
+        for (const T* other : others) ahead.add(slice(other, 0, 1));
         return ahead;
     }
 
@@ -213,18 +215,17 @@ class Head {
     }
 
     // Runs body(key, keys, first, count) on each tile of keys that a tile of queries sees, with `count` of the queries
-    // from their `first`: all of them, or on a mask's diagonal a strip at a time, with only the keys that it sees.
-    // The first tile holds a visible key for every query, so a running maximum is finite from the start.
+    // from their `first`: all of them, or where the mask cuts the tile a strip at a time, with only the keys that it sees.
     template <class Body>
     INLINE void each_key_tile(int query, Body body) const {
-        const int end = a.mask == CAUSAL ? std::min(length, query + TILE) : length, queries = query_count(query);
-        for (int key = a.mask == REVERSE ? query : 0; key < end; key += TILE) {
-            const int keys = std::min(TILE, padded_length - key);
-            const int strip = a.mask != BIDIRECTIONAL && key == query ? STRIP : TILE;
-            for (int first = 0; first < queries; first += strip) {
-                const int from = a.mask == REVERSE ? first : 0;
-                const int to = a.mask == CAUSAL ? std::min(keys, first + strip) : keys;
-                body(key + from, to - from, first, std::min(strip, queries - first));
+        const int queries = query_count(query), last = std::min(query + TILE, length) - 1;
+        for (int key = sight.first_key(query) / TILE * TILE; key <= sight.last_key(last); key += TILE) {
+            const bool is_whole = sight.first_key(last) <= key && sight.last_key(query) + 1 >= std::min(key + TILE, length);
+            for (int first = 0, strip = is_whole ? TILE : STRIP; first < queries; first += strip) {
+                const int count = std::min(strip, queries - first);
+                const int from = std::max(key, sight.first_key(query + first) / BLOCK_ROWS * BLOCK_ROWS);
+                const int to = std::min<int>(key + TILE, round_up(sight.last_key(query + first + count - 1) + 1, BLOCK_ROWS));
+                if (from < to) body(from, to - from, first, count);
             }
         }
     }
@@ -232,13 +233,13 @@ class Head {
     // Unscaled scores, with -inf for keys that the mask hides or that lie beyond the sequence.
     void score(Matrix scores, Matrix k, Matrix q, int key, int keys, int query, int queries) const {
         multiply<W, SET>(scores, k.from(key), q, keys, queries, size);
-        for (int j = length - key; j < keys; ++j) std::fill(scores[j], scores[j] + queries, -INF);
-        if (a.mask == BIDIRECTIONAL || query < key || query >= key + keys) return;
-        const Matrix square = scores.from(query - key);  // of the queries with their own keys
-        for (int j = 0; j < std::min(queries, key + keys - query); ++j) {
-            for (int i = 0; i < queries; i += LANES) {
-                const Ints hidden = a.mask == CAUSAL ? lanes() + i < j : lanes() + i > j;
-                store(square[j] + i, hidden ? splat(-INF) : load(square[j] + i));
+        for (int i = 0; i < queries; i += LANES) {
+            const Ints first = sight.first_key(lanes() + (query + i)) - key, last = sight.last_key(lanes() + (query + i)) - key;
+            for (int j = 0; j < std::min(keys, first[LANES - 1]); ++j) {
+                store(scores[j] + i, first > j ? splat(-INF) : load(scores[j] + i));
+            }
+            for (int j = std::max(0, last[0] + 1); j < keys; ++j) {
+                store(scores[j] + i, last < j ? splat(-INF) : load(scores[j] + i));
             }
         }
     }
@@ -273,6 +274,7 @@ class Head {
     const int64_t sequence, start;
     const int length, head, size, padded_length;
     const float scale;
+    const Sight sight;
     const Stream stream;
     float* const log_sum;
     float* unused;

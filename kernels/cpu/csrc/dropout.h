@@ -27,25 +27,43 @@ class Stream {
           scale_(dropout.scale) {}
 
     // What to multiply by, 0 or the scale, for consecutive columns of one row.
-    INLINE Floats along_row(uint32_t row, uint32_t column) const { return factors(row, column, 1); }
+    INLINE Floats along_row(uint32_t row, uint32_t column) const {
+        return factors(Words(lanes()) * WEYL + ((row * MAX_EXTENT + column) * WEYL + uint32_t(bits_)), Words{} + MIX_2);
+    }
 
-    // Likewise for consecutive rows of one column.
-    INLINE Floats along_column(uint32_t row, uint32_t column) const { return factors(row, column, MAX_EXTENT); }
+    // Likewise for the scores of consecutive queries, a key at a time.
+    struct Queries;
+    Queries queries(uint32_t first) const;
 
    private:
-    INLINE Floats factors(uint32_t row, uint32_t column, uint32_t step) const {
-        constexpr uint32_t WEYL = 0x9E3779B1;
+    static constexpr uint32_t WEYL = 0x9E3779B1, MIX_1 = 0x7FEB352D, MIX_2 = 0x846CA68B, STEP = 0x93D765DD, PATCH = 8;
+
+    INLINE Floats factors(Words x, Words multiplier) const {
         if (!threshold_) return splat(scale_);
-        Words x = Words(lanes()) * (step * WEYL) + ((row * MAX_EXTENT + column) * WEYL + uint32_t(bits_));
-        x = (x ^ x >> 16 ^ uint32_t(bits_ >> 32)) * 0x7FEB352Du;
-        x = (x ^ x >> 15) * 0x846CA68Bu;
-        return x >= threshold_ ? splat(scale_) : Floats{};
+        x = (x ^ x >> 16 ^ uint32_t(bits_ >> 32)) * MIX_1;
+        return (x ^ x >> 15) * multiplier >= threshold_ ? splat(scale_) : Floats{};
     }
 
     uint64_t bits_;
     uint32_t threshold_;
     float scale_;
 };
+
+struct Stream::Queries {
+    Stream stream;
+    Words counters;
+    Words multipliers[2];  // for a patch's first key, and for its second
+
+    INLINE Floats factors(uint32_t key) const {
+        return stream.factors(counters + (key & ~PATCH) * WEYL, multipliers[key / PATCH % 2]);
+    }
+};
+
+INLINE Stream::Queries Stream::queries(uint32_t first) const {
+    const Words query = Words(lanes()) + first;
+    const Words multiplier = (query & PATCH) != 0 ? Words{} + MIX_2 * STEP * STEP : Words{} + MIX_2;
+    return {*this, (query & ~PATCH) * (MAX_EXTENT * WEYL) + uint32_t(bits_), {multiplier, multiplier * STEP}};
+}
 
 // Dropout on the features of packed rows.
 struct RowDropout {

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "rows.h"
+#include "slice.h"
 
 namespace paribus {
 
@@ -23,8 +23,8 @@ class Lookahead {
     Lookahead(int rows, int row_bytes) : rows_(rows), lines_(divide_up(row_bytes, LINE)) {}
 
     template <class T>
-    void add(const T* first_row, int64_t stride) {
-        matrices_[count_++] = {reinterpret_cast<uintptr_t>(first_row), stride * sizeof(T)};
+    void add(Slice<T> rows) {
+        matrices_[count_++] = {reinterpret_cast<uintptr_t>(rows.data), rows.stride * sizeof(T)};
     }
 
     // Once all are given out, it names one line that is already there.

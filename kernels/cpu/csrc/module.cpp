@@ -53,18 +53,19 @@ void on_rows(In x, int threads, Body body) {
 }
 
 template <class T>
-Attention<T> checked_attention(In qkv, In context, In log_sum, In cu_seqlens, In keys, int mask, DropoutTuple dropout,
-                               int threads) {
+Attention<T> checked_attention(In qkv, In context, In log_sum, In cu_seqlens, In keys, In prefixes, int prefix,
+                               int window, DropoutTuple dropout, int threads) {
     const int64_t tokens = extent(context, "context", 0), hidden = extent(context, "context", 1);
     const int64_t heads = extent(log_sum, "log_sum", 0), sequences = extent(cu_seqlens, "cu_seqlens", 0) - 1;
     require(hidden % heads == 0, "heads", "does not divide the width");
-    require(BIDIRECTIONAL <= mask && mask <= REVERSE, "mask", "is unknown");
+    const Mask mask{data<int32_t>(prefixes, "prefixes", {sequences}), prefix, window};
+    require(0 <= window && window <= 1 << 30, "window", "is out of range");
     const int32_t *starts = data<int32_t>(cu_seqlens, "cu_seqlens", {sequences + 1}), *end = starts + sequences + 1;
     require(starts[0] == 0 && starts[sequences] == tokens && std::is_sorted(starts, end), "cu_seqlens",
             "must rise from 0 to the number of tokens");
     return {data<T>(qkv, "qkv", {tokens, 3 * hidden}), data<T>(context, "context", {tokens, hidden}),
             data<float>(log_sum, "log_sum", {heads, tokens}), tokens, sequences, int(heads), int(hidden / heads),
-            starts, data<int64_t>(keys, "keys", {tokens}), Mask(mask), unpack(dropout), threads};
+            starts, data<int64_t>(keys, "keys", {tokens}), mask, unpack(dropout), threads};
 }
 
 // Without noconvert, nanobind would copy a strided array, and what a kernel wrote to it would be lost.
@@ -131,18 +132,21 @@ void define_embedding(nb::module_& m) {
 }
 
 void define_attention(nb::module_& m) {
-    define(m, "attention", +[](int threads, In qkv, In context, In log_sum, In cu_seqlens, In keys, int mask,
-                               DropoutTuple dropout) {
+    define(m, "attention", +[](int threads, In qkv, In context, In log_sum, In cu_seqlens, In keys, In prefixes,
+                               int prefix, int window, DropoutTuple dropout) {
         dispatch(qkv, [&](auto element) {
-            auto a = checked_attention<decltype(element)>(qkv, context, log_sum, cu_seqlens, keys, mask, dropout, threads);
+            auto a = checked_attention<decltype(element)>(qkv, context, log_sum, cu_seqlens, keys, prefixes, prefix,
+                                                          window, dropout, threads);
             each_head(a, [](auto head, auto next) { head.forward(next); });
         });
     });
-    define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In cu_seqlens, In keys, int mask,
-                                        DropoutTuple dropout, In grad, In qkv_grad, In sums) {
+    define(m, "attention_backward", +[](int threads, In qkv, In context, In log_sum, In cu_seqlens, In keys,
+                                        In prefixes, int prefix, int window, DropoutTuple dropout, In grad,
+                                        In qkv_grad, In sums) {
         dispatch(qkv, [&](auto element) {
             using T = decltype(element);
-            auto a = checked_attention<T>(qkv, context, log_sum, cu_seqlens, keys, mask, dropout, threads);
+            auto a = checked_attention<T>(qkv, context, log_sum, cu_seqlens, keys, prefixes, prefix, window, dropout,
+                                          threads);
             const T* from = data<T>(grad, "grad", {a.tokens, a.heads * a.size});
             T* to = data<T>(qkv_grad, "qkv_grad", {a.tokens, 3 * a.heads * a.size});
             float* bias_sums = data<float>(sums, "sums", {a.sequences, 3 * a.heads * a.size});

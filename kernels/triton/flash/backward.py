@@ -11,7 +11,7 @@ Each program also sums its tile of dQ or dV, for the bias. The keys' bias has no
 import triton
 import triton.language as tl
 
-from paribus.kernels.triton.dropout import VARYING, keep, open_stream
+from paribus.kernels.triton.dropout import VARYING, keep_scores, open_stream
 from paribus.kernels.triton.flash.sequence import (
     find_sequence,
     load_both_ways,
@@ -19,14 +19,14 @@ from paribus.kernels.triton.flash.sequence import (
     store_and_sum,
     store_sums,
     store_tile,
-    visible_keys,
 )
+from paribus.kernels.triton.flash.sight import past_whole, plan_walk, span, within
 from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E
 
 
 @Launcher
-@triton.jit(do_not_specialize=["cu_seqlens", "tokens", "mask", *VARYING])
+@triton.jit(do_not_specialize=["cu_seqlens", "prefixes", "prefix", "window", "tokens", *VARYING])
 def attention_query_grad_kernel(
     qkv: tl.tensor,
     context: tl.tensor,
@@ -36,14 +36,17 @@ def attention_query_grad_kernel(
     qkv_grad: tl.tensor,
     bias_sums: tl.tensor,
     cu_seqlens: tl.tensor,
+    prefixes: tl.tensor,
+    prefix: tl.tensor,
+    window: tl.tensor,
     tokens: tl.tensor,
-    mask: tl.tensor,
     scale: tl.tensor,
     keys: tl.tensor,
     site: tl.tensor,
     threshold: tl.tensor,
     keep_scale: tl.tensor,
     DROPOUT: tl.constexpr,
+    WINDOW: tl.constexpr,
     WIDTH: tl.constexpr,
     SIZE: tl.constexpr,
     FEATURES: tl.constexpr,
@@ -52,7 +55,7 @@ def attention_query_grad_kernel(
     TRANSPOSES: tl.constexpr,
 ) -> None:
     """For one tile of queries, writes `deltas`, their part of `qkv_grad`, and `bias_sums` for queries and keys."""
-    start, length, origin, step, window_right = find_sequence(cu_seqlens, mask)
+    start, length, origin, step, prefix = find_sequence(cu_seqlens, prefixes, prefix)
     first_query = (tl.num_programs(0) - 1 - tl.program_id(0)) * QUERIES
     store_sums(bias_sums, 1, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
     if first_query >= length:
@@ -64,31 +67,37 @@ def attention_query_grad_kernel(
     if DROPOUT:
         low, high = open_stream(site + head, tl.load(keys + start))
 
-    query = first_query + tl.arange(0, QUERIES)
+    rows, columns = tl.arange(0, QUERIES), tl.arange(0, KEYS)
+    query = first_query + rows
     query_place = origin + step * query
-    in_statistics = head.to(tl.int64) * tokens + start + query_place
+    in_statistics = head.to(tl.int64) * tokens + start + query
     q = load_tile(qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
     out = load_tile(context + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
     out_grad = load_tile(grad + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
     log_sum = tl.load(log_sums + in_statistics, query < length, other=0.0)
-    delta = tl.sum(out.to(tl.float32) * out_grad.to(tl.float32), 1) / keep_scale
-    tl.store(deltas + in_statistics, delta, query < length)
-    edge, end = visible_keys(first_query, length, window_right, QUERIES, KEYS)
-    last_key = tl.minimum(query + window_right, length - 1)
+    tl.store(
+        deltas + in_statistics, tl.sum(out.to(tl.float32) * out_grad.to(tl.float32), 1) / keep_scale, query < length
+    )
+    tl.debug_barrier()
+    # Read back. Taken from the sum, it would give the loop a wider layout, with each exponential in two threads.
+    delta = tl.load(deltas + in_statistics, query < length, other=0.0)
+    begin, whole_begin, whole_end, end = plan_walk(first_query, length, prefix, window, QUERIES, KEYS, False)
+    first_seen, last_seen = span(query, length, prefix, window, False)
 
     q_grad = tl.full([QUERIES, FEATURES], 0.0, tl.float32)
-    for MASKED in tl.static_range(2):
-        for first_key in range(edge if MASKED else 0, end if MASKED else edge, KEYS):
-            key = first_key + tl.arange(0, KEYS)
+    for CUT in tl.static_range(2):
+        for turn in range(begin if CUT else whole_begin, end - whole_end + whole_begin if CUT else whole_end, KEYS):
+            first_key = past_whole(turn, whole_begin, whole_end) if CUT else turn
+            key = first_key + columns
             key_place = origin + step * key
             k, k_t = load_both_ways(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
             v_t = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, True)
             weights = tl.exp2(tl.dot(q, k_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[:, None])
-            if MASKED:
-                weights = tl.where(key[None, :] <= last_key[:, None], weights, 0.0)
+            if CUT:
+                weights = tl.where(within(key, first_seen, last_seen, False, WINDOW), weights, 0.0)
             weights_grad = tl.dot(out_grad, v_t, input_precision="ieee")
             if DROPOUT:
-                kept = keep(low, high, query_place[:, None], key_place[None, :], threshold)
+                kept = keep_scores(low, high, first_query, first_key, rows[:, None], columns[None, :], threshold)
                 weights_grad = tl.where(kept, weights_grad, 0.0)
             scores_grad = weights * (weights_grad - delta[:, None])
             q_grad = tl.dot(scores_grad.to(k.dtype), k, q_grad, input_precision="ieee")
@@ -99,7 +108,7 @@ def attention_query_grad_kernel(
 
 
 @Launcher
-@triton.jit(do_not_specialize=["cu_seqlens", "tokens", "mask", *VARYING])
+@triton.jit(do_not_specialize=["cu_seqlens", "prefixes", "prefix", "window", "tokens", *VARYING])
 def attention_key_value_grad_kernel(
     qkv: tl.tensor,
     grad: tl.tensor,
@@ -108,14 +117,17 @@ def attention_key_value_grad_kernel(
     qkv_grad: tl.tensor,
     bias_sums: tl.tensor,
     cu_seqlens: tl.tensor,
+    prefixes: tl.tensor,
+    prefix: tl.tensor,
+    window: tl.tensor,
     tokens: tl.tensor,
-    mask: tl.tensor,
     scale: tl.tensor,
     keys: tl.tensor,
     site: tl.tensor,
     threshold: tl.tensor,
     keep_scale: tl.tensor,
     DROPOUT: tl.constexpr,
+    WINDOW: tl.constexpr,
     WIDTH: tl.constexpr,
     SIZE: tl.constexpr,
     FEATURES: tl.constexpr,
@@ -125,10 +137,9 @@ def attention_key_value_grad_kernel(
 ) -> None:
     """For one tile of keys, writes their and the values' parts of `qkv_grad`, and `bias_sums` for the values.
 
-    Its scores are `[keys, queries]`. In the loops the end of the sequence needs no mask: a query beyond it loads zeros
-    and adds zeros, and a key's row is left out at the end.
+    Its scores are `[keys, queries]`. Keys beyond the sequence need no mask, as their rows are left out at the end.
     """
-    start, length, origin, step, window_right = find_sequence(cu_seqlens, mask)
+    start, length, origin, step, prefix = find_sequence(cu_seqlens, prefixes, prefix)
     first_key = tl.program_id(0) * KEYS  # the first are seen by the most queries
     if first_key >= length:
         store_sums(bias_sums, 2, tl.full([FEATURES], 0.0, tl.float32), WIDTH, SIZE)
@@ -141,32 +152,33 @@ def attention_key_value_grad_kernel(
     if DROPOUT:
         low, high = open_stream(site + head, tl.load(keys + start))
 
-    key = first_key + tl.arange(0, KEYS)
+    rows, columns = tl.arange(0, KEYS), tl.arange(0, QUERIES)
+    key = first_key + rows
     key_place = origin + step * key
     k = load_tile(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
     v = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
-    # The diagonal needs a mask, and the queries from `edge` on see the whole tile.
-    tl.static_assert(KEYS % QUERIES == 0)
-    edge = tl.where(window_right == 0, first_key + KEYS, 0)
+    begin, whole_begin, whole_end, end = plan_walk(first_key, length, prefix, window, KEYS, QUERIES, True)
+    first_seeing, last_seeing = span(key, length, prefix, window, True)
 
     k_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
     v_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
-    for WHOLE in tl.static_range(2):
-        for first_query in range(edge if WHOLE else first_key, length if WHOLE else tl.minimum(edge, length), QUERIES):
-            query = first_query + tl.arange(0, QUERIES)
+    for CUT in tl.static_range(2):
+        for turn in range(begin if CUT else whole_begin, end - whole_end + whole_begin if CUT else whole_end, QUERIES):
+            first_query = past_whole(turn, whole_begin, whole_end) if CUT else turn
+            query = first_query + columns
             query_place, exists = origin + step * query, query < length
             q, q_t = load_both_ways(qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
             out_grad, out_grad_t = load_both_ways(grad, query_place, exists, WIDTH, SIZE, FEATURES, TRANSPOSES)
-            log_sum = tl.load(log_sums + in_statistics + query_place, exists, other=0.0)
-            delta = tl.load(deltas + in_statistics + query_place, exists, other=0.0)
+            log_sum = tl.load(log_sums + in_statistics + query, exists, other=0.0)
+            delta = tl.load(deltas + in_statistics + query, exists, other=0.0)
 
             weights = tl.exp2(tl.dot(k, q_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[None, :])
-            if not WHOLE:
-                weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
+            if CUT:
+                weights = tl.where(within(query, first_seeing, last_seeing, True, WINDOW), weights, 0.0)
             weights_grad = tl.dot(v, out_grad_t, input_precision="ieee")
             kept_weights = weights
             if DROPOUT:
-                kept = keep(low, high, query_place[None, :], key_place[:, None], threshold)
+                kept = keep_scores(low, high, first_query, first_key, columns[None, :], rows[:, None], threshold)
                 kept_weights = tl.where(kept, weights, 0.0)
             # P (M dP - delta), arranged so that the mask is applied once.
             scores_grad = kept_weights * weights_grad - weights * delta[None, :]

@@ -3,28 +3,15 @@
 import triton
 import triton.language as tl
 
-from paribus.kernels.contract.backend import Mask
-
-_BIDIRECTIONAL, _REVERSE = tl.constexpr(Mask.BIDIRECTIONAL.value), tl.constexpr(Mask.REVERSE.value)
-
 
 @triton.jit
-def find_sequence(cu_seqlens: tl.tensor, mask: tl.tensor) -> tuple[tl.tensor, ...]:
-    """The sequence's first row, length, origin, step and window_right. That row is int64; offsets from it fit int32."""
+def find_sequence(cu_seqlens: tl.tensor, prefixes: tl.tensor, prefix: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The sequence's first row, length, origin, step and prefix. That row is int64; offsets from it fit int32."""
     start = tl.load(cu_seqlens + tl.program_id(2))
     length = tl.load(cu_seqlens + tl.program_id(2) + 1) - start
-    mirrored = (mask == _REVERSE).to(tl.int32)
-    window_right = (mask == _BIDIRECTIONAL).to(tl.int32) * length
-    return start.to(tl.int64), length, mirrored * (length - 1), 1 - 2 * mirrored, window_right
-
-
-@triton.jit
-def visible_keys(
-    first_query: tl.tensor, length: tl.tensor, window_right: tl.tensor, QUERIES: tl.constexpr, KEYS: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """Where the tiles of keys that every query of a tile sees whole end, and where all that any of them sees ends."""
-    seen_by_all = tl.minimum(first_query + window_right + 1, length)
-    return seen_by_all // KEYS * KEYS, tl.minimum(first_query + window_right + QUERIES, length)
+    prefix += tl.load(prefixes + tl.program_id(2), prefix == 0, other=0)
+    is_reversed = (prefix < 0).to(tl.int32)
+    return start.to(tl.int64), length, is_reversed * (length - 1), 1 - 2 * is_reversed, tl.abs(prefix)
 
 
 @triton.jit

@@ -12,8 +12,8 @@ from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.request import Request
 from paribus.engine.core.exceptions import UserError
 from paribus.kernels.check.samples import pack
-from paribus.kernels.contract.backend import Mask
 from paribus.kernels.contract.dropout import MIX_1
+from paribus.kernels.contract.mask import CAUSAL
 from tests.support.ops import dropout
 
 pytest_plugins = ["tests.support.ptx.compilers"]
@@ -71,7 +71,7 @@ def compile_attention(arch, dtype, heads, size, rate, tiles=()):
 
     launches, qkv = [], torch.empty(8, 3 * heads * size, dtype=dtype, device="meta")
     with absent_gpu(arch, launches.append):
-        ops.attention_backward(*ops.attention(qkv, heads, Mask.CAUSAL, pack([8]), dropout(rate), tiles), tiles)
+        ops.attention_backward(*ops.attention(qkv, heads, CAUSAL, pack([8]), dropout(rate), tiles), tiles)
     return [(measure(launch.kernel), launch.kernel.asm["ptx"]) for launch in launches]
 
 

@@ -14,13 +14,13 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.runs.run import Run
 from paribus.kernels import triton as ops
 from paribus.kernels.check.oracle import CheckCase
-from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.mask import BIDIRECTIONAL, CAUSAL
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.triton import cublas, runtime, tuning
 from tests.support.gpus import pretend_gpu
 from tests.support.runs import run_here
 
-TRIAL = CheckCase(torch.device("meta"), torch.float16, 64, 1, 256, 100, Mask.CAUSAL, 0.1, 0.1)
+TRIAL = CheckCase(torch.device("meta"), torch.float16, 64, 1, 256, 100, CAUSAL, 0.1, 0.1)
 DEFAULT, FAST = ("64x64w4s1", "64x32w4s1", "64x32w4s1"), ("128x64w8s1", "64x32w4s1", "32x32w4s1")
 
 
@@ -78,7 +78,7 @@ def test_each_kernel_gets_its_fastest_tile_and_the_choice_is_checked(gpu):
 def test_later_runs_repeat_the_first_choice_under_any_mask(gpu):
     choose()
     gpu.costs, gpu.launched = {}, []
-    assert choose(trial=replace(TRIAL, mask=Mask.BIDIRECTIONAL)) == FAST
+    assert choose(trial=replace(TRIAL, mask=BIDIRECTIONAL)) == FAST
     assert gpu.launched == []
 
 

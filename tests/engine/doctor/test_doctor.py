@@ -9,7 +9,7 @@ from paribus.engine.device import hardware
 from paribus.engine.doctor import checks, collectives
 from paribus.kernels import cpu
 from paribus.kernels.check.oracle import CheckCase
-from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.mask import BIDIRECTIONAL
 from paribus.kernels.triton import runtime
 from tests.support import fake_apex
 from tests.support.gpus import CUDA, pretend_gpu
@@ -17,7 +17,7 @@ from tests.support.nvidia_smi import write_nvidia_smi
 from tests.support.runs import paribus
 
 TOPICS = ["card", "stack", "precision", "kernels", "attention", "apex", "collectives", "bandwidth"]
-TRIAL = CheckCase(torch.device("cpu"), torch.float32, 32, 2, 64, 100, Mask.BIDIRECTIONAL, 0.1, 0.1)
+TRIAL = CheckCase(torch.device("cpu"), torch.float32, 32, 2, 64, 100, BIDIRECTIONAL, 0.1, 0.1)
 
 
 def test_this_machine_is_sound():

@@ -9,14 +9,15 @@ import torch
 from paribus.kernels import cpu, reference
 from paribus.kernels.check import oracle
 from paribus.kernels.check.oracle import OPS, CheckCase, check_op, tensors_in
-from paribus.kernels.contract.backend import OP_NAMES, Mask, Sums
+from paribus.kernels.contract.backend import OP_NAMES, Sums
+from paribus.kernels.contract.mask import NAMED_MASKS, REVERSE
 from paribus.kernels.contract.unavailable import BackendUnavailable
 
 WRITES = {"linear_weight_grad": 2, "add_sums": 1, "update": 0}  # the argument that takes the result
 
 
 def trial(dtype, device="cpu"):
-    return CheckCase(torch.device(device), dtype, 32, 2, 48, 100, Mask.REVERSE, 0.1, 0.1)
+    return CheckCase(torch.device(device), dtype, 32, 2, 48, 100, REVERSE, 0.1, 0.1)
 
 
 def test_sound_kernels_pass_with_room_to_spare(subject, monkeypatch):
@@ -41,7 +42,7 @@ def test_one_wrong_element_in_any_op_is_found(name, wrong, monkeypatch):
     assert faults[0].startswith("gives wrong numbers")
 
 
-@pytest.mark.parametrize("mask", list(Mask))
+@pytest.mark.parametrize("mask", NAMED_MASKS.values(), ids=NAMED_MASKS)
 def test_a_small_fault_in_a_long_sequence_is_found_in_bf16(mask, monkeypatch):
     backward = cpu.attention_backward
     factors = torch.cat([torch.ones(oracle.ROWS - 200, 1), torch.full((200, 1), 1.05)])

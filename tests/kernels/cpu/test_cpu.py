@@ -10,8 +10,9 @@ import torch
 from paribus.kernels import cpu
 from paribus.kernels.check.oracle import OPS, CheckCase, tensors_in
 from paribus.kernels.check.samples import Samples, pack
-from paribus.kernels.contract.backend import Mask, Rule, Tables
+from paribus.kernels.contract.backend import Rule, Tables
 from paribus.kernels.contract.dropout import NO_DROPOUT
+from paribus.kernels.contract.mask import CAUSAL
 from paribus.kernels.cpu import native
 from tests.kernels.test_linear import gemms
 from tests.support.ops import Subject
@@ -32,7 +33,7 @@ def embed(tokens=(0, 1), segments=(0, 0), positions=2, word=None):
 
 def attend(cu_seqlens, heads=1):
     packing = replace(pack([4]), cu_seqlens=ids(*cu_seqlens))
-    return cpu.attention(make.activation(4, 24), heads, Mask.CAUSAL, packing, NO_DROPOUT)
+    return cpu.attention(make.activation(4, 24), heads, CAUSAL, packing, NO_DROPOUT)
 
 
 def update(**changes):
@@ -110,7 +111,7 @@ def test_the_thread_count_changes_no_bit(op, dtype, request):
     if op == "linear":  # torch's promise no such thing
         request.getfixturevalue("own_gemms")
     trial, results, original = (
-        CheckCase(torch.device("cpu"), dtype, 96, 3, 48, 100, Mask.CAUSAL, 0.1, 0.1, is_lamb=True),
+        CheckCase(torch.device("cpu"), dtype, 96, 3, 48, 100, CAUSAL, 0.1, 0.1, is_lamb=True),
         [],
         torch.get_num_threads(),
     )

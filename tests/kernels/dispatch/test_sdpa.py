@@ -3,9 +3,9 @@ import torch
 
 from paribus.kernels import reference
 from paribus.kernels.check.samples import Samples, pack
-from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.mask import CAUSAL, UNBOUNDED, Mask
 from paribus.kernels.dispatch.sdpa import with_sdpa
-from tests.kernels.test_attention import attend, masks
+from tests.kernels.test_attention import PREFIXES, RAGGED, attend, masks
 from tests.support.models import TRITON_DEVICE
 from tests.support.ops import Subject, dropout
 
@@ -13,9 +13,14 @@ SDPA = Subject("sdpa", with_sdpa(reference), torch.float32, TRITON_DEVICE)
 
 
 @masks
-@pytest.mark.parametrize("lengths", [[1, 2, 33, 65], [16, 16]])
+@pytest.mark.parametrize("lengths", [[1, 2, 33, 65], [16, 16], [0, 3, 0, 5]])
 def test_matches_reference(mask, lengths):
     SDPA.check(attend(lengths, 2, 16, mask, 0.0))
+
+
+@pytest.mark.parametrize("mask", [Mask(PREFIXES), Mask(PREFIXES, 20), Mask(-1, 3), Mask(UNBOUNDED, 3), Mask(9)])
+def test_prefixes_and_windows(mask):
+    SDPA.check(attend(RAGGED, 2, 16, mask, 0.0))
 
 
 @masks
@@ -36,7 +41,7 @@ def test_masks_follow_site_and_batch_and_leave_torchs_generator_alone():
     qkv, state = SDPA.inputs().activation(20, 3 * 16), torch.get_rng_state()
 
     def context(site, key):
-        return SDPA.ops.attention(qkv, 1, Mask.CAUSAL, pack([20], SDPA.device, [key]), dropout(0.5, site))[0]
+        return SDPA.ops.attention(qkv, 1, CAUSAL, pack([20], SDPA.device, [key]), dropout(0.5, site))[0]
 
     assert torch.equal(context(0, -1), context(0, -1))
     assert not torch.equal(context(0, -1), context(1, -1))

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from paribus.kernels.contract.backend import NO_TARGET, Mask, Tables
+from paribus.kernels.contract.backend import NO_TARGET, Tables
+from paribus.kernels.contract.mask import BIDIRECTIONAL, REVERSE
 from tests.kernels.test_attention import attend, masks
 from tests.kernels.test_sums import sums
 from tests.kernels.test_update import update
@@ -85,7 +86,7 @@ def test_attention_on_volta(compilers, mask):
 
 
 @pytest.mark.parametrize(("arch", "dtype"), [(75, torch.float16), (80, torch.bfloat16)], ids=["sm_75", "sm_80"])
-@pytest.mark.parametrize("mask", [Mask.BIDIRECTIONAL, Mask.REVERSE], ids=lambda mask: mask.name.lower())
+@pytest.mark.parametrize("mask", [BIDIRECTIONAL, REVERSE], ids=["bidirectional", "reverse"])
 def test_attention_on_later_gpus(compilers, arch, dtype, mask):
     compilers.run(check, arch, dtype, attend, [131], HEADS, 64, mask, 0.1)
 
@@ -96,7 +97,7 @@ def test_attention_on_later_gpus(compilers, arch, dtype, mask):
     ids=["no-dropout", "size-26", "size-128", "fp32"],
 )
 def test_other_variants_of_attention_on_volta(compilers, dtype, size, rate):
-    compilers.run(check, 70, dtype, attend, [3, 70], 2, size, Mask.REVERSE, rate)
+    compilers.run(check, 70, dtype, attend, [3, 70], 2, size, REVERSE, rate)
 
 
 @pytest.mark.parametrize(

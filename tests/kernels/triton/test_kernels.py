@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from paribus.kernels.check.samples import pack
-from paribus.kernels.contract.backend import Mask
 from paribus.kernels.contract.dropout import NO_DROPOUT
+from paribus.kernels.contract.mask import BIDIRECTIONAL, CAUSAL, REVERSE
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.dispatch.select import load_backend
 from tests.kernels.test_attention import attend
@@ -48,7 +48,7 @@ def test_scatter_adds_each_row_once_wherever_runs_and_chunks_meet(subject, runs)
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs the op suite with its own settings")
 @pytest.mark.parametrize(
     ("arch", "offer", "mask"),
-    [(90, 0, Mask.BIDIRECTIONAL), *((*each, Mask.REVERSE) for each in [(90, 0), (90, 1), (90, 2), (80, 1), (70, 1)])],
+    [(90, 0, BIDIRECTIONAL), *((*each, REVERSE) for each in [(90, 0), (90, 1), (90, 2), (80, 1), (70, 1)])],
 )
 def test_attention_with_tiles_whose_ptx_is_not_executed(subject, monkeypatch, arch, offer, mask):
     """Those of Hopper, and the rivals that a run may pick."""
@@ -63,4 +63,4 @@ def test_attention_with_tiles_whose_ptx_is_not_executed(subject, monkeypatch, ar
 def test_a_head_that_is_too_wide_is_refused(subject):
     qkv = subject.inputs().activation(4, 3 * 130)
     with pytest.raises(BackendUnavailable, match="130 features"):
-        subject.ops.attention(qkv, 1, Mask.CAUSAL, pack([4], subject.device), NO_DROPOUT)
+        subject.ops.attention(qkv, 1, CAUSAL, pack([4], subject.device), NO_DROPOUT)

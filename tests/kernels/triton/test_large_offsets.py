@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from paribus.kernels.check.samples import Samples
-from paribus.kernels.contract.backend import CHUNK, FlatState, Mask, Norm, Packing, Rule, Tables
+from paribus.kernels.contract.backend import CHUNK, FlatState, Norm, Packing, Rule, Tables
+from paribus.kernels.contract.mask import CAUSAL
 from tests.support.ops import dropout
 from tests.support.ptx.emulated import emulated_gpu, run_launch
 
@@ -35,7 +36,7 @@ def launch_everything(ops):
 
     ops.embedding(ids, ids, Tables(table, table, table), norm, packing, dropout(0.1), torch.float16)
     scatter_add([table, table], torch.stack([ids, ids // 64]), table)  # the last row alone, and in a whole chunk
-    ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, Mask.CAUSAL, packing, dropout(0.1))[1])
+    ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, CAUSAL, packing, dropout(0.1))[1])
     ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
     ops.bias_gelu_backward(*ops.bias_gelu(x, vector))
     flat, make, chunks = table.view(-1), Samples(torch.float32, "cpu"), table.numel() // CHUNK

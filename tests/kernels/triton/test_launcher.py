@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.mask import CAUSAL
 from tests.support.ptx.compilers import Compilers
 
 pytest_plugins = ["tests.support.ptx.compilers"]
@@ -45,7 +45,7 @@ def calls_of_both_launchers(arch):
         mock.patch.object(Launcher, "launch", both_ways),
     ):
         for dtype, rate in [(torch.float16, 0.1), (torch.float32, 0.0)]:
-            trial = CheckCase(torch.device("cpu"), dtype, 32, 2, 48, 100, Mask.CAUSAL, rate, rate, is_lamb=True)
+            trial = CheckCase(torch.device("cpu"), dtype, 32, 2, 48, 100, CAUSAL, rate, rate, is_lamb=True)
             for case in OPS.values():
                 case(ops, trial, Samples(dtype, "cpu"))
         x = torch.ones(999)

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 
-from paribus.kernels.contract.backend import Mask
+from paribus.kernels.contract.mask import CAUSAL
 from tests.kernels.test_attention import attend
 from tests.support.ops import Subject
 from tests.support.ptx.emulated import emulated_gpu, run_launch
@@ -82,7 +82,7 @@ def check_attention(arch, on_launch=run_launch):
     from paribus.kernels import triton as ops
 
     with emulated_gpu(arch, on_launch):
-        Subject("triton", ops, torch.float16, torch.device("cpu")).check(attend([40], 12, 64, Mask.CAUSAL, 0.1))
+        Subject("triton", ops, torch.float16, torch.device("cpu")).check(attend([40], 12, 64, CAUSAL, 0.1))
 
 
 def check_edited_attention(arch, pattern, replacement):
