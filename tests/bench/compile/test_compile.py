@@ -16,7 +16,7 @@ from paribus.kernels.contract.dropout import MIX_1
 from paribus.kernels.contract.mask import CAUSAL
 from tests.support.ops import dropout
 
-pytest_plugins = ["tests.support.ptx.compilers"]
+pytest_plugins = ["tests.support.compilers"]
 
 ATTENTION = ["attention", "attention_query_grad", "attention_key_value_grad"]
 gpus = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)

@@ -3,15 +3,15 @@
 import pytest
 import torch
 
+from paribus.bench.compile.emulator.emulated import emulated_gpu
 from paribus.kernels.contract.backend import NO_TARGET, Tables
 from paribus.kernels.contract.mask import BIDIRECTIONAL, REVERSE
 from tests.kernels.test_attention import attend, masks
 from tests.kernels.test_sums import sums
 from tests.kernels.test_update import update
 from tests.support.ops import Subject, dropout
-from tests.support.ptx.emulated import emulated_gpu
 
-pytest_plugins = ["tests.support.ptx.compilers"]
+pytest_plugins = ["tests.support.compilers"]
 pytestmark = pytest.mark.compiles
 
 WIDTH, HEADS, WORDS, PADDED_WORDS = 768, 12, 30522, 30528

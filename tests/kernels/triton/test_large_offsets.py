@@ -9,13 +9,13 @@ from unittest import mock
 import pytest
 import torch
 
+from paribus.bench.compile.emulator.emulated import emulated_gpu, run_launch
 from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import CHUNK, FlatState, Norm, Packing, Rule, Tables
 from paribus.kernels.contract.mask import CAUSAL
 from tests.support.ops import dropout
-from tests.support.ptx.emulated import emulated_gpu, run_launch
 
-pytest_plugins = ["tests.support.ptx.compilers"]
+pytest_plugins = ["tests.support.compilers"]
 pytestmark = pytest.mark.compiles
 
 WIDTH = 768

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from paribus.kernels.contract.mask import CAUSAL
-from tests.support.ptx.compilers import Compilers
+from tests.support.compilers import Compilers
 
-pytest_plugins = ["tests.support.ptx.compilers"]
+pytest_plugins = ["tests.support.compilers"]
 
 
 def calls_of_both_launchers(arch):

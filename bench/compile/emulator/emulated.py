@@ -1,6 +1,6 @@
 """A GPU that the Triton backend can launch its kernels on."""
 
-from tests.support.ptx.machine import execute
+from paribus.bench.compile.emulator.machine import execute
 
 
 def run_launch(launch, ptx=None, blocks=slice(None)):

@@ -5,11 +5,11 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from tests.support.ptx import arithmetic, collectives, transfers  # noqa: F401 (they fill the table of opcodes)
-from tests.support.ptx.memory import GlobalMemory, SharedMemory
-from tests.support.ptx.opcodes import decode, instruction
-from tests.support.ptx.program import Fault, parse
-from tests.support.ptx.threads import TYPES, WARP, Threads
+from paribus.bench.compile.emulator import arithmetic, transfers, warpwide  # noqa: F401 (they register opcodes)
+from paribus.bench.compile.emulator.opcodes import decode, instruction
+from paribus.bench.compile.emulator.program import Fault, parse
+from paribus.bench.compile.emulator.spaces import GlobalMemory, SharedMemory
+from paribus.bench.compile.emulator.threads import TYPES, WARP, Threads
 
 _THREADS_AT_ONCE = 8192
 

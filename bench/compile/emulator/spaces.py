@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from tests.support.ptx.program import Fault
-from tests.support.ptx.threads import WARP
+from paribus.bench.compile.emulator.program import Fault
+from paribus.bench.compile.emulator.threads import WARP
 
 _SPACING = 1 << 44  # between tensors, so that no stray offset from one lands in another
 

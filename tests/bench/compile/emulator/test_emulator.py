@@ -6,14 +6,14 @@ from unittest import mock
 import pytest
 import torch
 
+from paribus.bench.compile.emulator.emulated import emulated_gpu, run_launch
+from paribus.bench.compile.emulator.machine import execute
+from paribus.bench.compile.emulator.program import Fault
 from paribus.kernels.contract.mask import CAUSAL
 from tests.kernels.test_attention import attend
 from tests.support.ops import Subject
-from tests.support.ptx.emulated import emulated_gpu, run_launch
-from tests.support.ptx.machine import execute
-from tests.support.ptx.program import Fault
 
-pytest_plugins = ["tests.support.ptx.compilers"]
+pytest_plugins = ["tests.support.compilers"]
 
 # Two warps reverse 64 numbers through shared memory.
 REVERSE = """

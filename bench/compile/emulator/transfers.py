@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.support.ptx.opcodes import instruction
-from tests.support.ptx.threads import TYPES
+from paribus.bench.compile.emulator.opcodes import instruction
+from paribus.bench.compile.emulator.threads import TYPES
 
 _ELEMENT = r"([bsu](?:8|16|32|64)|f32)"
 

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from tests.support.ptx.program import Fault
+from paribus.bench.compile.emulator.program import Fault
 
 _HANDLERS = []
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.support.ptx.opcodes import instruction
-from tests.support.ptx.threads import TYPES, bf16_to_f32, f32_to_bf16
+from paribus.bench.compile.emulator.opcodes import instruction
+from paribus.bench.compile.emulator.threads import TYPES, bf16_to_f32, f32_to_bf16
 
 _INTEGER = r"[su](?:16|32|64)"
 _BITS = r"b(?:16|32|64)"

@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from tests.support.ptx.opcodes import instruction
-from tests.support.ptx.program import Fault
-from tests.support.ptx.threads import WARP, bf16_to_f32
-from tests.support.ptx.transfers import load_bytes
+from paribus.bench.compile.emulator.opcodes import instruction
+from paribus.bench.compile.emulator.program import Fault
+from paribus.bench.compile.emulator.threads import WARP, bf16_to_f32
+from paribus.bench.compile.emulator.transfers import load_bytes
 
 
 def _require_whole_warps(machine):
