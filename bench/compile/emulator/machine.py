@@ -1,96 +1,68 @@
-"""Run a kernel over a grid. Many blocks advance at once, so that an instruction is one numpy operation for them all."""
+"""Run a kernel over a grid."""
 
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from math import prod
+from typing import Any
 
 import numpy as np
 import torch
 
 from paribus.bench.compile.emulator import arithmetic, transfers, warpwide  # noqa: F401 (they register opcodes)
-from paribus.bench.compile.emulator.opcodes import decode, instruction
-from paribus.bench.compile.emulator.program import Fault, parse
-from paribus.bench.compile.emulator.spaces import GlobalMemory, SharedMemory
-from paribus.bench.compile.emulator.threads import TYPES, WARP, Threads
+from paribus.bench.compile.emulator.opcodes import decode
+from paribus.bench.compile.emulator.program import Fault, Parameter, Program, parse
+from paribus.bench.compile.emulator.scheduling import Machine
+from paribus.bench.compile.emulator.spaces import GlobalMemory, ParameterMemory
+from paribus.bench.compile.emulator.threads import TYPES, WARP
 
 _THREADS_AT_ONCE = 8192
-
-
-class Machine(Threads):
-    """Threads that branch apart wait by address. The lowest address runs, so they meet again where their paths do."""
-
-    def __init__(self, program, parameters, memory, blocks, grid, warps, shared):
-        super().__init__(program.register_types, blocks, grid, warps)
-        self.program, self.parameters, self.blocks = program, parameters, len(blocks)
-        self.memory = {"global": memory, "shared": SharedMemory(len(blocks), warps, shared)}
-        self.running = self.active
-        self.waiting = {}
-
-    def send(self, threads, address):
-        if threads.any():
-            self.waiting[address] = self.waiting.get(address, False) | threads
-
-    def run(self):
-        self.send(self.running, 0)
-        while self.waiting:
-            address = min(self.waiting)
-            self.running = self.waiting.pop(address)
-            while self.running is not None:
-                self._execute(address)
-                address += 1
-                if self.running is not None and address in self.waiting:
-                    self.running = self.running | self.waiting.pop(address)
-
-    def _execute(self, address):
-        guard, negated, opcode, operands, text = self.program.instructions[address]
-        self.active = self.running & (self.read(guard, "pred") != negated) if guard else self.running
-        self.all_active = not guard and not self.waiting
-        self.next_address = address + 1
-        if not guard or self.active.any():
-            handler, modifiers = decode(opcode)
-            try:
-                handler(self, *modifiers, *operands)
-            except Fault as fault:
-                raise Fault(f"{fault}, at `{text}`") from None
-
-
-@instruction(r"ret")
-def leave(machine):
-    machine.send(machine.running & ~machine.active, machine.next_address)
-    machine.running = None
-
-
-@instruction(r"bra(?:\.uni)?")
-def branch(machine, label):
-    machine.send(machine.active, machine.program.labels[label])
-    leave(machine)
-
-
-@instruction(r"bar\.sync")
-def barrier(machine, number):
-    arrived = machine.active.reshape(machine.blocks, -1)
-    if (arrived != arrived[:, :1]).any():
-        raise Fault("only part of a block reached a barrier")
-    machine.memory["shared"].barrier(arrived[:, 0])
+ALL_BLOCKS = slice(None)
 
 
 @lru_cache(64)
-def _load(ptx):
+def _load(ptx: str) -> Program:
     program = parse(ptx)
     for each in program.instructions:
         decode(each.opcode)  # refuse an unknown instruction even if no thread would reach it
     return program
 
 
-def execute(ptx, arguments, grid, warps, shared, blocks=slice(None)):
-    """Run a kernel on tensors and numbers, in place. `blocks` picks some of the grid. Returns the global memory."""
+def _struct(fields: Sequence[Any], size: int) -> bytes:
+    """The fields end to end. A struct that the compiler would pad inside is refused."""
+    data = b""
+    for number, value in enumerate(fields):
+        if not isinstance(value, np.generic):
+            raise Fault(f"field {number} is {value!r}, which has no size. Pass a tensor or a numpy scalar")
+        if len(data) % value.itemsize:
+            raise Fault(f"field {number} would be misaligned, at byte {len(data)}. Put the wider fields first")
+        data += value.tobytes()
+    if len(data) + -len(data) % max((value.itemsize for value in fields), default=1) != size:
+        raise Fault(f"the fields have {len(data)} bytes, and the kernel's struct has {size}")
+    return data.ljust(size, b"\0")
+
+
+def _lay_out(parameters: Sequence[Parameter], values: Sequence[Any]) -> bytes:
+    if [parameter.kind for parameter in parameters] == ["struct"]:
+        return _struct(values, parameters[0].size)
+    data, nulls = b"", [0] * (len(parameters) - len(values))  # newer Tritons add scratch pointers, null when unused
+    for (offset, _, kind), value in zip(parameters, [*values, *nulls], strict=True):
+        data = data.ljust(offset, b"\0") + np.array(value).astype(TYPES[kind]).tobytes()
+    return data
+
+
+def execute(
+    ptx: str, arguments: Iterable[Any], grid: Sequence[int], warps: int, shared: int, blocks: slice = ALL_BLOCKS
+) -> GlobalMemory:
+    """Run a kernel on tensors and numbers, in place. `blocks` picks some of the grid.
+
+    If the only parameter is a struct, `arguments` are its fields, as tensors and numpy scalars. `shared` is the size of
+    the `.extern` array of shared memory, if the PTX has one.
+    """
     program, memory = _load(ptx), GlobalMemory()
-    values = [memory.map(value) if isinstance(value, torch.Tensor) else value for value in arguments]
-    values += [0] * (len(program.parameters) - len(values))  # newer Tritons add scratch pointers, null when unused
-    parameters = {
-        name: np.array(value).astype(TYPES[kind]).tobytes()
-        for (kind, name), value in zip(program.parameters, values, strict=True)
-    }
+    values = [np.uint64(memory.map(value)) if isinstance(value, torch.Tensor) else value for value in arguments]
+    parameters = ParameterMemory(_lay_out(program.parameters, values))
     grid = (*grid, 1, 1)[:3]
-    numbers, wave = range(np.prod(grid))[blocks], _THREADS_AT_ONCE // (warps * WARP)
+    numbers, wave = range(prod(grid))[blocks], _THREADS_AT_ONCE // (warps * WARP)
     for first in range(0, len(numbers), wave):
         ids = np.transpose(np.unravel_index(numbers[first : first + wave], grid, order="F"))
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""The interpreter is evidence only if it fails on wrong code. Plant faults in a real kernel, and in small ones."""
+"""The emulator is evidence only if it fails on wrong code. Plant faults in a real kernel, and in small ones."""
 
 import re
 from unittest import mock
@@ -17,6 +17,7 @@ pytest_plugins = ["tests.support.compilers"]
 
 # Two warps reverse 64 numbers through shared memory.
 REVERSE = """
+.extern .shared .align 16 .b8 global_smem[];
 .visible .entry reverse(
     .param .u64 reverse_param_0
 )
@@ -55,6 +56,23 @@ def test_threads_that_branch_apart_meet_again():
     assert reverse(skipping) == [0] * 24 + list(range(39, -1, -1))
 
 
+def test_a_side_path_may_lie_after_the_barrier_that_it_leads_to():
+    aside = REVERSE.replace("shl.b32", "@!%p1 bra $SIDE;\n$BACK:\nshl.b32")
+    aside = aside.replace("ret;", "ret;\n$SIDE:\nmov.u32 %r2, 0; bra.uni $BACK;")
+    assert reverse(aside) == [0] * 24 + list(range(39, -1, -1))
+
+
+def test_static_arrays_lie_apart_and_end_where_they_say():
+    arrays = ".shared .align 4 .b8 _ZZ1fE4flag[4]; .shared .align 16 .b8 _ZZ1fE4tile[256];"
+    static = REVERSE.split("\n", 2)[2].replace("ld.param", f"{arrays} mov.u32 %r0, _ZZ1fE4tile; ld.param")
+    static = static.replace("st.shared.b32 [%r3]", "add.s32 %r5, %r0, %r3; st.shared.b32 [%r5]")
+    static = static.replace("bar.sync", "st.shared.b32 [_ZZ1fE4flag], 7; bar.sync")
+    static = static.replace("ld.shared", "add.s32 %r4, %r0, %r4; ld.shared")
+    assert reverse(static) == list(range(63, -1, -1))
+    with pytest.raises(Fault, match="bytes 20 to 276 of 272 shared"):
+        reverse(static.replace("%r4, 252", "%r4, 256"))
+
+
 @pytest.mark.parametrize(
     ("sound", "faulty", "message"),
     [
@@ -68,6 +86,9 @@ def test_threads_that_branch_apart_meet_again():
         ("st.shared.b32 [%r3]", "st.shared.b32 [global_smem]", "race: threads write different"),
         ("bar.sync", "@%p1 bar.sync", "part of a block"),
         ("bar.sync 0", "@%p1 shfl.sync.bfly.b32 %r2, %r2, 1, 31, -1", "part of a warp"),
+        ("bar.sync 0", "shfl.sync.bfly.b32 %r2, %r2, 1, 31, 65535", "a mask that names only part"),
+        ("%r4, 252", "%r4, %r6", "unknown register or variable %r6"),
+        ("ret;", "ret; } .entry other() { ret;", "has 2 kernels"),
         ("ret;", "ret; sin.approx.f32 %r1, %r1;", "unknown instruction sin.approx.f32"),
         ("sub.s32", "sub.sat.s32", "unknown instruction sub.sat.s32"),
     ],
