@@ -21,6 +21,7 @@ endif
 # Only Triton 3.1.0 compiles tensor-core code for a V100, and it exists for Python 3.10 to 3.12 on x86 Linux.
 CAN_VOLTA := $(shell $(OUR_PYTHON) -c 'import sys, sysconfig; \
 	print("yes" * (sys.version_info < (3, 13) and sysconfig.get_platform() == "linux-x86_64"))')
+NVRTC := nvidia-cuda-nvrtc-cu12==12.4.127# that of the V100 stack's torch, for our CUDA kernels
 VOLTA_TRITON := $(if $(CAN_VOLTA),$(VENV)/triton-3.1.0)
 ifeq ($(STACK)$(CAN_VOLTA),v100)
 $(error The V100 stack needs Python 3.10 to 3.12 on x86 Linux: $(ANOTHER_PYTHON))
@@ -127,4 +128,4 @@ $(VENV)/linters: requirements/lint.txt | install
 	touch $@
 
 $(VENV)/triton-%: | $(VENV)/stack-$(STACK)
-	$(PIP) --no-deps --target $@ triton==$*
+	$(PIP) --no-deps --target $@ triton==$* $(if $(filter 3.1.0,$*),$(NVRTC))

@@ -29,6 +29,7 @@ engine/config
 engine/core
 kernels/dispatch
 kernels/cpu kernels/triton
+kernels/volta
 kernels/check
 kernels/reference
 kernels/contract

@@ -4,14 +4,17 @@ Launches still go through Triton's own launcher, so types, alignment hints and s
 Only the driver is replaced, and the launch stops short of the GPU.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from inspect import signature
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -20,6 +23,8 @@ from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.triton import cublas, runtime
 from paribus.kernels.triton.launch_table import settings
 from paribus.kernels.triton.launcher import Launcher
+from paribus.kernels.volta import launch as volta
+from paribus.kernels.volta.nvrtc import build
 
 
 class KernelLaunch(NamedTuple):
@@ -63,6 +68,19 @@ def _stand_in_cublas(on_call: Callable[..., None]) -> Iterator[None]:
         yield
 
 
+class _CompiledCuda:
+    """A kernel of `paribus.kernels.volta`, in the shape of Triton's CompiledKernel."""
+
+    def __init__(self, name: str, width: int, tile: int, drops: bool) -> None:
+        code = build(name, width, tile, drops)
+        self.name, self.asm = name, {"ptx": code["ptx"].decode(), "cubin": code["cubin"]}
+        [shared] = re.findall(r"\.shared .*\[(\d+)\];", code["ptx"].decode())
+        self.metadata = SimpleNamespace(num_warps=volta.WARPS, shared=int(shared))
+
+
+_compiled_cuda = cache(_CompiledCuda)
+
+
 @contextmanager
 def absent_gpu(architecture: int, on_launch: Callable[[KernelLaunch], None]) -> Iterator[None]:
     """Within this, each launch is compiled for `architecture` and handed to `on_launch` instead of being run."""
@@ -77,9 +95,15 @@ def absent_gpu(architecture: int, on_launch: Callable[[KernelLaunch], None]) -> 
         constants = {name: values[name] for name in function.arg_names if name not in passed}
         on_launch(KernelLaunch(kernel, grid, {name: values[name] for name in passed}, constants))
 
+    def compile_cuda(kernel: volta.CudaKernel, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
+        fields = [x if kind == "P" else np.dtype(kind).type(x) for kind, x in zip(kernel.layout, args, strict=True)]
+        arguments = {str(place): field for place, field in enumerate(fields)}
+        on_launch(KernelLaunch(_compiled_cuda(*kernel.variant(constants)), grid, arguments, constants))
+
     with (
         _stand_in_driver(architecture),
         mock.patch.object(triton.JITFunction, "run", compile_only),
+        mock.patch.object(volta.CudaKernel, "launch", compile_cuda),
         mock.patch.object(Launcher, "is_direct", False),
     ):
         yield
@@ -112,6 +136,7 @@ def listed_launches(architecture: int, on_launch: Callable[[str, dict[str, Any]]
     try:
         with (
             mock.patch.object(Launcher, "launch", launch),
+            mock.patch.object(volta.CudaKernel, "launch", lambda kernel, *_, **named: on_launch(kernel.name, named)),
             _stand_in_cublas(lambda name, *_: on_launch(name, {})),
             mock.patch.multiple(runtime, INTERPRETED=False, architecture=lambda: architecture),
         ):

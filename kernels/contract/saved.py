@@ -12,7 +12,7 @@ from paribus.kernels.contract.mask import Mask
 class SavedAttention(NamedTuple):
     qkv: Tensor
     context: Tensor
-    log_sum: Tensor  # fp32 [heads, tokens]: log2 of each softmax's denominator, each sequence in reading order
+    log_sum: Tensor  # fp32 [heads, tokens]: log2 of each softmax's denominator
     mask: Mask
     packing: Packing
     dropout: Dropout

@@ -1,4 +1,7 @@
-"""Variable-length attention: one launch forward and two backward. The kernels are in `flash`."""
+"""Variable-length attention: one launch forward and two backward.
+
+The kernels are in `flash`. On a V100, a tiling can put a kernel of `paribus.kernels.volta` in the place of any of them.
+"""
 
 from functools import cache
 
@@ -15,8 +18,14 @@ from paribus.kernels.triton.flash.backward import attention_key_value_grad_kerne
 from paribus.kernels.triton.flash.forward import attention_kernel
 from paribus.kernels.triton.launch_table import AttentionTilings, Tiling, settings
 from paribus.kernels.triton.tiles import ceil_div, power_of_two
+from paribus.kernels.volta.launch import CudaKernel
 
 MAX_HEAD_SIZE = 128
+
+# By `Tiling.is_cuda`.
+_FORWARD = attention_kernel, CudaKernel("attention_kernel", tensors=3)
+_QUERY_GRAD = attention_query_grad_kernel, CudaKernel("attention_query_grad_kernel", tensors=7)
+_KEY_VALUE_GRAD = attention_key_value_grad_kernel, CudaKernel("attention_key_value_grad_kernel", tensors=6)
 
 
 def offered_tilings(device: torch.device, dtype: torch.dtype, size: int) -> list[AttentionTilings]:
@@ -29,7 +38,9 @@ def offered_tilings(device: torch.device, dtype: torch.dtype, size: int) -> list
         )
     if dtype == torch.float32:
         return [gpu.fp32]
-    return [gpu.narrow_heads, *gpu.rivals] if size <= 64 else [gpu.wide_heads]
+    if size > 64:
+        return [gpu.wide_heads]
+    return [gpu.narrow_heads, *gpu.rivals, *([gpu.cuda] if gpu.cuda and size == 64 else [])]
 
 
 def _tilings(qkv: Tensor, size: int, names: tuple[str, ...]) -> AttentionTilings:
@@ -80,7 +91,7 @@ def attention(
     tokens, size = qkv.shape[0], qkv.shape[1] // (3 * heads)
     context, log_sum = qkv.new_empty((tokens, heads * size)), qkv.new_empty((heads, tokens), dtype=torch.float32)
     saved, tiling = SavedAttention(qkv, context, log_sum, mask, packing, dropout), _tilings(qkv, size, tiles).forward
-    attention_kernel[ceil_div(packing.max_seqlen, tiling.owned), heads, packing.cu_seqlens.shape[0] - 1](
+    _FORWARD[tiling.is_cuda][ceil_div(packing.max_seqlen, tiling.owned), heads, packing.cu_seqlens.shape[0] - 1](
         *(qkv, context, log_sum, *_arguments(saved, size)),
         **_options(tiling, "QUERIES", "KEYS", heads, size, dropout.rate > 0, mask.window < UNBOUNDED),
     )
@@ -98,10 +109,10 @@ def attention_backward(grad: Tensor, saved: SavedAttention, tiles: tuple[str, ..
     sums = log_sum.new_empty((grid[0] * sequences, 3 * heads * size))
     arguments = grad, log_sum, delta, qkv_grad, sums, *_arguments(saved, size)
     variant, transposes = (heads, size, dropout.rate > 0, mask.window < UNBOUNDED), settings(qkv.device).transposes
-    attention_query_grad_kernel[grid](
+    _QUERY_GRAD[by_queries.is_cuda][grid](
         qkv, context, *arguments, **_options(by_queries, "QUERIES", "KEYS", *variant), TRANSPOSES=transposes
     )
-    attention_key_value_grad_kernel[grid](
+    _KEY_VALUE_GRAD[by_keys.is_cuda][grid](
         qkv, *arguments, **_options(by_keys, "KEYS", "QUERIES", *variant), TRANSPOSES=transposes
     )
     return qkv_grad, Sums(sums)

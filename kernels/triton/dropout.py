@@ -63,9 +63,11 @@ def keep_scores(
 ) -> tl.tensor:
     """Which scores of a tile are kept. It starts at multiples of 16, and `queries` and `keys` count from there.
 
-    So the compiler sees that the four scores of a patch have one hash, and that their multipliers are constants.
+    The counter is a sum over groups of their bits, each of which a thread either shares or has as a constant. Only so
+    does the compiler see that the four scores of a patch have one hash.
     """
-    x = _count(queries & ~_PATCH, keys & ~_PATCH, _count(first_query, first_key, low))
+    x = _count(queries & 6, keys & 6, _count(first_query, first_key, low))
+    x = _count(queries & -16, keys & -16, _count(queries & 1, keys & 1, x))
     by_query, by_key = tl.where((queries & _PATCH) != 0, _TWO_STEPS, 1), tl.where((keys & _PATCH) != 0, _STEP, 1)
     return _mix(x, high) * (by_query.to(tl.uint32) * by_key.to(tl.uint32) * _MIX_2) >= threshold.to(tl.uint32)
 

@@ -16,11 +16,12 @@ class Tiling(NamedTuple):
     warps: int
     stages: int
     registers: int = 255  # four warps fit twice in a multiprocessor at 255, and three times at 168
+    is_cuda: bool = False  # the kernel is that of `paribus.kernels.volta`
 
     @property
     def name(self) -> str:
         """Runs store it."""
-        return f"{self.owned}x{self.walked}w{self.warps}s{self.stages}"
+        return "cuda" if self.is_cuda else f"{self.owned}x{self.walked}w{self.warps}s{self.stages}"
 
 
 class AttentionTilings(NamedTuple):
@@ -37,6 +38,7 @@ class LaunchSettings(NamedTuple):
     transposes: bool = True  # whether `tl.trans` is sound
     tile: int = 2048  # elements that a memory-bound program handles at a time: two 128-bit loads a thread
     rivals: tuple[AttentionTilings, ...] = ()  # of `narrow_heads`, which `tuning` times against them
+    cuda: AttentionTilings | None = None  # one more rival, for heads of exactly 64 features in fp16
 
 
 def _tilings(*rows: tuple[int, ...]) -> AttentionTilings:
@@ -62,8 +64,9 @@ _VOLTA = LaunchSettings(
         _tilings((64, 32, 4, 1), (32, 32, 4, 1, 168), (32, 32, 4, 1)),
         _tilings((128, 64, 8, 1), (128, 32, 8, 1), (128, 32, 8, 1)),
     ),
+    cuda=AttentionTilings(*(Tiling(128, walked, 4, 1, is_cuda=True) for walked in (32, 32, 16))),
 )
-_TURING = _VOLTA._replace(programs=160, transposes=True, rivals=())
+_TURING = _VOLTA._replace(programs=160, transposes=True, rivals=(), cuda=None)
 _AMPERE = LaunchSettings(
     narrow_heads=_tilings((64, 32, 4, 3, 168), (64, 32, 4, 3, 168), (64, 32, 4, 2)),
     wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),
@@ -87,7 +90,9 @@ _HOPPER = _AMPERE._replace(
 BY_ARCHITECTURE = {70: _VOLTA, 75: _TURING, 80: _AMPERE, 90: _HOPPER, 100: _AMPERE}
 
 # An operation costs the interpreter the same at any size. Few programs make small inputs go round the loops.
-_INTERPRETER = _VOLTA._replace(wide_heads=_VOLTA.narrow_heads, fp32=_VOLTA.narrow_heads, programs=3, tile=16384)
+_INTERPRETER = _VOLTA._replace(
+    wide_heads=_VOLTA.narrow_heads, fp32=_VOLTA.narrow_heads, programs=3, tile=16384, cuda=None
+)
 
 
 @cache
@@ -98,5 +103,5 @@ def settings(device: torch.device) -> LaunchSettings:
     architecture = runtime.architecture()
     gpu = BY_ARCHITECTURE[max(known for known in BY_ARCHITECTURE if known <= architecture)]
     if not runtime.has_tensor_cores(divmod(architecture, 10)):
-        return gpu._replace(narrow_heads=gpu.fp32, wide_heads=gpu.fp32, rivals=())
+        return gpu._replace(narrow_heads=gpu.fp32, wide_heads=gpu.fp32, rivals=(), cuda=None)
     return gpu

@@ -42,8 +42,8 @@ def _struct(fields: Sequence[Any], size: int) -> bytes:
 
 
 def _lay_out(parameters: Sequence[Parameter], values: Sequence[Any]) -> bytes:
-    if [parameter.kind for parameter in parameters] == ["struct"]:
-        return _struct(values, parameters[0].size)
+    if parameters and parameters[-1].kind == "struct":
+        return _struct(values, parameters[-1].offset + parameters[-1].size)
     data, nulls = b"", [0] * (len(parameters) - len(values))  # newer Tritons add scratch pointers, null when unused
     for (offset, _, kind), value in zip(parameters, [*values, *nulls], strict=True):
         data = data.ljust(offset, b"\0") + np.array(value).astype(TYPES[kind]).tobytes()
@@ -55,8 +55,8 @@ def execute(
 ) -> GlobalMemory:
     """Run a kernel on tensors and numbers, in place. `blocks` picks some of the grid.
 
-    If the only parameter is a struct, `arguments` are its fields, as tensors and numpy scalars. `shared` is the size of
-    the `.extern` array of shared memory, if the PTX has one.
+    If the last parameter is a struct, `arguments` end with its fields, and all are tensors or numpy scalars. `shared`
+    is the size of the `.extern` array of shared memory, if the PTX has one.
     """
     program, memory = _load(ptx), GlobalMemory()
     values = [np.uint64(memory.map(value)) if isinstance(value, torch.Tensor) else value for value in arguments]

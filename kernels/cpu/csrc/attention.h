@@ -276,7 +276,7 @@ class Head {
     const float scale;
     const Sight sight;
     const Stream stream;
-    float* const log_sum;
+    float* const log_sum;  // in reading order
     float* unused;
 };
 

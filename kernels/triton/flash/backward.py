@@ -70,7 +70,7 @@ def attention_query_grad_kernel(
     rows, columns = tl.arange(0, QUERIES), tl.arange(0, KEYS)
     query = first_query + rows
     query_place = origin + step * query
-    in_statistics = head.to(tl.int64) * tokens + start + query
+    in_statistics = head.to(tl.int64) * tokens + start + query_place
     q = load_tile(qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
     out = load_tile(context + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
     out_grad = load_tile(grad + in_context, query_place, query < length, WIDTH, SIZE, FEATURES)
@@ -169,8 +169,8 @@ def attention_key_value_grad_kernel(
             query_place, exists = origin + step * query, query < length
             q, q_t = load_both_ways(qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
             out_grad, out_grad_t = load_both_ways(grad, query_place, exists, WIDTH, SIZE, FEATURES, TRANSPOSES)
-            log_sum = tl.load(log_sums + in_statistics + query, exists, other=0.0)
-            delta = tl.load(deltas + in_statistics + query, exists, other=0.0)
+            log_sum = tl.load(log_sums + in_statistics + query_place, exists, other=0.0)
+            delta = tl.load(deltas + in_statistics + query_place, exists, other=0.0)
 
             weights = tl.exp2(tl.dot(k, q_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[None, :])
             if CUT:

@@ -70,9 +70,10 @@ def attention_kernel(
             peak = new_peak
             if DROPOUT:
                 kept = keep_scores(low, high, first_query, first_key, rows[:, None], columns[None, :], threshold)
-                weights = tl.where(kept, weights, 0.0)
+                # Given a constant 0, the compiler would round first, and then unpack and pack each pair to select.
+                weights = tl.where(kept, weights, 0.0 * scale)
             total = tl.dot(weights.to(v.dtype), v, total * decay[:, None], input_precision="ieee")
 
     total *= (keep_scale / denominator)[:, None]
     store_tile(context + start * WIDTH + head * SIZE, query_place, query < length, total, WIDTH, SIZE)
-    tl.store(log_sums + head.to(tl.int64) * tokens + start + query, peak + tl.log2(denominator), query < length)
+    tl.store(log_sums + head.to(tl.int64) * tokens + start + query_place, peak + tl.log2(denominator), query < length)

@@ -1,7 +1,7 @@
 // Writes `context` and `log_sums` for 128 queries, by a running softmax over tiles of keys.
 #include "sequence.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 attention_kernel(const Half* __restrict__ qkv, Half* context, float* log_sums, Call call) {
     const Sequence sequence(call);
     const int owned = (gridDim.x - 1 - blockIdx.x) * OWNED;  // the last queries see the most keys: start them first
@@ -9,12 +9,12 @@ attention_kernel(const Half* __restrict__ qkv, Half* context, float* log_sums, C
     const Dropout<false> dropout(call, sequence, owned);
     const int query = owned + own_row();
     OwnRow q;
-    sequence.load(q, sequence.rows(qkv, 0, 3), query);
+    sequence.load(q, {qkv, 0, 3}, query);
 
     Features total = {};
     float peak[2] = {-1e30f, -1e30f};  // finite, as a window can hide all of a query's first tile
     float denominator[2] = {};         // of the lane's own columns
-    walk<false>(sequence, owned, sequence.rows(qkv, 1, 3), sequence.rows(qkv, 2, 3), [&](const Turn& turn) {
+    walk<false>(sequence, owned, {qkv, 1, 3}, {qkv, 2, 3}, [&](const Turn& turn) {
         const Tile &k = turn.a, &v = turn.b;
         Product scores[TILE / 8];
         float largest[2] = {-1e30f, -1e30f}, decay[2];
@@ -45,6 +45,6 @@ attention_kernel(const Half* __restrict__ qkv, Half* context, float* log_sums, C
         denominator[r] += from_partner(denominator[r]);
         factors[r] = __fdividef(call.keep_scale, denominator[r]), log_sum[r] = peak[r] + __log2f(denominator[r]);
     }
-    if (query < sequence.length) log_sums[sequence.in_statistics(call) + query] = has_second_row() ? log_sum[1] : log_sum[0];
-    store(sequence, owned, sequence.rows(context), total, factors);
+    store(sequence, owned, {context}, total, factors);
+    if (query < sequence.length) log_sums[in_statistics(call, sequence.token(query))] = has_second_row() ? log_sum[1] : log_sum[0];
 }

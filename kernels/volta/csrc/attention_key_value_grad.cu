@@ -10,10 +10,12 @@ attention_key_value_grad_kernel(const Half* __restrict__ qkv, const Half* __rest
     if (owned >= sequence.length) return store_sums(bias_sums, 2, 0);
     const Dropout<true> dropout(call, sequence, owned);
     OwnRow k, v;
-    sequence.load(k, sequence.rows(qkv, 1, 3), owned + own_row());
-    sequence.load(v, sequence.rows(qkv, 2, 3), owned + own_row());
-    const int first = sequence.in_statistics(call);
-    auto statistics = [&](int query) { return float2{log_sums[first + query], deltas[first + query]}; };
+    sequence.load(k, {qkv, 1, 3}, owned + own_row());
+    sequence.load(v, {qkv, 2, 3}, owned + own_row());
+    auto statistics = [&](int token) {
+        const int place = in_statistics(call, token);
+        return float2{log_sums[place], deltas[place]};
+    };
 
     Features k_grad = {}, v_grad = {};
     auto body = [&](const Turn& turn) {
@@ -33,10 +35,10 @@ attention_key_value_grad_kernel(const Half* __restrict__ qkv, const Half* __rest
             add_weighted(k_grad, scores_grad, q, n);
         }
     };
-    walk<true>(sequence, owned, sequence.rows(qkv, 0, 3), sequence.rows(grad), body, statistics);
+    walk<true>(sequence, owned, {qkv, 0, 3}, {grad}, body, statistics);
 
     const float factor = call.scale * call.keep_scale;
-    store(sequence, owned, sequence.rows(qkv_grad, 1, 3), k_grad, {factor, factor});
-    store(sequence, owned, sequence.rows(qkv_grad, 2, 3), v_grad, {call.keep_scale, call.keep_scale});
+    store(sequence, owned, {qkv_grad, 1, 3}, k_grad, {factor, factor});
+    store(sequence, owned, {qkv_grad, 2, 3}, v_grad, {call.keep_scale, call.keep_scale});
     store_sums(bias_sums, 2, sequence.length - owned);
 }

@@ -22,19 +22,19 @@ attention_query_grad_kernel(const Half* __restrict__ qkv, const Half* __restrict
     const Dropout<false> dropout(call, sequence, owned);
     const int query = owned + own_row();
     OwnRow q, out, out_grad;
-    sequence.load(q, sequence.rows(qkv, 0, 3), query);
-    sequence.load(out, sequence.rows(context), query);
-    sequence.load(out_grad, sequence.rows(grad), query);
+    sequence.load(q, {qkv, 0, 3}, query);
+    sequence.load(out, {context}, query);
+    sequence.load(out_grad, {grad}, query);
 
-    const int in_statistics = sequence.in_statistics(call) + query;
+    const int place = in_statistics(call, sequence.token(query));
     const float own_delta = __fdividef(dot(out, out_grad), call.keep_scale);
-    if (query < sequence.length) deltas[in_statistics] = own_delta;
+    if (query < sequence.length) deltas[place] = own_delta;
     float log_sum[2], delta[2];
-    to_both_rows(log_sum, query < sequence.length ? log_sums[in_statistics] : 0.0f);
+    to_both_rows(log_sum, query < sequence.length ? log_sums[place] : 0.0f);
     to_both_rows(delta, own_delta);
 
     Features q_grad = {};
-    walk<false>(sequence, owned, sequence.rows(qkv, 1, 3), sequence.rows(qkv, 2, 3), [&](const Turn& turn) {
+    walk<false>(sequence, owned, {qkv, 1, 3}, {qkv, 2, 3}, [&](const Turn& turn) {
         const Tile &k = turn.a, &v = turn.b;
         EACH(n, TILE / 8) {
             Product scores, weights_grad = {}, scores_grad;
@@ -50,6 +50,6 @@ attention_query_grad_kernel(const Half* __restrict__ qkv, const Half* __restrict
     });
 
     const float factor = call.scale * call.keep_scale;
-    store(sequence, owned, sequence.rows(qkv_grad, 0, 3), q_grad, {factor, factor});
+    store(sequence, owned, {qkv_grad, 0, 3}, q_grad, {factor, factor});
     store_sums(bias_sums, 0, sequence.length - owned);
 }

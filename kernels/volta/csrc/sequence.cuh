@@ -23,33 +23,40 @@ struct Call {
 __shared__ SharedRow staged[OWNED];
 static_assert(TILE == 16 || TILE == 32);
 
-// One head's columns of a matrix. Counted in chunks, all of a V100's memory fits an int, which saves registers.
+// Read afresh each time. What follows from it is cheap to compute again, and the walk has no registers to keep it in.
+DEVICE int head() {
+    int index;
+    asm volatile("mov.u32 %0, %%ctaid.y;" : "=r"(index));
+    return index;
+}
+
+// The head's columns in the `part`-th of the `parts` matrices that lie side by side.
 struct Rows {
-    Chunk* matrix;
-    int first, stride;
-    DEVICE Chunk& at(int index, int chunk) const { return matrix[first + index * stride + chunk]; }
+    const Half* matrix;
+    int part = 0, parts = 1;
+
+    // Counted in chunks, all of a V100's memory fits an int.
+    DEVICE Chunk& at(int token, int chunk) const {
+        return ((Chunk*)matrix)[(token * parts + part) * (WIDTH / 8) + head() * CHUNKS + chunk];
+    }
 };
+
+DEVICE int in_statistics(const Call& call, int token) { return head() * call.tokens + token; }
 
 struct Span {
     int first, last;
 };
 
 struct Sequence {
-    int start, length, prefix, window;
-    bool is_reversed;
+    int start, length, prefix, window, origin, step;
 
     DEVICE Sequence(const Call& call) : start(call.cu_seqlens[blockIdx.z]), window(call.window) {
         const int own = call.prefix ? call.prefix : call.prefixes[blockIdx.z];
-        length = call.cu_seqlens[blockIdx.z + 1] - start, prefix = abs(own), is_reversed = own < 0;
+        length = call.cu_seqlens[blockIdx.z + 1] - start, prefix = abs(own);
+        origin = own < 0 ? start + length - 1 : start, step = own < 0 ? -1 : 1;
     }
 
-    // Of the `part`-th of the `parts` matrices that lie side by side.
-    DEVICE Rows rows(const Half* matrix, int part = 0, int parts = 1) const {
-        const int row = is_reversed ? start + length - 1 : start, width = WIDTH / 8;
-        return {(Chunk*)matrix, (row * parts + part) * width + int(blockIdx.y) * CHUNKS, (is_reversed ? -parts : parts) * width};
-    }
-
-    DEVICE int in_statistics(const Call& call) const { return blockIdx.y * call.tokens + start; }
+    DEVICE int token(int index) const { return origin + step * index; }
 
     // The rule of kernels/contract/mask.py: the keys that a query sees, or the queries that see a key.
     template <bool OF_KEY>
@@ -61,7 +68,7 @@ struct Sequence {
 
     // Zeros beyond the sequence.
     DEVICE void load(OwnRow& own, Rows from, int index) const {
-        EACH(chunk, CHUNKS) own[chunk] = index < length ? from.at(index, chunk) : Chunk{};
+        EACH(chunk, CHUNKS) own[chunk] = index < length ? from.at(token(index), chunk) : Chunk{};
     }
 };
 
@@ -78,7 +85,7 @@ struct Dropout {
     }
 
     DEVICE Dropout(const Call& call, const Sequence& sequence, int owned) : threshold(call.threshold) {
-        const unsigned long long stream = DROPOUT ? mix64(mix64(call.site + blockIdx.y) ^ call.keys[sequence.start]) : 0;
+        const unsigned long long stream = DROPOUT ? mix64(mix64(call.site + head()) ^ call.keys[sequence.start]) : 0;
         counter = unsigned(stream) + (owned + first_row()) * BY_OWNED + lane_column() * BY_WALKED, high = stream >> 32;
         asm("" : "+r"(counter));  // or the compiler keeps its terms, in a register each
     }
@@ -126,9 +133,9 @@ DEVICE void walk(const Sequence& sequence, int owned, Rows a, Rows b, Body body,
     auto fetch = [&](int walked) {
         EACH(i, 2 * TILE / 16) {
             const int index = walked + row + 16 * i % TILE;
-            next[i] = index <= last ? (16 * i < TILE ? a : b).at(index, chunk) : Chunk{};
+            next[i] = index <= last ? (16 * i < TILE ? a : b).at(sequence.token(index), chunk) : Chunk{};
         }
-        if (OWNS_KEYS && threadIdx.x < TILE) next_statistics = walked + lane() <= last ? statistics(walked + lane()) : float2{};
+        if (OWNS_KEYS && threadIdx.x < TILE) next_statistics = walked + lane() <= last ? statistics(sequence.token(walked + lane())) : float2{};
     };
 
     fetch(begin);
@@ -138,10 +145,13 @@ DEVICE void walk(const Sequence& sequence, int owned, Rows a, Rows b, Body body,
         EACH(i, 2 * TILE / 16) rows[row + 16 * i].chunks[chunk] = next[i];
         if (OWNS_KEYS && threadIdx.x < TILE) rows[lane()].statistics = next_statistics;
         __syncthreads();
-        fetch(walked + TILE);
 
         const unsigned seen = bits_from(own.first - walked) & ~bits_from(min(own.last + 1 - walked, TILE));
-        if (!__any_sync(ALL_LANES, seen)) continue;
+        if (!__any_sync(ALL_LANES, seen)) {
+            fetch(walked + TILE);
+            continue;
+        }
+        fetch(walked + TILE);  // not before the branch: here the assembler may place the loads where registers are free
         Turn turn{walked, *(Tile*)rows, *(Tile*)(rows + TILE)};
         to_both_rows(turn.seen, seen);
         EACH(r, 2) turn.seen[r] >>= lane_column();
@@ -160,7 +170,7 @@ DEVICE void store(const Sequence& sequence, int owned, Rows to, Features& result
     __syncthreads();
     EACH(i, OWNED * CHUNKS / THREADS) {
         const int row = threadIdx.x / CHUNKS + i * THREADS / CHUNKS, chunk = threadIdx.x % CHUNKS;
-        if (owned + row < sequence.length) to.at(owned + row, chunk) = staged[row].chunks[chunk];
+        if (owned + row < sequence.length) to.at(sequence.token(owned + row), chunk) = staged[row].chunks[chunk];
     }
 }
 
@@ -170,5 +180,5 @@ DEVICE void store_sums(float* sums, int part, int count) {
     if (threadIdx.x >= SIZE) return;
     float total = 0;
     for (int row = 0; row < min(count, OWNED); ++row) total += widen(((const Half*)staged[row].chunks)[threadIdx.x]);
-    sums[(((long long)blockIdx.z * gridDim.x + blockIdx.x) * 3 + part) * WIDTH + blockIdx.y * SIZE + threadIdx.x] = total;
+    sums[(((long long)blockIdx.z * gridDim.x + blockIdx.x) * 3 + part) * WIDTH + head() * SIZE + threadIdx.x] = total;
 }
