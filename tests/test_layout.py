@@ -16,7 +16,7 @@ bench/compile
 bench/harness
 engine/_root
 engine/cli
-engine/doctor engine/report
+engine/doctor engine/functional engine/report
 engine/study
 engine/audit
 engine/finetune

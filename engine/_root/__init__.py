@@ -1,6 +1,6 @@
 """Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.
 
-The public Python interface is `load` and the `Model` that it returns. Every other module is internal.
+The public Python interface is `attention`, `load` and the `Model` that it returns. Every other module is internal.
 """
 
 from __future__ import annotations
@@ -11,16 +11,24 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from os import PathLike
 
+    from paribus.engine.functional.attention import attention
     from paribus.engine.inference.load import Model
 
-__all__ = ["__version__", "load"]
+__all__ = ["__version__", "attention", "load"]
 __version__ = version("paribus")
+
+
+# Both import when they are first used: torch takes seconds, and `prepare` needs none of it.
+def __getattr__(name: str) -> object:
+    if name != "attention":
+        raise AttributeError(f"module 'paribus' has no attribute {name!r}")
+    from paribus.engine.functional.attention import attention
+
+    return attention
 
 
 def load(model: str | PathLike[str], *, device: str = "auto") -> Model:
     """Open a run, a checkpoint, a Hugging Face BERT folder or a Hub name, on `auto`, `cpu` or `cuda`."""
-    from paribus.engine.inference.load import (
-        load_model,
-    )  # torch takes seconds to import, and `prepare` needs none of it
+    from paribus.engine.inference.load import load_model
 
     return load_model(str(model), device)

@@ -60,6 +60,8 @@ def _fastest(
             run = partial(work, ops_for(choice))
             if choice not in failures:
                 failures[choice] = failure_of(op, run)
+                if failures[choice]:
+                    say_aloud(f"The timing of {op} leaves out {list(choice)}, which {failures[choice]}.")
             return math.inf if failures[choice] else kernel_seconds(run, trial.device)
 
         return tuning.fastest(names, time)

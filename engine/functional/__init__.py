@@ -1,0 +1,1 @@
+"""Our kernels as torch functions, for other people's models."""
