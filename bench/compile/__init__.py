@@ -44,6 +44,9 @@ def compile(
     triton: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="A folder that holds another Triton to compile with.")
     ] = None,
+    all_tiles: Annotated[
+        bool, typer.Option("--all-tiles", help="Count attention under every tiling on offer, not only the default.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Compile each kernel variant that a training step launches, with no GPU, and show what it uses."""
@@ -60,8 +63,10 @@ def compile(
     except OSError as error:
         raise UserError(f"--out {out} cannot be made a folder ({error.strerror}). Choose another path") from error
 
-    report = _run_worker(request, out, triton)
+    report = _run_worker(request, out, triton, all_tiles)
     print(json.dumps(report) if as_json else _table(report))
+    if report["attention"] and not as_json:
+        print(f"\n{_cost_table(report['attention'])}")
     for fault in faults(report):
         print(f"warning: {fault}", file=sys.stderr)
 
@@ -95,11 +100,12 @@ def _check(request: Request) -> None:
         raise UserError(f"--dropout {request.dropout} is not a rate. Give at least 0 and less than 1")
 
 
-def _run_worker(request: Request, out: Path, triton: Path | None) -> dict[str, Any]:
+def _run_worker(request: Request, out: Path, triton: Path | None, all_tiles: bool) -> dict[str, Any]:
     environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
     if triton:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(triton), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-m", "paribus.bench.compile.compiler", json.dumps(asdict(request)), str(out)]
+    command.append(json.dumps(all_tiles))
     worker = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if worker.returncode:
         reason = worker.stderr.strip().rpartition("\n")[2] or f"exit status {worker.returncode}"
@@ -113,3 +119,16 @@ def _table(report: dict[str, Any]) -> Table:
     rows = [[kernel["name"], *(str(kernel[key]) for key in _COLUMNS)] for kernel in report["kernels"]]
     caption = "sm_{arch}, {precision}, width {hidden}, heads {heads}, Triton {triton}. Spills and shared are bytes."
     return Table(["kernel", *_COLUMNS.values()], rows, caption.format(**report))
+
+
+def _cost_table(kernels: list[dict[str, Any]]) -> Table:
+    plain = ["tiles", "queries", "keys", "warps", "registers", "spills"]
+    header = ["kernel", *plain, "instructions"]
+    rows = [[each["name"], *(str(each[key]) for key in plain), f"{each['instructions']:.1f}"] for each in kernels]
+    caption = "Counts of attention's hot loops, not timings. Instructions are for one score."
+    if kernels[0]["cycles"]:
+        header += [*kernels[0]["cycles"], "conflicts", "bound", "set by"]
+        for row, each in zip(rows, kernels, strict=True):
+            row += map(str, [*each["cycles"].values(), each["conflicts"], each["bound"], each["bound_by"]])
+        caption += "\nThe later columns are cycles of one multiprocessor for 64 × 64 scores. Shared includes conflicts."
+    return Table(header, rows, caption, left=(0, 1))

@@ -12,6 +12,7 @@ from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.offline import KernelLaunch, absent_gpu
 from paribus.bench.compile.request import Request
 from paribus.bench.compile.resources import measure
+from paribus.bench.compile.tilings import attention_costs
 from paribus.data.loader.objectives import Objective
 from paribus.kernels.triton.runtime import VERSION
 
@@ -52,4 +53,5 @@ def compile_step(request: Request, out: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(compile_step(Request(**json.loads(sys.argv[1])), Path(sys.argv[2]))))
+    asked, folder, all_tiles = Request(**json.loads(sys.argv[1])), Path(sys.argv[2]), json.loads(sys.argv[3])
+    print(json.dumps(compile_step(asked, folder) | {"attention": attention_costs(asked, all_tiles)}))

@@ -3,7 +3,7 @@
 from math import ceil
 from typing import NamedTuple
 
-_REGISTERS, _SCHEDULERS = 1 << 16, 4
+_REGISTERS, SCHEDULERS = 1 << 16, 4
 
 
 class Multiprocessor(NamedTuple):
@@ -20,7 +20,7 @@ class Multiprocessor(NamedTuple):
     def resident_warps(self, warps: int, registers: int, shared: int) -> int:
         """Each scheduler has its own registers, and gives them to a warp in units of 256."""
         of_warp, unit = 256 * ceil(32 * registers / 256), 128 if self.reserved else 256
-        by_registers = _REGISTERS // _SCHEDULERS // of_warp * _SCHEDULERS
+        by_registers = _REGISTERS // SCHEDULERS // of_warp * SCHEDULERS
         by_shared = self.shared // max(unit * ceil((shared + self.reserved) / unit), 1)
         return warps * min(self.programs, min(self.warps, by_registers) // warps, by_shared)
 

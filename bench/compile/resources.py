@@ -1,15 +1,11 @@
 """What a compiled kernel uses, read from its binary and its PTX."""
 
 import re
-import subprocess
-import tempfile
 from collections import Counter
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import triton
+from paribus.bench.compile.sass import inspect_cubin
 
-_CUOBJDUMP = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
 _BARRIER = re.compile(r"\bbar(?:rier)?\.sync\b")
 
 
@@ -25,12 +21,9 @@ class Resources(NamedTuple):
 
 
 def measure(kernel: Any) -> Resources:
-    """`kernel` is Triton's CompiledKernel."""
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
-        binary.write(kernel.asm["cubin"])
-        binary.flush()
-        usage = subprocess.run([_CUOBJDUMP, "-res-usage", binary.name], capture_output=True, text=True, check=True)
-    [(registers, stack)] = re.findall(r"REG:(\d+) STACK:(\d+)", usage.stdout)
+    """`kernel` is Triton's CompiledKernel, or has the same `asm` and `metadata`."""
+    usage = inspect_cubin(kernel.asm["cubin"], "cuobjdump", "-res-usage")
+    [(registers, stack)] = re.findall(r"REG:(\d+) STACK:(\d+)", usage)
     ptx = kernel.asm["ptx"]
     return Resources(
         warps=kernel.metadata.num_warps,
@@ -40,7 +33,7 @@ def measure(kernel: Any) -> Resources:
         load_bits=load_bits(ptx),
         tensor_core_instructions=len(re.findall(r"\b(?:mma\.sync|wgmma\.mma_async)\b", ptx)),
         loop_barriers=loop_barriers(ptx),
-        transposes=len(re.findall(r"\btt\.trans\b", kernel.asm["ttir"])),
+        transposes=len(re.findall(r"\btt\.trans\b", kernel.asm.get("ttir", ""))),
     )
 
 

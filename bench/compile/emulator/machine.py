@@ -11,7 +11,7 @@ import torch
 from paribus.bench.compile.emulator import arithmetic, transfers, warpwide  # noqa: F401 (they register opcodes)
 from paribus.bench.compile.emulator.opcodes import decode
 from paribus.bench.compile.emulator.program import Fault, Parameter, Program, parse
-from paribus.bench.compile.emulator.scheduling import Machine
+from paribus.bench.compile.emulator.scheduling import Machine, Watch
 from paribus.bench.compile.emulator.spaces import GlobalMemory, ParameterMemory
 from paribus.bench.compile.emulator.threads import TYPES, WARP
 
@@ -51,7 +51,13 @@ def _lay_out(parameters: Sequence[Parameter], values: Sequence[Any]) -> bytes:
 
 
 def execute(
-    ptx: str, arguments: Iterable[Any], grid: Sequence[int], warps: int, shared: int, blocks: slice = ALL_BLOCKS
+    ptx: str,
+    arguments: Iterable[Any],
+    grid: Sequence[int],
+    warps: int,
+    shared: int,
+    blocks: slice = ALL_BLOCKS,
+    watch: Watch | None = None,
 ) -> GlobalMemory:
     """Run a kernel on tensors and numbers, in place. `blocks` picks some of the grid.
 
@@ -66,5 +72,5 @@ def execute(
     for first in range(0, len(numbers), wave):
         ids = np.transpose(np.unravel_index(numbers[first : first + wave], grid, order="F"))
         with np.errstate(all="ignore"):
-            Machine(program, parameters, memory, ids, grid, warps, shared).run()
+            Machine(program, parameters, memory, ids, grid, warps, shared).run(watch)
     return memory

@@ -1,5 +1,6 @@
 """Which threads execute which instruction. Many blocks advance at once, so that it is one numpy operation for all."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -8,6 +9,8 @@ from paribus.bench.compile.emulator.opcodes import decode, instruction
 from paribus.bench.compile.emulator.program import Divergence, Fault, Program
 from paribus.bench.compile.emulator.spaces import GlobalMemory, ParameterMemory, SharedMemory
 from paribus.bench.compile.emulator.threads import Lanes, Threads
+
+Watch = Callable[["Machine"], None]  # called before each instruction that some thread executes
 
 
 class Machine(Threads):
@@ -44,7 +47,7 @@ class Machine(Threads):
             self._waiting[address] = self._waiting.get(address, False) | threads
             self._stalled.pop(address, None)
 
-    def run(self) -> None:
+    def run(self, watch: Watch | None = None) -> None:
         self.send(self.running, 0)
         while self._waiting:
             if not (ready := self._waiting.keys() - self._stalled.keys()):
@@ -52,17 +55,19 @@ class Machine(Threads):
             self.address = min(ready)
             self.running, self._goes_on = self._waiting.pop(self.address), True
             while self._goes_on:
-                self._execute()
+                self._execute(watch)
                 self.address += 1
                 if self._goes_on and self.address in self._waiting:
                     self.running = self.running | self._waiting.pop(self.address)
 
-    def _execute(self) -> None:
+    def _execute(self, watch: Watch | None) -> None:
         guard, negated, opcode, operands, text = self.program.instructions[self.address]
         self.active = self.running & (self.read(guard, "pred") != negated) if guard else self.running
         self.all_active = not guard and not self._waiting
         if not guard or self.active.any():
             handler, modifiers = decode(opcode)
+            if watch:
+                watch(self)
             try:
                 handler(self, *modifiers, *operands)
             except Divergence as fault:

@@ -10,7 +10,7 @@ from paribus.bench.compile.emulator.threads import TYPES, Lanes
 _ELEMENT = r"([bsu](?:8|16|32|64)|f32)"
 
 
-def _addresses(machine: Machine, space: str, address: Address, threads: Lanes) -> Lanes:
+def addresses_of(machine: Machine, space: str, address: Address, threads: Lanes) -> Lanes:
     return machine.read(address.base, "s64" if space == "global" else "s32")[threads].astype(np.int64) + address.offset
 
 
@@ -18,16 +18,16 @@ def load_bytes(machine: Machine, space: str, address: Address, size: int, active
     """`[threads, size]`, with zeros for those that are not `active`."""
     threads = np.flatnonzero(active)
     if len(threads) == machine.count:
-        return machine.spaces[space].load(threads, _addresses(machine, space, address, threads), size)
+        return machine.spaces[space].load(threads, addresses_of(machine, space, address, threads), size)
     data = np.zeros((machine.count, size), np.uint8)
     if len(threads):
-        data[threads] = machine.spaces[space].load(threads, _addresses(machine, space, address, threads), size)
+        data[threads] = machine.spaces[space].load(threads, addresses_of(machine, space, address, threads), size)
     return data
 
 
 def _store_bytes(machine: Machine, space: str, address: Address, data: Lanes) -> None:
     threads = np.flatnonzero(machine.active)
-    machine.spaces[space].store(threads, _addresses(machine, space, address, threads), data.take(threads, axis=0))
+    machine.spaces[space].store(threads, addresses_of(machine, space, address, threads), data.take(threads, axis=0))
 
 
 @instruction(rf"ld(?:\.volatile)?\.(param|global|shared)(?:\.(?:ca|cg|cs|nc))*(?:\.v([24]))?\.{_ELEMENT}")

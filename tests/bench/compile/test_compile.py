@@ -130,6 +130,20 @@ def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkey
     rows = [line.split() for line in invoke(*arguments).stdout.splitlines()]
     for kernel in report["kernels"]:
         assert [kernel["name"], str(kernel["warps"]), str(kernel["registers"])] in [row[:3] for row in rows]
+    assert [(cost["name"], cost["tiles"]) for cost in report["attention"]] == [(name, "default") for name in ATTENTION]
+    for cost in report["attention"]:
+        figures = [*cost["cycles"].values(), cost["conflicts"], cost["bound"], cost["bound_by"]]
+        assert [cost["name"], *map(str, figures)] in [row[:1] + row[-len(figures) :] for row in rows]
+
+
+def test_all_tiles_reaches_the_worker_and_later_gpus_show_no_cycles(tmp_path):
+    cost = {"name": "attention", "tiles": "64x32w4s3", "queries": 64, "keys": 32, "warps": 4, "registers": 99}
+    cost |= {"spills": 0, "instructions": 9.75, "cycles": None}
+    report = vars(request_for(90)) | {"triton": "3.7.1", "kernels": [], "attention": [cost]}
+    with mock.patch("subprocess.run", return_value=mock.Mock(returncode=0, stdout=json.dumps(report))) as run:
+        lines = invoke("--arch", 90, "--out", tmp_path, "--all-tiles").stdout.splitlines()
+    assert run.call_args.args[0][-1] == "true"
+    assert lines[-2].split() == ["attention", "64x32w4s3", "64", "32", "4", "99", "0", "9.8"]
 
 
 def compile_rivals(arch, dtype):
