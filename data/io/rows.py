@@ -1,4 +1,4 @@
-"""Files whose rows have named columns, read a row at a time. Here are Parquet and JSON; `delimited` has CSV and TSV."""
+"""Files whose rows have named columns, read a row at a time. CSV and TSV are in `delimited`."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ Row = tuple[int, list[Any] | str]  # its place in the file, from 1, and then its
 
 DELIMITERS = "\t,;|"
 
+_BATCH = 256  # rows
 _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell half a pair, which no tokenizer takes
 
 
@@ -70,23 +71,49 @@ class Parquet(RowFile):
     def rows(self, pick: Pick, notes: Counter[str]) -> Iterator[Row]:
         names = [self.names[index] for index in self._pick_columns(pick, str(self.path))]
         with self.opened() as file:
-            batches = file.iter_batches(batch_size=256, columns=names, use_threads=False)
-            rows = (zip(*(_values(batch[name]) for name in names), strict=True) for batch in batches)
-            yield from enumerate(map(list, chain.from_iterable(rows)), 1)
+            batches = file.iter_batches(batch_size=_BATCH, columns=names, use_threads=False)
+            yield from _batch_rows(batches, names)
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
         import pyarrow.parquet
 
-        try:
-            with ExitStack() as stack:
-                source: Any = self.path
-                if is_compressed(self.path):  # Parquet is read from its end
-                    source = stack.enter_context(tempfile.TemporaryFile())
-                    shutil.copyfileobj(stack.enter_context(decompressed(self.path)), source)
-                yield stack.enter_context(pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False))
-        except (OSError, UnicodeError, pyarrow.ArrowException) as error:
-            raise DataError(f"Cannot read {self.path} as Parquet: {error}. Check that it was copied whole.") from error
+        with _seekable(self) as source:
+            yield pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+
+
+class Arrow(RowFile):
+    """A stream, as `datasets` saves it, or a file with a footer, as Feather is. A record batch is held in memory."""
+
+    kind, unit = "Arrow", "row"
+
+    @classmethod
+    def find(cls, path: Path) -> Arrow | None:
+        with decompressed(path) as stream:
+            if not re.match(rb"ARROW1\0\0|\xff{4}...\0", stream.read(8), re.DOTALL):
+                return None
+        with cls(path)._opened() as (names, _):
+            return cls(path, names)
+
+    def rows(self, pick: Pick, notes: Counter[str]) -> Iterator[Row]:
+        names = [self.names[index] for index in self._pick_columns(pick, str(self.path))]
+        with self._opened() as (_, batches):
+            parts = (batch.slice(start, _BATCH) for batch in batches for start in range(0, len(batch), _BATCH))
+            yield from _batch_rows(parts, names)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[list[str], Iterable[Any]]]:
+        """The columns' names, and the record batches."""
+        import pyarrow
+
+        with _seekable(self) as source:
+            if source.read_at(6, 0) == b"ARROW1":
+                file = pyarrow.ipc.open_file(source)
+                yield file.schema.names, map(file.get_batch, range(file.num_record_batches))
+            else:
+                source.seek(0)
+                stream = pyarrow.ipc.open_stream(source)
+                yield stream.schema.names, stream
 
 
 class JsonLines(RowFile):
@@ -140,6 +167,28 @@ def first_rows(rows: Iterable[str]) -> list[str]:
 def is_filled(line: str) -> bool:
     """A spreadsheet saves an empty row as its delimiters."""
     return bool(line.strip(DELIMITERS + " "))
+
+
+@contextmanager
+def _seekable(file: RowFile) -> Iterator[Any]:
+    """For pyarrow, which reads a file from its end."""
+    import pyarrow
+
+    try:
+        with ExitStack() as stack:
+            if is_compressed(file.path):
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stack.enter_context(decompressed(file.path)), copy)
+                yield pyarrow.PythonFile(copy, "r")
+            else:
+                yield stack.enter_context(pyarrow.OSFile(str(file.path)))
+    except (OSError, UnicodeError, pyarrow.ArrowException) as error:
+        raise DataError(f"Cannot read {file.path} as {file.kind}: {error}. Check that it was copied whole.") from error
+
+
+def _batch_rows(batches: Iterable[Any], names: Sequence[str]) -> Iterator[Row]:
+    rows = (zip(*(_values(batch[name]) for name in names), strict=True) for batch in batches)
+    return enumerate(map(list, chain.from_iterable(rows)), 1)
 
 
 def _values(column: Any) -> Any:

@@ -17,7 +17,9 @@ MAX_LINE = 1 << 28  # characters
 READ_AS_WINDOWS_1252 = "lines read as Windows-1252"
 
 _HEAD = 1 << 16
+_MAGIC = 64  # characters in which a binary format has its mark and its first lengths
 _TAR, _TAR_AT = (b"ustar\0", b"ustar  \0"), 257  # POSIX's mark and GNU's
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
 # "surrogateescape" turns each byte that is not UTF-8 into one of these.
 _ESCAPED = re.compile("[\udc80-\udcff]")
 _WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
@@ -92,10 +94,12 @@ def _encoding(path: Path, stream: BinaryIO, given: str | None) -> str:
     # UTF-16 without a mark: spaces and Latin letters put their zero bytes on one side only.
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if (has_zeros := even + odd > len(head) // 100) and min(even, odd) <= max(even, odd) // 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
+        text = head.decode(codec := "utf-16-be" if even > odd else "utf-16-le", "ignore")
+        if sum(map(text.count, " \t\n")) >= len(text) // 100 and not _is_binary(text):  # or it is 16-bit numbers
+            return codec
     text = head.decode(errors="surrogateescape")
-    if has_zeros or len(re.findall("[\x00-\x08\x0e-\x19]", text)) > len(text) // 50 + 1:
-        raise NotTextError(f"{path} is not text. If it is an archive, unpack it.")
+    if has_zeros or _is_binary(text):
+        raise NotTextError(f"{path} is not text. Unpack an archive, and export other data as JSON Lines or Parquet.")
     if given:  # text in another encoding is all but never valid UTF-8
         while head and head.isascii():
             head = stream.read(_HEAD)
@@ -105,3 +109,9 @@ def _encoding(path: Path, stream: BinaryIO, given: str | None) -> str:
     if sum(map(len, re.findall("[\udc80-\udcff]{4,}", text))) > len(text) // 20:
         raise EncodingError(f"{path} is not UTF-8, UTF-16 or Windows-1252. Convert it: `iconv -f ENCODING -t UTF-8`.")
     return "utf-8"
+
+
+def _is_binary(text: str) -> bool:
+    """A pickle or a database of long strings is nearly all text, but not at its start. Text may have a stray byte."""
+    controls, escaped = (len(pattern.findall(text[:_MAGIC])) for pattern in (_CONTROL, _ESCAPED))
+    return controls > (0 if escaped else 1) or len(_CONTROL.findall(text)) > len(text) // 50 + 1

@@ -12,7 +12,7 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from paribus.data.io.rows import Parquet
+from paribus.data.io.rows import Arrow, Parquet
 from paribus.data.io.text import decompressed
 from paribus.data.prepare import forms
 from paribus.data.prepare.readers import TextFile
@@ -81,8 +81,8 @@ def file_cost(path: Path) -> int:
 
 
 def _text_size(text: TextFile) -> float:
-    """Known only as far as a small file goes. Parquet compresses its own pages, so its bytes tell nothing."""
-    if text.container == Parquet.kind:
+    """Known only as far as a small file goes. Parquet and Arrow compress inside, so their bytes tell nothing."""
+    if text.container in (Parquet.kind, Arrow.kind):
         return math.inf
     with decompressed(text.path) as stream:
         return len(stream.read(_SMALL_FILE)) + _OPENING

@@ -17,6 +17,8 @@ _NOT_CORPUS = re.compile(
     r"|(.*[-_])?(vocab\.txt|vocab\.json|merges\.txt)",
     re.IGNORECASE,
 )
+# Beside a saved dataset. A cache holds what `map` or `filter` made of the same rows.
+_DATASETS_OWN = re.compile(r"state\.json|dataset_dict\.json|cache-.*\.arrow")
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,12 @@ def _files(path: Path, seen: set[Path], notes: Counter[str]) -> Iterator[Path]:
     if (path / "tokenizer.json").is_file() and any((path / name).is_file() for name in (MANIFEST, PROGRESS)):
         notes["skipped prepared corpora"] += 1
         return
+    is_dataset = any((path / name).is_file() for name in ("dataset_info.json", "dataset_dict.json"))
     for child in sorted(path.iterdir()):
         if _NOT_CORPUS.fullmatch(child.name):
             notes["skipped hidden, README, licence and tokenizer files"] += 1
+        elif is_dataset and _DATASETS_OWN.fullmatch(child.name):
+            notes["skipped state and cache files of `datasets`"] += 1
         elif not (child.is_file() or child.is_dir()):
             raise DataError(f"{child} is a broken link, a pipe or a device. Mend it, or move it out of {path}.")
         elif index_of(child) in (None, child):

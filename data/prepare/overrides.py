@@ -75,7 +75,7 @@ def _form(text: str) -> str:
     if name not in FORMS:
         raise DataError(
             f"--form is '{text}'. Give one of {', '.join(FORMS)}. "
-            "JSON Lines, Parquet, tables and Megatron pairs are recognised without it."
+            "JSON Lines, Parquet, Arrow, tables and Megatron pairs are recognised without it."
         )
     return name
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
-from paribus.data.io.rows import JsonLines, Parquet, RowFile, first_rows
+from paribus.data.io.rows import Arrow, JsonLines, Parquet, RowFile, first_rows
 from paribus.data.io.text import EncodingError, NotTextError, decompressed, read_lines
 from paribus.data.prepare import forms
 from paribus.data.prepare.input_files import Input
@@ -88,8 +88,8 @@ def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Sourc
     """None for an empty file."""
     if is_index(path):
         return Pair.open(path)
-    if parquet := Parquet.find(path):
-        return _records(parquet, reading, language)
+    if columns := Parquet.find(path) or Arrow.find(path):
+        return _records(columns, reading, language)
     with decompressed(path) as stream:
         if ".bin" in path.suffixes[-2:] and 0 in stream.read(1 << 12):  # small 16-bit ids would pass for UTF-16
             raise NotTextError(f"{path} is not text. If it holds Megatron's tokens, put its .idx beside it.")

@@ -1,4 +1,4 @@
-"""The text in each row of a JSON Lines, Parquet, CSV or TSV file."""
+"""The text in each row of a JSON Lines, Parquet, Arrow, CSV or TSV file."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

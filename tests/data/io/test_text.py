@@ -2,9 +2,13 @@ import bz2
 import gzip
 import io
 import lzma
+import pickle
+import struct
 import tarfile
+import zipfile
 from collections import Counter
 
+import numpy as np
 import pyarrow
 import pytest
 from hypothesis import given
@@ -74,6 +78,35 @@ def test_zstd_as_pzstd_and_long_mode_write_it(tmp_path):
 def test_what_would_be_misread_is_refused(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, content)
+
+
+def zipped(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("a.txt", PROSE)
+
+
+PROSE = "The river rose again that night.\n" * 3000
+BINARY = {
+    "pickle": lambda file: pickle.dump([PROSE], file),
+    "old pickle": lambda file: pickle.dump(PROSE, file, 2),
+    "npy of bytes": lambda file: np.save(file, np.array([PROSE.encode()])),
+    "npy of ids": lambda file: np.save(file, np.arange(9000, dtype="<u2") % 200 + 40),
+    "stored zip": zipped,
+    "lz4": lambda file: file.write(pyarrow.compress(PROSE.encode()[:33], "lz4", asbytes=True) + PROSE.encode()),
+    "records with lengths": lambda file: file.write(struct.pack("<Q", len(PROSE)) + PROSE.encode()),
+}
+
+
+@pytest.mark.parametrize("kind", BINARY)
+def test_a_binary_format_is_refused_however_much_text_it_holds(tmp_path, kind):
+    BINARY[kind](stream := io.BytesIO())
+    with pytest.raises(text.NotTextError):
+        read(tmp_path, stream.getvalue())
+
+
+def test_a_stray_control_character_does_not_make_text_binary(tmp_path):
+    lines = ["A\0title", *PROSE.splitlines()[:9], "An\0end\x07"]
+    assert read(tmp_path, "\n".join(lines).encode()) == lines
 
 
 @pytest.mark.parametrize("saved_as", ["cp1251", "utf-8", "utf-16"])

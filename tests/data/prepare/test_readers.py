@@ -71,6 +71,37 @@ def test_every_form_gives_the_same_documents(file, form):
     assert read(path) == DOCUMENTS
 
 
+def write_arrow(path, columns, new=pyarrow.ipc.new_stream, rows=7):
+    table = pyarrow.table(columns)
+    with new(str(path), table.schema) as writer:
+        writer.write_table(table, rows)
+    return path
+
+
+@pytest.mark.parametrize("new", [pyarrow.ipc.new_stream, pyarrow.ipc.new_file], ids=["stream", "Feather"])
+@pytest.mark.parametrize("rows", [7, 1000])
+def test_arrow_is_read_to_its_end_or_refused(tmp_path, new, rows):
+    path = write_arrow(tmp_path / "data", {"id": range(320), "text": list(map(" ".join, DOCUMENTS * 8))}, new, rows)
+    content = path.read_bytes()
+    assert (detect(path).form_name, read(path)) == ("Arrow, document rows", DOCUMENTS * 8)
+    path.write_bytes(gzip.compress(content, 1))
+    assert read(path) == DOCUMENTS * 8
+    path.write_bytes(content[:-100])
+    with pytest.raises(DataError, match=r"as Arrow: .* copied whole"):
+        read(path)
+
+
+def test_a_folder_that_datasets_saved_gives_its_rows_once(tmp_path):
+    (tmp_path / "train").mkdir()
+    (tmp_path / "dataset_dict.json").write_text('{"splits": ["train"]}')
+    for name in ("state.json", "dataset_info.json"):
+        (tmp_path / "train" / name).write_text('{\n  "_split": null\n}')
+    for name in ("cache-0a1b2c3d4e5f6a7b.arrow", "data-00000-of-00001.arrow"):
+        write_arrow(tmp_path / "train" / name, {"text": list(map(" ".join, DOCUMENTS))})
+    (folder,) = list_inputs([tmp_path], tmp_path / "out")
+    assert list(map(read, folder.files)) == [DOCUMENTS]
+
+
 WORD = st.text("abcéßœ", min_size=4, max_size=7)
 SENTENCE = st.lists(WORD, min_size=2, max_size=5).map(lambda words: f"The {' '.join(words)}.")
 WRITERS = [
