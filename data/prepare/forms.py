@@ -16,7 +16,9 @@ import sentencex
 ROWS_PER_DOCUMENT = 100
 LONG_LINE = 500  # characters; a shorter line of a sentence-a-line file is taken at its word
 MAX_PASSAGE = 1 << 13  # characters; the sentence splitter takes quadratic time on unclosed quotes
+END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<eod>", "<EOD>", "[EOD]")
 
+SEPARATOR = re.compile(f"({'|'.join(map(re.escape, END_OF_DOCUMENT))})")
 DOC_START = re.compile(r"\s*<doc(\s[^\n]*)?>\s*$")
 WIKITEXT_TITLE = re.compile(r"\s*= [^=\s].* =\s*$")
 WIKITEXT_HEADING = re.compile(r"\s*= .* =\s*$")  # of an article or a section
@@ -47,6 +49,10 @@ def split_sentences(paragraph: str, language: str) -> Iterator[str]:
 def unescape(text: str) -> str:
     """Decode HTML entities. `html.unescape` alone would also rewrite the "&copy" in "?a=1&copy=2"."""
     return _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+
+
+def is_separator(line: str) -> bool:
+    return line.strip() in END_OF_DOCUMENT
 
 
 def wikiextractor(lines: Iterator[str], context: Context) -> Documents:
@@ -94,15 +100,21 @@ def document_rows(rows: Iterator[str], context: Context) -> Documents:
         yield row.split("\n")
 
 
-def book(lines: Iterator[str], context: Context) -> Documents:
-    """One document, hard-wrapped, with an empty line between paragraphs."""
+def separated(lines: Iterator[str], context: Context) -> Documents:
+    """A paragraph a line, and a separator such as `<|endoftext|>` between documents, wherever in a line."""
+    for part in _between_separators(piece for line in lines for piece in SEPARATOR.split(line) if piece.strip()):
+        yield map(str.strip, part)
 
-    def paragraphs() -> Iterator[str]:
-        for block in _blocks(lines):
+
+def book(lines: Iterator[str], context: Context) -> Documents:
+    """Hard-wrapped, with an empty line between paragraphs. One document, unless it has separator lines."""
+
+    def paragraphs(text: Iterator[str]) -> Iterator[str]:
+        for block in _blocks(text):
             while part := list(islice(block, 1000)):  # bounded, for a file with no empty lines
                 yield " ".join(part)
 
-    yield paragraphs()
+    return map(paragraphs, _between_separators(lines))
 
 
 def gutenberg(lines: Iterator[str], context: Context) -> Documents:
@@ -116,7 +128,7 @@ def gutenberg(lines: Iterator[str], context: Context) -> Documents:
 
 FORMS: dict[str, Form] = {
     form.__name__.replace("_", "-"): form
-    for form in (sentence_lines, sentence_rows, document_rows, book, gutenberg, wikitext, wikiextractor)
+    for form in (sentence_lines, sentence_rows, document_rows, separated, book, gutenberg, wikitext, wikiextractor)
 }
 
 
@@ -144,6 +156,10 @@ def _sections(marked: Iterable[tuple[bool, str]]) -> Iterator[Iterator[str]]:
 def _blocks(lines: Iterable[str]) -> Iterator[Iterator[str]]:
     """Runs of lines that are not empty, stripped."""
     return (block for filled, block in groupby(map(str.strip, lines), bool) if filled)
+
+
+def _between_separators(lines: Iterable[str]) -> Iterator[Iterator[str]]:
+    return (part for separates, part in groupby(lines, is_separator) if not separates)
 
 
 def _wikitext_sentences(line: str) -> Iterator[str]:

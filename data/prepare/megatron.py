@@ -19,9 +19,8 @@ from paribus.data.corpus.shards import DTYPES, HEADER, MAGIC, VERSION
 from paribus.data.io.errors import DataError
 from paribus.data.io.plurals import counted
 from paribus.data.io.text import decompressed, is_compressed
+from paribus.data.prepare.forms import END_OF_DOCUMENT
 from paribus.data.tokenizer.tokenizer import Tokenizer
-
-END_OF_DOCUMENT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<eod>", "<EOD>", "[EOD]")
 
 _WINDOW = 1 << 22  # tokens in memory at a time
 _OLDER_MAGIC = b"TNTIDX\0\0"

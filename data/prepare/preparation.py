@@ -102,6 +102,7 @@ def prepare(
         state = _earlier_run(out) or Progress(recipe=recipe, inputs=reports, lengths=[Counter() for _ in listed])
         _check_same_job(out, state.recipe, recipe)
         if isinstance(state, Progress):
+            _check_same_forms(out, state.inputs, reports)
             workers = stack.enter_context(start_workers(worker_count(sum(map(file_cost, paths))), preload=__name__))
             if state.shards:
                 _check_finished_shards(out, state)
@@ -198,6 +199,13 @@ def _check_same_job(out: Path, stored: Recipe, wanted: Recipe) -> None:
     ]
     if differences:
         raise DataError(f"{out} was started with {'; '.join(differences)}. Choose another --out, or delete this one.")
+
+
+def _check_same_forms(out: Path, stored: Sequence[InputReport], found: Sequence[InputReport]) -> None:
+    """The place at which to continue is a document's number, which means another place in another form."""
+    for old, new in zip(stored, found, strict=True):
+        if old.forms != new.forms:
+            raise DataError(f"{out} was started by a release that read {new.path} in another form. Choose a new --out.")
 
 
 def _check_finished_shards(out: Path, progress: Progress) -> None:

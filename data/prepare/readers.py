@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
@@ -30,6 +30,7 @@ _REFUSED = {  # by the first line
     r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested too deeply. {_AS_JSON_LINES}",
 }
 _GUESS = Reading()
+_TITLE_LINES = 3  # at most, as in a title, an author and a date
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,11 @@ def detect(path: Path, language: str = "en", reading: Reading = _GUESS) -> Sourc
         if reading.text_field or not reading.form:
             raise
         return TextFile(path, plain, forms.FORMS[reading.form], "table read as prose")
-    return TextFile(path, plain, forms.FORMS[reading.form] if reading.form else _text_form(lines, language))
+    if reading.form:
+        return TextFile(path, plain, forms.FORMS[reading.form])
+    if (form := _text_form(lines, language)) is forms.sentence_lines and (title := _title_length(lines)):
+        return TextFile(path, partial(_without_gaps, plain, title), _row_form(lines, language))
+    return TextFile(path, plain, form)
 
 
 def _records(file: RowFile, reading: Reading, language: str) -> TextFile:
@@ -124,6 +129,8 @@ def _records(file: RowFile, reading: Reading, language: str) -> TextFile:
     if len(file.names) == 1 and one_line_each:
         if texts and _is_wikitext(texts):
             return TextFile(path, rows, forms.wikitext, container)
+        if any(map(forms.is_separator, texts)):
+            return TextFile(path, rows, forms.separated, container)
         if len(texts) > forms.ROWS_PER_DOCUMENT and _single_sentences(texts, language) > 0.9:
             return TextFile(path, rows, forms.sentence_rows, container)
     return TextFile(path, rows, forms.document_rows, container)
@@ -136,11 +143,33 @@ def _text_form(lines: list[str], language: str) -> forms.Form:
         return forms.gutenberg
     if _is_wikitext(lines):
         return forms.wikitext
-    if _hard_wrapped(lines):
+    if _hard_wrapped(["" if forms.is_separator(line) else line for line in lines]):
         return forms.book
-    if any(not before.strip() and line.strip() for before, line in pairwise(lines)):
-        return forms.sentence_lines
+    if any(map(forms.is_separator, lines)):
+        return forms.separated
+    return forms.sentence_lines if _last_block(lines) else _row_form(lines, language)
+
+
+def _row_form(lines: list[str], language: str) -> forms.Form:
     return forms.sentence_rows if _single_sentences(lines, language) > 0.5 else forms.document_rows
+
+
+def _last_block(lines: list[str]) -> int:
+    """The index of the last line that follows an empty one, or 0."""
+    return max((at for at in range(1, len(lines)) if lines[at].strip() and not lines[at - 1].strip()), default=0)
+
+
+def _title_length(lines: list[str]) -> int:
+    """Of a title with its empty lines, if the text has no others. They do not mark the ends of documents then."""
+    start = _last_block(lines)
+    title, body = (sum(bool(line.strip()) for line in part) for part in (lines[:start], lines[start:]))
+    return start if title <= _TITLE_LINES and body >= 10 * title else 0
+
+
+def _without_gaps(rows: Rows, title_length: int, notes: Counter[str]) -> Iterator[str]:
+    lines = dropwhile(lambda line: not line.strip(), rows(notes))
+    yield from filter(str.strip, islice(lines, title_length))
+    yield from lines
 
 
 def _is_wikitext(lines: list[str]) -> bool:

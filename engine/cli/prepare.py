@@ -34,7 +34,7 @@ def prepare(
         list[str] | None,
         typer.Option(
             metavar="[PATH=]FORM",
-            help="sentence-lines, sentence-rows, document-rows, book, gutenberg, wikitext or wikiextractor.",
+            help="sentence-lines, sentence-rows, document-rows, separated, book, gutenberg, wikitext or wikiextractor.",
         ),
     ] = None,
     encoding: Annotated[

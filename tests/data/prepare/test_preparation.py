@@ -212,3 +212,11 @@ def test_a_finished_shard_that_was_damaged_is_not_continued_from(inputs, out, vo
     (out / "train-00000.bin").write_bytes((out / "train-00000.bin").read_bytes()[::-1])
     with pytest.raises(DataError, match=r"train-00000\.bin was lost or changed"):
         prepare(inputs, out, tokenizer=vocab, shard_tokens=500, advance=pytest.fail)
+
+
+def test_a_corpus_that_was_started_in_another_form_is_not_continued(inputs, out, vocab):
+    with pytest.raises(ZeroDivisionError):
+        prepare(inputs, out, tokenizer=vocab, shard_tokens=500, advance=lambda tokens: 1 / (tokens < 2500))
+    (out / "progress.json").write_text((out / "progress.json").read_text().replace("document rows", "sentence rows"))
+    with pytest.raises(DataError, match="texts in another form"):
+        prepare(inputs, out, tokenizer=vocab, shard_tokens=500, advance=pytest.fail)

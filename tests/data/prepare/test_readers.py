@@ -52,6 +52,10 @@ SAME_DOCUMENTS = {
     "wikiextractor --json": "\n".join(
         json.dumps({"url": "", "title": "T", "text": "T\n\n" + " ".join(d)}) for d in DOCUMENTS
     ),
+    "separator lines": "".join("\n\n".join(d) + "\n<|endoftext|>\n\n" for d in DOCUMENTS),
+    "separators in and between lines": "</s>\n" + " </s> ".join(map(" ".join, DOCUMENTS)),
+    "wrapped, with separator lines": "\n <eod> \n".join(textwrap.fill(" ".join(d), 70) for d in DOCUMENTS),
+    "separator records": {"text": [row for d in DOCUMENTS for row in [*d, "<|endoftext|>"]]},
     "json lines": json_lines(DOCUMENTS),
     "an array with a record a line": "[\n" + json_lines(DOCUMENTS).replace("\n", ",\n") + "]",
     "brackets on the records' lines": "[" + json_lines(DOCUMENTS).strip().replace("\n", ",\n") + "]",
@@ -153,6 +157,24 @@ def test_a_title_above_a_single_record_is_skipped(file):
 )
 def test_sentences_with_no_boundaries_are_grouped(file, content):
     assert read(file(content)) == [SENTENCES[start : start + 100] for start in range(0, len(SENTENCES), 100)]
+
+
+@pytest.mark.parametrize("title", ["Title\n\n", "\n\nTitle\n\n\nAuthor\nDate\n \n"])
+@pytest.mark.parametrize("rows", [SENTENCES, list(map(" ".join, DOCUMENTS))], ids=["sentences", "documents"])
+def test_empty_lines_under_a_title_change_nothing(file, title, rows):
+    assert read(file(title + "\n".join(rows))) == read(file("\n".join([*title.split(), *rows])))
+
+
+def test_a_short_first_document_is_not_a_title_if_others_are_set_apart(file):
+    documents = [SENTENCES[:1], SENTENCES[1:50], SENTENCES[50:]]
+    assert read(file("\n\n".join(map("\n".join, documents)))) == documents
+
+
+def test_text_may_mention_a_separator(file):
+    assert read(file("It ends in <|endoftext|> here.\n\nIt does.")) == [
+        ["It ends in <|endoftext|> here."],
+        ["It does."],
+    ]
 
 
 def test_short_records_with_other_fields_stay_apart(file):
