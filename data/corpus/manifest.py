@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -17,7 +18,13 @@ MANIFEST = "manifest.json"
 PROGRESS = "progress.json"  # stands in for the manifest until the corpus is whole
 VERSION = 1
 DROPPED = "skipped characters that the tokenizer has no token for"
+MARKUP = "sentences with markup, such as <br> or {{"
+SEPARATORS = "sentences with a separator, such as <|endoftext|>"
+WORDS, WORD_TOKENS = "words", "tokens of those words"  # a Megatron pair has tokens and no words
+RECORDS, LOST_RECORDS = "records", "records that gave no text"
 
+_MEASURES = (WORDS, WORD_TOKENS, RECORDS, LOST_RECORDS)
+_USUAL_TOKENS_A_WORD = 1.3  # BERT's on English
 _LONG_SENTENCE = 128  # tokens; a GPT corpus stores a whole document as one sentence
 
 Split = Literal["train", "validation"]
@@ -66,28 +73,54 @@ class InputReport(BaseModel):
     tokens: int = 0
     unknown_tokens: int = 0
     median_tokens: int = 0  # of a document
-    notes: Counter[str] = Counter()  # what was skipped or repaired, and how often
+    notes: Counter[str] = Counter()  # what was skipped, repaired or noticed, and how often
+    measures: Counter[str] = Counter()  # what only the warnings need
+
+    def add(self, counts: Mapping[str, int]) -> None:
+        for key, count in counts.items():
+            if count:
+                (self.measures if key in _MEASURES else self.notes)[key] += count
 
     def describe(self) -> list[str]:
         forms = ", ".join(form if count == 1 else f"{form} ({count:,} files)" for form, count in self.forms.items())
-        lines = [
+        return [
             f"{self.path}: {forms or 'no text'}; {amount(self.documents, self.tokens)}, "
             f"median {self.median_tokens:,} a document",
             *(f"  {note}: {count:,}" for note, count in self.notes.items()),
+            *(f"  warning: {warning}" for warning in self.warnings()),
         ]
+
+    def warnings(self) -> Iterator[str]:
+        notes, measures = self.notes, self.measures
         if self.unknown_tokens > 0.02 * self.tokens:
             share = self.unknown_tokens / self.tokens
-            lines.append(f"  warning: {share:.0%} of tokens are unknown. Try another --tokenizer, or --train-vocab.")
+            yield f"{share:.0%} of tokens are unknown. Try another --tokenizer, or --train-vocab."
         if self.documents > 1 and self.sentences < 1.2 * self.documents and self.median_tokens < _LONG_SENTENCE:
-            lines.append(
-                "  warning: documents look like single sentences, so sequences will be short. "
+            yield (
+                "documents look like single sentences, so sequences will be short. "
                 "If the text runs on from one to the next, give --form sentence-rows or --form book."
             )
-        if self.notes[READ_AS_WINDOWS_1252]:
-            lines.append("  warning: Windows-1252 suits Western European languages only. For others, give --encoding.")
-        if self.notes[DROPPED]:
-            lines.append("  warning: this tokenizer loses text. Try another --tokenizer, or --train-vocab.")
-        return lines
+        if notes[READ_AS_WINDOWS_1252]:
+            yield "Windows-1252 suits Western European languages only. For others, give --encoding."
+        if notes[DROPPED]:
+            yield "this tokenizer loses text. Try another --tokenizer, or --train-vocab."
+        if measures[WORD_TOKENS] > 2 * _USUAL_TOKENS_A_WORD * measures[WORDS] > 0:
+            yield (
+                f"the tokenizer takes {measures[WORD_TOKENS] / measures[WORDS]:.1f} tokens a word, where about "
+                f"{_USUAL_TOKENS_A_WORD} is usual. Give a --tokenizer for this language, or a large --train-vocab."
+            )
+        if measures[LOST_RECORDS] > 0.1 * measures[RECORDS]:
+            yield (
+                f"{measures[LOST_RECORDS] / measures[RECORDS]:.0%} of records gave no text. If theirs is in another "
+                "field, name it with --text-field, or give it one name in all records."
+            )
+        if notes[SEPARATORS] > 0.1 * self.documents:
+            yield "separators such as <|endoftext|> are left in the text. If they end documents, give --form separated."
+        if notes[MARKUP] > 0.01 * self.sentences:
+            yield (
+                f"markup is left in {notes[MARKUP]:,} of {counted(self.sentences, 'sentence')}. "
+                "Unless the model should learn it, remove it from the input."
+            )
 
 
 class CorpusRecord(BaseModel):
@@ -125,6 +158,7 @@ class CorpusRecord(BaseModel):
 class Manifest(CorpusRecord):
     tokenizer: TokenizerEntry
     fingerprint: str
+    in_both_splits: tuple[int, int] | None = None  # held-out documents and their tokens; None if never counted
 
 
 def amount(documents: int, tokens: int) -> str:

@@ -102,7 +102,8 @@ class Shard:
         idx = self.prefix.with_suffix(".idx")
         lengths = np.fromfile(idx, "<i4", self.sentences, offset=HEADER.size)
         documents = np.fromfile(idx, "<i8", offset=HEADER.size + 12 * self.sentences)
-        sentences = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+        sentences = np.concatenate([[0], lengths], dtype=np.int64)
+        np.cumsum(sentences, out=sentences)  # in place, so as to need no more memory than writing the index did
         if lengths.min() < 0 or sentences[-1] != self.tokens:
             raise damaged(idx, "its sentences do not add up to the tokens")
         if documents[:1].tolist() != [0] or documents[-1] != self.sentences or (documents[1:] < documents[:-1]).any():

@@ -9,6 +9,7 @@ from dataclasses import astuple, replace
 from functools import partial
 from itertools import accumulate, chain
 from pathlib import Path
+from typing import get_args
 
 from filelock import FileLock, Timeout
 
@@ -20,9 +21,12 @@ from paribus.data.corpus.manifest import (
     InputReport,
     Manifest,
     Recipe,
+    Split,
     TokenizerEntry,
     content_fingerprint,
 )
+from paribus.data.corpus.overlap import in_both_splits
+from paribus.data.corpus.shards import Shard
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import PARTIAL, file_digest, json_digest
 from paribus.data.io.plurals import counted
@@ -279,12 +283,16 @@ def _write_manifest(out: Path, progress: Progress, tokenizer: Tokenizer, source:
         definition_sha256=file_digest(out / DEFINITION),
         config_sha256=file_digest(out / CONFIG),
     )
+    train, validation = (
+        [Shard.open(out / shard.name) for shard in progress.shards if shard.split == split] for split in get_args(Split)
+    )
     Manifest(
         recipe=progress.recipe,
         inputs=progress.inputs,
         shards=progress.shards,
         tokenizer=entry,
         fingerprint=content_fingerprint(entry, progress.shards),
+        in_both_splits=in_both_splits(train, validation),
     ).write(out / MANIFEST)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
+from paribus.data.corpus.manifest import LOST_RECORDS, RECORDS
 from paribus.data.io.delimited import BREAK_IN_QUOTES
 from paribus.data.io.errors import DataError
 from paribus.data.io.rows import JsonLines, RowFile
@@ -36,11 +37,14 @@ def check_text_field(file: RowFile, wanted: str | None) -> None:
 def text_rows(file: RowFile, wanted: str | None, notes: Counter[str]) -> Iterator[str]:
     broken = "lines that are not JSON objects" if isinstance(file, JsonLines) else "rows with the wrong number of cells"
     for _, values in file.rows(partial(_pick, file, wanted), notes):
+        notes[RECORDS] += 1
         if isinstance(values, str):
-            notes[f"skipped {broken}"] += 1
+            notes.update([f"skipped {broken}", LOST_RECORDS])
         elif not values or not isinstance(values[0], _TEXT_TYPES):
-            notes[f"skipped records with no string in `{wanted or TEXT}`"] += 1
+            notes.update([f"skipped records with no string in `{wanted or TEXT}`", LOST_RECORDS])
         elif len(values) == 1:
+            if not values[0] and len(file.names) > 1:  # with no other column, an empty row is an empty line
+                notes[LOST_RECORDS] += 1
             yield values[0] or ""
         else:  # wikiextractor's records give the same text as its other form
             text, title = values[0] or "", str(values[1])

@@ -11,10 +11,11 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from paribus.data.corpus.manifest import DROPPED, PROGRESS, CorpusRecord, ShardEntry, Split
+from paribus.data.corpus.manifest import DROPPED, PROGRESS, WORD_TOKENS, CorpusRecord, ShardEntry, Split
 from paribus.data.corpus.shards import ShardWriter
 from paribus.data.io.files import file_digest
 from paribus.data.prepare.blocks import END, Block, NumberedFiles, Place, map_blocks
+from paribus.data.prepare.inspection import inspect_sentences
 from paribus.data.prepare.megatron import Pair
 from paribus.data.prepare.readers import Source, TextFile
 from paribus.data.prepare.workers import Workers
@@ -28,7 +29,7 @@ class Piece(NamedTuple):
     tokens: bytes  # of int32s; a short array takes many times as long to unpickle
     lengths: list[int]
     unknown: int  # tokens
-    notes: Counter[str] | None = None
+    notes: dict[str, int] | None = None  # not a Counter, which is slow to make and to unpickle
 
 
 class Progress(CorpusRecord):
@@ -63,7 +64,7 @@ class CorpusWriter:
             for place, pieces in groupby(self._pieces_left(), lambda piece: piece.place):
                 input_ = self._inputs[place[0]]
                 if place[1] == END:
-                    self._progress.inputs[input_].notes += Counter(next(pieces).notes)
+                    self._progress.inputs[input_].add(next(pieces).notes or {})
                     continue
                 if tokens - finished >= self._progress.recipe.shard_tokens:
                     self._finish_shards(place)
@@ -97,7 +98,7 @@ class CorpusWriter:
         report, shard, size = self._progress.inputs[input_], None, 0
         for _, tokens, lengths, unknown, notes in pieces:
             if notes:
-                report.notes += notes
+                report.add(notes)
             if lengths:
                 shard = shard or self._start_document()
                 shard.write(np.frombuffer(tokens, np.int32), lengths)
@@ -153,7 +154,7 @@ def _encode(source: Tokenizer | Path, language: str, block: Block) -> list[Piece
     for span, own in zip(block, texts, strict=True):
         sentences = [ids for _ in own if (ids := next(encoded))]
         tokens = np.fromiter(chain.from_iterable(sentences), np.int32)
-        notes = Counter({DROPPED: dropped}) if (dropped := tokenizer.dropped(own)) else span.notes
+        notes = span.notes or {DROPPED: tokenizer.dropped(own), WORD_TOKENS: len(tokens), **inspect_sentences(own)}
         pieces.append(
             Piece(span.place, tokens.tobytes(), list(map(len, sentences)), _unknown(tokens, tokenizer), notes)
         )

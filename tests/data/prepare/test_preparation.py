@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import textwrap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -53,6 +54,23 @@ def test_small_corpora_get_both_splits_if_they_can(tmp_path, out, vocab, documen
     (tmp_path / "text").write_text(json_lines(DOCUMENTS[:documents]))
     corpus = prepare([tmp_path / "text"], out, tokenizer=vocab, validation=fraction)
     assert (len(stored(corpus, "train")), len(stored(corpus, "validation"))) == (documents - held_out, held_out)
+
+
+def test_text_that_was_read_rightly_keeps_its_fingerprint(tmp_path, vocab):
+    """Runs resume on a corpus by its fingerprint. These are what earlier releases gave."""
+    documents = make_documents(40)
+    texts = list(map(" ".join, documents))
+    earlier = [
+        ("5c62a5e8fe67", "\n\n".join(map("\n".join, documents))),
+        ("2fa7d27089d0", "\n".join(map("\n".join, documents))),
+        ("5c62a5e8fe67", "\n".join(texts)),
+        ("aee66d8af6c8", "Title\n\n" + textwrap.fill(" ".join(texts), 70)),
+        ("fcc877ac0425", "".join(f'<doc title="T">\nT\n\n{text}&lt;br&gt;\n</doc>\n' for text in texts)),
+        ("c76357d77864", json_lines(documents * 2)),
+    ]
+    for number, (fingerprint, text) in enumerate(earlier):
+        (tmp_path / "text").write_text(text)
+        assert prepare([tmp_path / "text"], tmp_path / str(number), tokenizer=vocab).fingerprint[:12] == fingerprint
 
 
 def test_a_large_vocabulary_does_not_wrap(tmp_path, out):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from paribus.data.corpus.manifest import LOST_RECORDS, RECORDS
 from paribus.data.io.errors import DataError
 from paribus.data.prepare.forms import Context
 from paribus.data.prepare.input_files import list_inputs
@@ -143,7 +144,7 @@ def test_a_record_is_read_unless_it_is_too_deep_to_parse(file):
     lines = [f'{{"text": "Level {n}.", "tree": {"[" * n}{"]" * n}}}' for n in (500, 500_000)]
     notes = Counter()
     assert read(file("\n".join(lines)), notes) == [["Level 500."]]
-    assert notes == {"skipped lines that are not JSON objects": 1}
+    assert notes == {"skipped lines that are not JSON objects": 1, RECORDS: 2, LOST_RECORDS: 1}
 
 
 def test_a_title_above_a_single_record_is_skipped(file):
@@ -210,6 +211,7 @@ def test_bad_records_are_counted(file):
     lines = [*['{"text": "Good."}'] * 3, '{"text": "cut', "[" * 100_000, '{"text": 0}', r'{"text": "a\ud800"}']
     notes = Counter()
     assert read(file("\n".join(lines)), notes) == [["Good."]] * 3 + [["a\ufffd"]]
+    assert (notes.pop(RECORDS), notes.pop(LOST_RECORDS)) == (7, 3)
     assert notes == {"skipped lines that are not JSON objects": 2, "skipped records with no string in `text`": 1}
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from paribus.data.corpus.manifest import LOST_RECORDS, RECORDS
 from paribus.data.io.errors import DataError
 from paribus.data.prepare.overrides import Reading
 from paribus.data.prepare.readers import detect
@@ -89,6 +90,7 @@ def test_a_header_alone_has_no_rows(source):
 def test_what_is_not_a_row_is_counted(source):
     notes = Counter()
     assert list(source(f"Title\n{TSV}{TSV}broken\n").rows(notes)) == TEXTS * 2
+    assert (notes.pop(RECORDS), notes.pop(LOST_RECORDS)) == (7, 1)
     assert list(notes.values()) == [1, 1, 1]
 
 
@@ -139,4 +141,4 @@ def test_glues_own_files_are_known_for_tables(real_data):
 def test_documents_of_several_lines_are_nothing_to_report(source):
     notes = Counter()
     assert list(source('id,text\n1,"One.\nTwo."\n2,"Three.\nFour."\n').rows(notes)) == ["One.\nTwo.", "Three.\nFour."]
-    assert not notes
+    assert notes == {RECORDS: 2}
