@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,9 +53,15 @@ class Corpus:
     def shards(self, split: Split) -> list[ShardEntry]:
         return [entry for entry in self.manifest.shards if entry.split == split]
 
-    def verify(self, split: Split | None = None) -> None:
-        """Read every shard, or those of one split, and compare its checksums."""
-        for entry in self.shards(split) if split else self.manifest.shards:
+    def verify(self, split: Split | None = None, *, with_other_ranks: bool = False) -> None:
+        """Read every shard, or those of one split, and compare its checksums.
+
+        `with_other_ranks` is for a call that all ranks make before they meet. Those of a machine share the shards out.
+        Each machine reads all, since it may have a copy of its own.
+        """
+        rank, ranks = _place_on_machine() if with_other_ranks else (0, 1)
+        entries = self.shards(split) if split else self.manifest.shards
+        for entry in sorted(entries, key=lambda entry: -entry.tokens)[rank::ranks]:
             _check(self.path / f"{entry.name}.idx", entry.idx_sha256)
             _check(self.path / f"{entry.name}.bin", entry.bin_sha256)
 
@@ -75,6 +82,13 @@ class Corpus:
         for entry in self.shards(split):
             _check(self.path / f"{entry.name}.idx", entry.idx_sha256)
             yield self._opened[entry.name]
+
+
+def _place_on_machine() -> tuple[int, int]:
+    """This process's number among the ranks that torchrun started here, and their count."""
+    if not all(name in os.environ for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "WORLD_SIZE")):
+        return 0, 1
+    return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
 
 
 def _open(folder: Path, entry: ShardEntry) -> Shard:

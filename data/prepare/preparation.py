@@ -118,7 +118,7 @@ def prepare(
             CorpusWriter(out, sources, stored, state, workers).run(advance)
             _write_manifest(out, state, stored, name if given else "trained")
         else:
-            Corpus.open(out).verify()
+            Corpus.open(out).verify(with_other_ranks=True)
             say(f"{out} is already prepared from these inputs.")
         if (out / PROGRESS).exists():  # asking first leaves a finished corpus free to be read-only
             (out / PROGRESS).unlink()

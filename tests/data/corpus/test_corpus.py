@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from paribus.data.corpus import corpus as module
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.io.errors import DataError
 from tests.support.corpus import make_corpus
@@ -54,6 +55,20 @@ def test_an_altered_token_fails_verification(copy):
     flip(copy / "train-00001.bin", 10)
     with pytest.raises(DataError, match=r"train-00001\.bin is damaged"):
         Corpus.open(copy).verify()
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 64])
+def test_the_ranks_of_a_machine_read_each_shard_once(corpus, monkeypatch, ranks):
+    read, digest = [], module.file_digest
+    monkeypatch.setattr(module, "file_digest", lambda path: read.append(path) or digest(path))
+    monkeypatch.setenv("WORLD_SIZE", str(2 * ranks))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    for rank in range(ranks):
+        monkeypatch.setenv("LOCAL_RANK", str(rank))
+        corpus.verify(with_other_ranks=True)
+    assert sorted(read) == sorted(corpus.path.glob("*-0*"))
+    corpus.verify()
+    assert len(read) == 4 * len(corpus.manifest.shards)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
