@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.description import why_no_validation
 from paribus.data.loader.batches import validation_step
 from paribus.data.loader.objectives import Objective
 from paribus.engine.core.exceptions import UserError
@@ -29,13 +30,13 @@ class Evaluation:
 def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> Evaluation:
     corpus, device = Corpus.open(data), pick_device("auto", fall_back=True)
     if not corpus.shards("validation"):
-        raise UserError(f"{data} has no validation split. It takes whole documents: raise --validation.")
+        raise UserError(f"{data} has no validation split. {why_no_validation(corpus)}")
     source = open_model(name)
     source.require_head()
     source.require_vocabulary(corpus.tokenizer, data)
     seq_len = seq_len or source.seq_len
     check_length(seq_len, source.shape, "--seq-len")
-    corpus.verify("validation")
+    corpus.verify("validation", with_other_ranks=True)
     sequences = corpus.sequences("validation", seq_len)
 
     configure(device)

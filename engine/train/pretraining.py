@@ -39,7 +39,7 @@ def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch 
         if folder.exists() or (previous and previous.settings.init == str(folder)):
             settings = updated(settings, {"init": str(folder)})  # one spelling, whichever directory resumes the run
     settings = resolve(with_steps(settings, corpus), shape, device, run.settings(), out)
-    corpus.verify()  # or the run would vouch for a fingerprint that its tokens do not have
+    corpus.verify(with_other_ranks=True)  # or the run would vouch for a fingerprint that its tokens do not have
     text = json_digest(corpus.manifest.recipe.model_dump(include={"inputs", "language", "validation", "overrides"}))
     return run_job(
         Plan(settings, shape, given, None, rate_search, text), CorpusMaterial(corpus, settings), run, device, deadline

@@ -4,6 +4,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from paribus.data.corpus.corpus import Corpus
 from paribus.data.io.errors import DataError
 from paribus.data.loader.batches import TrainingBatches
 from paribus.engine.core.exceptions import TrainingError, UserError
@@ -147,8 +148,25 @@ def test_evaluate_repeats_the_runs_validation_loss(corpus, finished_run):
 def test_a_corpus_without_validation_trains_but_cannot_be_evaluated(tmp_path):
     corpus = make_corpus(tmp_path / "corpus", validation=0)
     assert run_here(corpus, tmp_path / "run") == "finished"
-    with pytest.raises(UserError, match="no validation split"):
+    with pytest.raises(UserError, match=r"no validation split.* --validation above 0"):
         evaluate(str(tmp_path / "run"), corpus.path, 10)
+
+
+def test_one_document_is_not_blamed_on_the_share_that_is_held_out(finished_run, tmp_path):
+    with pytest.raises(UserError, match="One document cannot be split"):
+        evaluate(str(finished_run), make_corpus(tmp_path, documents=1, validation=0.5).path, 10)
+
+
+def test_a_rank_verifies_its_own_share_of_the_shards(tmp_path, monkeypatch):
+    shard = make_corpus(tmp_path / "corpus").path / "validation-00000.bin"
+    shard.write_bytes(shard.read_bytes()[2:] + shard.read_bytes()[:2])
+    corpus = Corpus.open(shard.parent)
+    for name, value in {"WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert run_here(corpus, tmp_path / "first", train__steps=1) == "finished"
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with pytest.raises(DataError, match=r"validation-00000\.bin is damaged"):
+        run_here(corpus, tmp_path / "second")
 
 
 def test_overflow_skips_the_update_but_not_the_schedule(corpus, tmp_path, monkeypatch):
