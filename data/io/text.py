@@ -93,7 +93,7 @@ def _encoding(path: Path, stream: BinaryIO, given: str | None) -> str:
         return given if given.endswith(("le", "be")) else f"{given}-le"
     # UTF-16 without a mark: spaces and Latin letters put their zero bytes on one side only.
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if (has_zeros := even + odd > len(head) // 100) and min(even, odd) <= max(even, odd) // 20:
+    if (has_zeros := even + odd > max(len(head) // 100, 1)) and min(even, odd) <= max(even, odd) // 20:
         text = head.decode(codec := "utf-16-be" if even > odd else "utf-16-le", "ignore")
         if sum(map(text.count, " \t\n")) >= len(text) // 100 and not _is_binary(text):  # or it is 16-bit numbers
             return codec

@@ -105,8 +105,8 @@ def test_a_binary_format_is_refused_however_much_text_it_holds(tmp_path, kind):
 
 
 def test_a_stray_control_character_does_not_make_text_binary(tmp_path):
-    lines = ["A\0title", *PROSE.splitlines()[:9], "An\0end\x07"]
-    assert read(tmp_path, "\n".join(lines).encode()) == lines
+    for lines in (["A\0title", *PROSE.splitlines()[:9], "An\0end\x07"], ["Too short to outweigh it.\0"]):
+        assert read(tmp_path, "\n".join(lines).encode()) == lines
 
 
 @pytest.mark.parametrize("saved_as", ["cp1251", "utf-8", "utf-16"])
