@@ -17,6 +17,7 @@ from paribus.data.io.text import READ_AS_WINDOWS_1252
 MANIFEST = "manifest.json"
 PROGRESS = "progress.json"  # stands in for the manifest until the corpus is whole
 VERSION = 1
+PAIR = "Megatron pair"  # a form that --form does not change
 DROPPED = "skipped characters that the tokenizer has no token for"
 MARKUP = "sentences with markup, such as <br> or {{"
 SEPARATORS = "sentences with a separator, such as <|endoftext|>"
@@ -96,9 +97,12 @@ class InputReport(BaseModel):
             share = self.unknown_tokens / self.tokens
             yield f"{share:.0%} of tokens are unknown. Try another --tokenizer, or --train-vocab."
         if self.documents > 1 and self.sentences < 1.2 * self.documents and self.median_tokens < _LONG_SENTENCE:
+            advice = "give --form sentence-rows or --form book"
+            if PAIR in self.forms:
+                advice = "give that text in place of the pair, or write the pair again with longer documents"
             yield (
                 "documents look like single sentences, so sequences will be short. "
-                "If the text runs on from one to the next, give --form sentence-rows or --form book."
+                f"If the text runs on from one to the next, {advice}."
             )
         if notes[READ_AS_WINDOWS_1252]:
             yield "Windows-1252 suits Western European languages only. For others, give --encoding."

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paribus.data.corpus.manifest import PAIR
 from paribus.data.corpus.shards import DTYPES, HEADER, MAGIC, VERSION
 from paribus.data.io.errors import DataError
 from paribus.data.io.plurals import counted
@@ -55,7 +56,7 @@ class Pair:
     sequences: int
     boundaries: int  # the length of the document index
 
-    form_name = "Megatron pair"
+    form_name = PAIR
 
     @classmethod
     def open(cls, path: Path) -> Pair:

@@ -204,3 +204,11 @@ def test_a_pair_that_megatron_wrote(real_data, tmp_path):
     first = stored(corpus)[0]
     assert corpus.tokenizer.decode(first).startswith("A magazine supplement")
     assert corpus.tokenizer.encode([corpus.tokenizer.decode(first)]) == [first]
+
+
+def test_a_pair_of_single_sentences_gets_advice_that_holds_for_a_pair(tmp_path):
+    write_pair(tmp_path / "lines", [[[6, 7, 5]]] * 20)
+    corpus = prepare([tmp_path / "lines"], tmp_path / "corpus", tokenizer=str(write_vocab(tmp_path / "vocab.txt")))
+    (warning,) = (line for line in corpus.manifest.inputs[0].describe() if "single sentences" in line)
+    assert "--form" not in warning
+    assert "in place of the pair" in warning
