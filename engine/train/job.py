@@ -208,7 +208,8 @@ def _announce(record: Record, sequences: int) -> None:
     shape, settings, launch, tuning = record.shape, record.settings, record.launches[-1], record.tuning
     length, runtime = settings.train, settings.runtime
     title = f"{' + '.join(tuning.objectives)} on {tuning.head.task}" if tuning else settings.objective
-    epochs = length.epochs or length.steps * length.batch_size / sequences
+    steps_per_epoch = -(-sequences // length.batch_size) if tuning else sequences / length.batch_size
+    epochs = length.epochs or length.steps / steps_per_epoch
     say(
         f"{title}: {counted(shape.layers, 'layer')}, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
         f"{counted(length.steps, 'step')} of {counted(length.batch_size, 'sequence')}, {epochs:,.2f} epochs"

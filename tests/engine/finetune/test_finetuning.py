@@ -146,6 +146,11 @@ def test_a_stopped_run_resumes_to_the_same_bits(tune, tmp_path):
         assert column(tmp_path / "broken", key) == column(tmp_path / "whole", key)
 
 
+def test_the_short_last_step_of_an_epoch_counts_as_no_more_than_it_is(tune, tmp_path, capsys):
+    tune(["mlm"], "rte", tmp_path, "train.steps=4", "train.batch_size=50")
+    assert "4 steps of 50 sequences, 2.00 epochs" in capsys.readouterr().err
+
+
 def test_two_ranks_follow_one(tune, sources, glue, tmp_path):
     options = ["train.batch_size=21", "train.epochs=2"]  # an epoch's last step leaves a rank idle
     tune(["l2r", "r2l"], "stsb", tmp_path / "one", *options)
