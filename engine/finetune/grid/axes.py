@@ -1,5 +1,6 @@
 """The settings that a grid varies."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,9 +9,11 @@ from pydantic import BaseModel
 
 from paribus.engine.config.recipe import Override, as_entry, each_value
 from paribus.engine.config.settings import Settings, flatten
+from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.start import finetune_settings
 
 KEYS = {"optim.lr": "rates", "train.batch_size": "batch_sizes", "seed": "seeds"}
+MAX_TRIALS = 10_000  # for each task
 
 
 class Trial(NamedTuple):
@@ -44,11 +47,16 @@ class Axes(BaseModel, frozen=True):
 
 def grid_settings(overrides: Sequence[Override]) -> tuple[Settings, Axes]:
     """The three keys of a grid take lists, as in `seed=1,2`."""
-    fixed, axes = [], {}
-    for entry in map(as_entry, overrides):
-        if entry.key in KEYS:
-            checked = (finetune_settings([one]) for one in each_value(entry))
-            axes[KEYS[entry.key]] = tuple(dict.fromkeys(flatten(settings)[entry.key] for settings in checked))
-        else:
-            fixed.append(entry)
-    return finetune_settings(fixed), Axes(**axes)
+    entries = list(map(as_entry, overrides))
+    given = {entry.key: each_value(entry) for entry in entries if entry.key in KEYS}
+    sizes = {key: len(given.get(key, getattr(Axes(), name))) for key, name in KEYS.items()}
+    if (trials := math.prod(sizes.values())) > MAX_TRIALS:
+        listed = ", ".join(f"{size:,} of {key}" for key, size in sizes.items())
+        raise UserError(
+            f"The grid has {trials:,} runs for each task: {listed}. The limit is {MAX_TRIALS:,}. Vary less."
+        )
+    axes = {
+        KEYS[key]: tuple(dict.fromkeys(flatten(finetune_settings([one]))[key] for one in values))
+        for key, values in given.items()
+    }
+    return finetune_settings([entry for entry in entries if entry.key not in KEYS]), Axes(**axes)

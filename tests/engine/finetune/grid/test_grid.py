@@ -69,6 +69,14 @@ def test_the_default_is_the_papers_grid():
         grid_settings(["seed=[1,x]"])
 
 
+def test_a_grid_that_could_never_finish_is_refused_before_its_runs_are_listed():
+    values = ",".join(map(str, range(1, 301)))
+    with pytest.raises(UserError, match=r"27,000,000 runs for each task: 300 of optim\.lr, .* limit is 10,000"):
+        grid_settings([f"{key}={values}" for key in ("seed", "train.batch_size", "optim.lr")])
+    with pytest.raises(UserError, match=r"12,600 runs for each task: 7 of optim\.lr"):
+        grid_settings([f"seed={values}", "train.batch_size=1,2,3,4,5,6"])
+
+
 def test_ties_go_by_grid_order_and_no_score_never_wins():
     axes = Axes(rates=(3, 2, 1), batch_sizes=(1,), seeds=(1,))
     first, second, third = axes.trials()
