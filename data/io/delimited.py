@@ -52,6 +52,16 @@ class Delimited(RowFile):
                     notes[BREAK_IN_QUOTES] += 1
                 yield place, [cells[index] for index in indices]
 
+    def joined_rows(self) -> Iterator[tuple[int, int, int]]:
+        """Rows whose lines mostly look like rows: the first line of each, its last, and how many look so."""
+        start, lines = self._below_title(Counter())
+        for place, cells in self.split(lines, self.is_quoted, start):
+            own = self.delimiter.join(cells).split("\n")
+            filled = list(filter(is_filled, own))
+            whole = sum(self.fits(line.split(self.delimiter)) for line in filled)
+            if whole > max(1, len(filled) / 2):
+                yield place, place + len(own) - 1, whole
+
     def split(self, lines: Iterable[str], quoted: bool, start: int, strict: bool = True) -> Iterator[Cells]:
         """Unless `strict`, nothing is refused or trimmed."""
         if quoted:

@@ -67,6 +67,7 @@ def _read_shards(task: Task, paths: list[Path], split: str, say: Say) -> Example
     numbers: list[str] = []
     for path in paths:
         table = read_table(path, columns, task.implied_header if labelled else ())
+        _check_joined(table, say)
         _check_broken(table, split, say)
         numbers += table.numbers
         if labelled:
@@ -88,6 +89,18 @@ def _read_shards(task: Task, paths: list[Path], split: str, say: Say) -> Example
     # The leaderboard knows a row by its index, so a file that was sorted in a spreadsheet is put back in order.
     order = None if task.files else _numbered_order(numbers, len(texts))
     return examples.take(order) if order else examples
+
+
+def _check_joined(table: Columns, say: Say) -> None:
+    """It is valid CSV, and so may be meant."""
+    if table.joined:
+        first, last, rows = max(table.joined, key=lambda span: span[2])
+        others = [f"{start} to {end}" for start, end, _ in table.joined if start != first]
+        more = f" The same holds for lines {', '.join(others[:5])}{' and more' * (len(others) > 5)}." if others else ""
+        say(
+            f"warning: {table.file.path}, lines {first} to {last} are one row, but look like {rows:,}. If the quote "
+            f"on line {first} is part of a text, double it and wrap that cell in quotes. Likewise on line {last}.{more}"
+        )
 
 
 def _check_broken(table: Columns, split: str, say: Say) -> None:

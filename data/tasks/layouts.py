@@ -7,7 +7,7 @@ from pathlib import Path
 
 from paribus.data.io.errors import DataError
 from paribus.data.tasks.catalog import GLUE, Task
-from paribus.data.tasks.spelling import fold
+from paribus.data.tasks.spelling import RARER_DEV_NAMES, fold
 
 _FILE = re.compile(
     r"(?P<stem>\w.*?)(?:-(?P<shard>\d+)-of-(?P<shards>\d+)(?:-\w+)?)?"
@@ -21,6 +21,11 @@ _STEMS = {
     "dev_mismatched": ("dev_mismatched", "validation_mismatched"),
     "test_mismatched": ("test_mismatched",),
     "ax": ("diagnostic", "ax"),
+}
+# Beside a file with one of the names above, such a file is rather a part of train that the user held out.
+_RARER_STEMS = {
+    "dev": tuple(name + ending for name in RARER_DEV_NAMES for ending in ("", "_matched")),
+    "dev_mismatched": tuple(f"{name}_mismatched" for name in RARER_DEV_NAMES),
 }
 
 
@@ -50,15 +55,17 @@ def find_copies(task: Task, folder: Path, split: str) -> list[list[Path]]:
         root = folder.resolve().parent if fold(folder.resolve().name) == task.name and not homes else folder
         places += [(home, (*_STEMS[split], "test")) for home in _folders(root, *_STEMS[split])]
         places += [(root, _STEMS[split])] if homes or root != folder else []
-    if copies := [copy for home, stems in places for copy in _copies(home, stems)]:
-        return copies
+    for tried in (places, [(home, _RARER_STEMS.get(split, ())) for home, _ in places]):
+        if copies := [copy for home, stems in tried for copy in _copies(home, stems)]:
+            return copies
 
     home = folder if split == "ax" or not homes else homes[0]
     stem = f"{split}_matched" if task.name == "mnli" and split in ("dev", "test") else split
     expected = "diagnostic/diagnostic.tsv" if split == "ax" else f"{task.title}/{stem}.tsv"
     found = ", ".join(path.name for path in _children(home)[:12]) or "nothing"
     raise MissingSplitError(
-        f"Found no {expected} in {folder}, nor that split as Parquet, JSON Lines or CSV. {home} holds {found}."
+        f"Found no {expected} in {folder}, nor that split as Parquet, JSON Lines or CSV. {home} holds {found}. "
+        f"If one of those is the split, name it {Path(expected).stem}, with the ending of its form."
     )
 
 

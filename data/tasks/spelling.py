@@ -4,6 +4,8 @@ import re
 import string
 import unicodedata
 
+RARER_DEV_NAMES = ("val", "valid", "eval", "devel", "development")  # than `dev` and `validation`
+
 _SEPARATORS = re.compile(rf"[\s{re.escape(string.punctuation)}]+")  # not \W, which would take Hindi's vowels too
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from paribus.data.io.delimited import Delimited, possible_tables
+from paribus.data.io.delimited import BREAK_IN_QUOTES, Delimited, possible_tables
 from paribus.data.io.errors import DataError
 from paribus.data.io.rows import JsonArray, JsonLines, Parquet, RowFile, first_rows, is_filled
 from paribus.data.io.text import read_lines
@@ -28,6 +28,7 @@ class Columns:
     places: list[int] = field(default_factory=list)  # where each row is in the file, from 1
     numbers: list[str] = field(default_factory=list)  # each row's own `idx` or `index`, if the file has either
     broken: list[tuple[int, str]] = field(default_factory=list)  # the place and the fault of what is not a row
+    joined: list[tuple[int, int, int]] = field(default_factory=list)  # as `Delimited.joined_rows` gives them
     class_names: list[str] = field(default_factory=list)  # Hugging Face's, for the numbers in the last column
     notes: Counter[str] = field(default_factory=Counter)
 
@@ -58,6 +59,8 @@ def read_table(path: Path, columns: Sequence[Column], implied_header: Sequence[s
         table.places.append(place)
     if isinstance(file, Delimited) and file.delimiter == "\t" and file.width > 1 and file.is_quoted:
         table.notes["rows read with CSV quoting, which every quote in the file follows"] = len(table.rows)
+    if isinstance(file, Delimited) and (table.notes[BREAK_IN_QUOTES] or table.broken):
+        table.joined = list(file.joined_rows())
     return table
 
 

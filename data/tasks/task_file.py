@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.yaml_file import VERSION, by_key, listed, read_yaml, validated
-from paribus.data.tasks.spelling import fold, fold_label
+from paribus.data.tasks.spelling import RARER_DEV_NAMES, fold, fold_label
 
 Metric = Literal["accuracy", "f1", "matthews", "spearman"]
 _Columns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2), BeforeValidator(listed)]
@@ -28,7 +28,7 @@ class TaskFile(BaseModel, frozen=True):
 
 
 def read_task_file(path: Path) -> TaskFile:
-    lines = by_key(line._replace(key=line.key.lower()) for line in read_yaml(path, str(path)).below())
+    lines = by_key(line._replace(key=_key(line.key)) for line in read_yaml(path, str(path)).below())
     blank = {key for key in TaskFile.model_fields if key in lines and lines[key].value in ("", "~", "null")}
     filled = {key: line for key, line in lines.items() if key not in blank}
     task = validated(TaskFile, filled, str(path), name=path.stem)
@@ -36,6 +36,10 @@ def read_task_file(path: Path) -> TaskFile:
         key, cause = conflict
         raise DataError(f"{lines[key].origin if key in lines else path}: {cause}")
     return task
+
+
+def _key(written: str) -> str:
+    return "dev" if written.lower() in ("validation", *RARER_DEV_NAMES) else written.lower()
 
 
 def _conflict(task: TaskFile) -> tuple[str, str] | None:

@@ -50,6 +50,11 @@ def test_labels_stay_text_in_any_encoding(tmp_path, encoding):
     assert described(tmp_path, text, encoding=encoding).labels == ("no", "sí")
 
 
+@pytest.mark.parametrize("key", ["validation", "Val", "valid", "eval"])
+def test_the_dev_split_by_its_other_names(tmp_path, key):
+    assert described(tmp_path, DESCRIPTION.replace("dev:", f"{key}:")).files["dev"] == tmp_path / "b.csv"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -58,6 +63,7 @@ def test_labels_stay_text_in_any_encoding(tmp_path, encoding):
         ("dev: b.csv\n", "dev: b.csv\ntests:\n", "The nearest is test"),
         ("dev: b.csv\n", "", "lacks `dev`"),
         ("dev: b.csv", "Train: b.csv", "line 1 and in .*line 2"),
+        ("f1", "f1\nval: c.csv", "line 2 and in .*line 7"),
         ("body", "[a, b, c]", "line 3 is not valid: it should be one column, or two"),
         ("body", "Stars", "line 3: .*same column twice"),
         ("body", "{a: b}", "line 3 is not valid: it should be one column, or two"),

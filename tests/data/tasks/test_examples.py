@@ -4,6 +4,8 @@ import gzip
 import io
 import json
 import lzma
+import re
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -157,7 +159,23 @@ def test_a_repeated_header_is_told_from_a_text(read, content, texts):
 
 def test_a_line_break_inside_quotes_is_reported_in_any_column(read, said):
     assert len(read('note,sentence\n"5,a\n6",b\n7,c\n', "sst2", "test")) == 2
-    assert said[0].endswith("rows with a line break inside quotes: 1.")
+    assert "lines 2 to 3 are one row" in said[0]
+    assert said[1].endswith("rows with a line break inside quotes: 1.")
+
+
+@pytest.mark.parametrize("split", ["train", "dev"])
+@pytest.mark.parametrize("end", ['a screen of 15",1', 'a screen,1"'], ids=["whole", "broken"])
+def test_rows_that_stray_quotes_join_are_named_by_their_lines(read, said, split, end):
+    content = f'Title\nsentence,label\n"two\nlines, one text",0\n"great film,1\nbad,0\n\ngood,1\n{end}\nfine,1\n'
+    with suppress(DataError):  # a broken row of dev
+        read(content, "sst2", split)
+    assert re.search(r"lines 5 to 9 are one row, but look like 4\.", said[0])
+    assert sum("are one row" in line for line in said) == 1
+
+
+def test_a_text_of_several_lines_is_not_taken_for_stray_quotes(read, said):
+    assert len(read('sentence,label\n"Dear Sir,\nwell, well, well\nand so\non",0\nfine,1\n', "sst2", "dev")) == 2
+    assert "one row" not in "".join(said)
 
 
 def test_names_in_other_scripts(read):

@@ -23,6 +23,9 @@ def touch(folder, *names):
         ("sst2", "dev", "SST-2/dev.tsv", "SST-2"),
         ("sst2", "dev", "copy/dev.tsv", "copy"),
         ("sst2", "dev", "sst2/Validation.CSV.gz", "."),
+        ("mnli", "dev", "MNLI/val.jsonl", "."),
+        ("rte", "dev", "RTE/valid.csv", "."),
+        ("rte", "dev", "RTE/Eval.tsv", "."),
         ("mnli", "dev", "mnli/validation_matched-00000-of-00001.parquet", "."),
         ("mnli", "test_mismatched", "MNLI/test_mismatched.jsonl.zst", "."),
         ("mnli", "ax", "diagnostic/diagnostic.tsv", "."),
@@ -39,6 +42,14 @@ def test_layouts(tmp_path, task, split, name, given):
     assert find_copies(GLUE[task], tmp_path / given, split) == [expected]
 
 
+def test_a_less_usual_name_counts_only_where_there_is_no_dev_file(tmp_path):
+    _, dev, mismatched = touch(tmp_path, "MNLI/val.tsv", "MNLI/dev.tsv", "MNLI/val_mismatched.tsv")
+    assert [find_copies(GLUE["mnli"], tmp_path, split) for split in ("dev", "dev_mismatched")] == [
+        [[dev]],
+        [[mismatched]],
+    ]
+
+
 def test_shards_are_in_order_and_complete(tmp_path):
     shards = touch(tmp_path, *(f"rte/train-{shard}-of-11.parquet" for shard in range(11)))
     assert find_copies(GLUE["rte"], tmp_path, "train") == [shards]
@@ -50,7 +61,7 @@ def test_shards_are_in_order_and_complete(tmp_path):
 @pytest.mark.parametrize(
     ("task", "given", "message"),
     [
-        ("rte", ".", r"no RTE/dev\.tsv.*holds dev\.xlsx"),
+        ("rte", ".", r"no RTE/dev\.tsv.*holds dev\.xlsx\. .*name it dev,"),
         ("mnli", ".", r"no MNLI/dev_matched\.tsv.*holds RTE, WNLI"),
         ("rte", "WNLI", "another task's folder"),
         ("rte", "nowhere", "not a folder"),
