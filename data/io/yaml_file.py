@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,11 +15,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from paribus.data.io.errors import DataError
+from paribus.data.io.nearest import advice_on
 from paribus.data.io.text import read_lines
 
 VERSION = "1"  # of studies and tasks
 MAX_CHARACTERS = 1 << 20  # of a file, and of its values once aliases are expanded
-_FEW_KEYS = 15  # a message lists so many
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -103,21 +102,13 @@ def by_key(entries: Iterable[Entry]) -> dict[str, Entry]:
     return found
 
 
-def nearest(key: str, keys: Collection[str]) -> str:
-    """The closest in spelling. Those with the same last name come first, as `train.steps` does for `steps`."""
-    key = key.lower()[:100]
-    same_name = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
-    return get_close_matches(key, same_name or keys, n=1, cutoff=0)[0]
-
-
-def check_keys(lines: Mapping[str, Entry], keys: Collection[str]) -> None:
+def check_keys(lines: Mapping[str, Entry], keys: Collection[str], other_names: Mapping[str, str] | None = None) -> None:
     """The version comes first, since a later one may have more keys."""
     if "version" in keys and (version := lines.get("version")) and version.value not in (VERSION, f"{VERSION}.0"):
         raise DataError(f"{version.origin}: this paribus reads version {VERSION} only. Upgrade it.")
     for key, line in lines.items():
         if key not in keys:
-            listing = f" The keys are {', '.join(keys)}." if len(keys) <= _FEW_KEYS else ""
-            advice = f"The nearest is {nearest(key, keys)}.{listing}"
+            advice = advice_on(key, keys, other_names)
             raise DataError(f"'{key[:100]}' in {line.origin} is not a known key. {advice}")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal, get_args
 
-from paribus.data.io.yaml_file import nearest
+from paribus.data.io.nearest import advice_on
 from paribus.engine.audit.factors import NONE, UNKNOWN, Factors
 from paribus.engine.config.roles import BATCHES, WORK, Role
 from paribus.engine.config.settings import ROLES
@@ -70,8 +70,8 @@ def check_declared(vary: Sequence[str], runs: Sequence[Factors]) -> None:
     names = {name for factors in runs for name in factors}
     for key in vary:
         if not any(_covers(key, name) for name in names):
-            closest = nearest(key, sorted({name.partition(".")[2] for name in names}))
-            raise UserError(f"--vary {key[:100]} names no factor of these runs. The nearest is {closest}.")
+            advice = advice_on(key, sorted({name.partition(".")[2] for name in names}))
+            raise UserError(f"--vary {key[:100]} names no factor of these runs. {advice}")
 
 
 def audit(runs: Mapping[str, Factors], vary: Sequence[str]) -> Audit:

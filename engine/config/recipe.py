@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from paribus import configs
 from paribus.data.io.yaml_file import Entry, by_key, check_keys, explain, read_yaml
+from paribus.engine.config.other_names import OTHER_NAMES
 from paribus.engine.config.roles import Role
 from paribus.engine.config.settings import ROLES, SHAPE_KEYS, Settings, updated
 from paribus.engine.core.exceptions import UserError
@@ -50,7 +51,7 @@ def settings_in(lines: Iterable[Entry], keys: Mapping[str, Role] = ROLES, prefix
         if any(known.startswith(f"{key}.") for known in keys):
             yield from settings_in(line.below(), keys, f"{key}.")
         else:
-            check_keys({key: line}, keys)
+            check_keys({key: line}, keys, OTHER_NAMES)
             yield Entry(key, _or_none(line.value), line.origin)
 
 
@@ -63,7 +64,7 @@ def parse_override(text: str, keys: Mapping[str, Role] = ROLES) -> Entry:
     if not equals:
         raise UserError(f"'{text}' is not a setting. Write KEY=VALUE, as in optim.lr=2e-4.")
     entry = Entry(key, _or_none(value), "the command line")
-    check_keys({key: entry}, keys)
+    check_keys({key: entry}, keys, OTHER_NAMES)
     if keys[key].list_of and entry.value:
         return entry._replace(value=[item.strip() for item in value.strip("[]()").split(",")])
     return entry

@@ -11,9 +11,9 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from paribus.data.io.yaml_file import listed
@@ -41,6 +41,13 @@ def _seconds(value: Any) -> Any:
     raise ValueError("should be seconds, or a time such as 30m, 4h or 01:30:00")
 
 
+def choices(kind: Any) -> list[Any]:
+    """The values that a type lists."""
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    return [True, False] if kind is bool else [choice for part in get_args(kind) for choice in choices(part)]
+
+
 Count = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_whole)]
 Steps = Annotated[int, Field(ge=0, lt=2**53), BeforeValidator(_whole)]
 Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
@@ -57,6 +64,12 @@ _CHOSEN = Role(both_stages=True, kept=True)
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        return value.lower() if isinstance(value, str) and value.lower() in choices(kind) else value
 
 
 class ModelSettings(Section):

@@ -5,10 +5,9 @@ import inspect
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 from paribus.engine.config import settings
-from paribus.engine.config.settings import FIELDS, ROLES, Settings, keys_where
+from paribus.engine.config.settings import FIELDS, ROLES, Settings, choices, keys_where
 
 PAGE = Path(__file__).parents[3] / "docs" / "settings.md"
 COMMAND = ".venv/bin/python -m tests.engine.config.settings_page"
@@ -30,12 +29,6 @@ def help_of(key):
         if isinstance(field, ast.AnnAssign) and field.target.id == name and isinstance(below, ast.Expr):
             return " ".join(below.value.value.split())
     raise AssertionError(f"{key} has no help. Write it as a string below its field, in {settings.__file__}.")
-
-
-def choices(kind):
-    if get_origin(kind) is Literal:
-        return list(get_args(kind))
-    return [True, False] if kind is bool else [choice for part in get_args(kind) for choice in choices(part)]
 
 
 def spelled(value):

@@ -1,8 +1,9 @@
 import pytest
 
 from paribus.data.io.errors import DataError
+from paribus.engine.config.other_names import OTHER_NAMES
 from paribus.engine.config.recipe import BUILT_IN, load_settings
-from paribus.engine.config.settings import Settings
+from paribus.engine.config.settings import FIELDS, Settings
 from paribus.engine.core.exceptions import UserError
 
 
@@ -62,6 +63,15 @@ def test_steps_and_epochs_replace_each_other(load):
         ("seed: 1", ["optim.lrr=1"], "'optim.lrr' in the command line is not a .* nearest is optim.lr"),
         ("seed: 1", ["batch_size=1"], "nearest is train.batch_size"),
         ("train:\n  step: 3", [], "'train.step' in .*line 2 .* nearest is train.steps"),
+        ("optim: {learning_rate: 1}", [], "nearest is optim.lr"),
+        ("seed: 1", ["learning-rate=1"], "nearest is optim.lr"),
+        ("seed: 1", ["optim.learnig_rate=1"], "nearest is optim.lr"),
+        ("seed: 1", ["per_device_train_batch_size=1"], "nearest is train.batch_size"),
+        ("seed: 1", ["model.num_attention_heads=1"], "nearest is model.heads"),
+        ("seed: 1", ["optim_eps=1"], "nearest is optim.eps"),
+        ("optimizer: {lr: 1}", [], "nearest is optim.name"),
+        ("optim: {momentum: 1}", [], "known key. The keys under optim are name, lr, warmup, betas, eps, weight_decay"),
+        ("wandb.project: a", [], "known key. The keys are objective, seed, init, model, train, optim, runtime"),
         ("seed: 1", ["optim.lr"], "Write KEY=VALUE"),
         ("seed: 1", ["optim.lr=fast"], "optim.lr=fast in the command line is not valid: it should be a valid number"),
         ("seed: 1", ["optim.lr=nan"], "finite"),
@@ -98,3 +108,13 @@ def test_mistakes_name_their_cause(load, text, overrides, message):
 def test_an_unknown_recipe_lists_the_known_ones():
     with pytest.raises(UserError, match=r"neither a file nor one of .*bert-tiny"):
         load_settings("bert-small")
+
+
+def test_a_choice_may_be_in_any_letter_case_but_a_path_keeps_its_own(load):
+    settings = load("objective: L2R\ninit: Runs/MLM", "optim.name=LAMB", "train.precision=BF16", "runtime.graphs=Auto")
+    assert (settings.objective, settings.init, settings.optim.name) == ("l2r", "Runs/MLM", "lamb")
+    assert (settings.train.precision, settings.runtime.graphs) == ("bf16", "auto")
+
+
+def test_the_names_of_other_trainers_stand_for_settings():
+    assert set(OTHER_NAMES.values()) <= set(FIELDS)

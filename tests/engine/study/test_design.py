@@ -102,6 +102,7 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
         ("title: a\ntitle: b", "title is set twice: in .*line 2 and in .*line 3"),
         ("settings:\n  optim.lrr: 1", "line 3 is not a known key. The nearest is optim.lr"),
         ("finetune:\n  batch_size: 1", "line 3 is not a known key. The nearest is finetune.train.batch_size"),
+        ("finetune:\n  learning_rate: 1", "line 3 is not a known key. The nearest is finetune.optim.lr"),
         ("corpus:\n  tokeniser: a", "line 3 is not a known key. The nearest is tokenizer"),
         ("name: a", "line 2 is not a known key"),
         ("tune:\n  steps: 5", "line 2 lacks `rates`"),

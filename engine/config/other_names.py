@@ -1,0 +1,33 @@
+"""What Transformers and other trainers call our settings. They only serve as advice, since the meanings can differ."""
+
+_BY_SETTING = {
+    "init": "model_name_or_path",
+    "model.layers": "num_hidden_layers num_layers n_layer",
+    "model.hidden": "hidden_size d_model n_embd",
+    "model.heads": "num_attention_heads num_heads n_head",
+    "model.intermediate": "intermediate_size ffn_hidden_size",
+    "model.positions": "max_position_embeddings",
+    "model.dropout": "hidden_dropout_prob",
+    "model.attention_dropout": "attention_probs_dropout_prob",
+    "train.steps": "max_steps num_train_steps train_iters",
+    "train.epochs": "num_train_epochs num_epochs max_epochs",
+    "train.batch_size": "per_device_train_batch_size global_batch_size",
+    "train.seq_len": "max_seq_length max_length seq_length block_size",
+    "train.precision": "fp16 bf16 mixed_precision dtype",
+    "train.attention": "attn_implementation",
+    "train.max_rows": "max_train_samples",
+    "optim.name": "optimizer",
+    "optim.lr": "learning_rate",
+    "optim.warmup": "warmup_steps warmup_ratio num_warmup_steps",
+    "optim.betas": "adam_beta1 adam_beta2 beta1 beta2",
+    "optim.eps": "adam_epsilon epsilon",
+    "optim.clip": "max_grad_norm grad_clip clip_grad",
+    "runtime.device": "use_cpu no_cuda",
+    "runtime.micro_batch_size": "gradient_accumulation_steps",
+    "runtime.log_every": "logging_steps log_interval",
+    "runtime.validate_every": "eval_steps eval_interval",
+    "runtime.validation_sequences": "max_eval_samples",
+    "runtime.checkpoint_every": "save_steps save_interval",
+    "runtime.keep_checkpoints": "save_total_limit",
+}
+OTHER_NAMES = {name: key for key, names in _BY_SETTING.items() for name in names.split()}
