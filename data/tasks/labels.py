@@ -11,13 +11,13 @@ from paribus.data.tasks.tables import Columns
 
 WITHHELD = ("-", "-1")  # MultiNLI's and Hugging Face's marks for a row on which the annotators had no majority
 
-_MISSING = ("", "nan", "n/a", "na", "null")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+MISSING = ("", "nan", "n/a", "na", "null")
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
 def read_classes(task: Task, table: Columns) -> list[int | None]:
-    classes: dict[str, int | None] = dict.fromkeys(_MISSING + WITHHELD)
+    classes: dict[str, int | None] = dict.fromkeys(MISSING + WITHHELD)
     for names in (("false", "true") if task.labels == ("0", "1") else (), task.label_aliases, task.labels):
         classes |= {fold_label(name): index for index, name in enumerate(names)}
     cells = [row[-1] for row in table.rows]
@@ -48,15 +48,15 @@ def _numbered_by_hugging_face(task: Task, table: Columns, labels: set[str]) -> b
 
 def read_scores(task: Task, table: Columns) -> list[float | None]:
     cells = [row[-1].lower().replace("\N{MINUS SIGN}", "-") for row in table.rows]
-    commas = any("," in cell and _NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells)
+    commas = any("," in cell and NUMBER.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells)
     largest = float(np.finfo(np.float32).max)
     low, high = task.score_range or (-largest, largest)
     slack = (high - low) * 1e-7 if task.score_range else 0  # a file of float32 holds 0.1 as a little more
 
     def score(cell: str, place: int) -> float | None:
-        if cell in _MISSING:
+        if cell in MISSING:
             return None
-        if not _NUMBER.fullmatch(cell):
+        if not NUMBER.fullmatch(cell):
             raise DataError(f"{table.where(place)}: the score {cell[:40]!r} is not a number such as 1234.5.")
         value = float(cell.replace(",", "."))
         grouped = _MAYBE_THOUSANDS.fullmatch(cell)

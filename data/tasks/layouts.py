@@ -9,7 +9,7 @@ from paribus.data.io.errors import DataError
 from paribus.data.tasks.catalog import GLUE, Task
 from paribus.data.tasks.spelling import RARER_DEV_NAMES, fold
 
-_FILE = re.compile(
+DATA_FILE = re.compile(
     r"(?P<stem>\w.*?)(?:-(?P<shard>\d+)-of-(?P<shards>\d+)(?:-\w+)?)?"
     r"(?P<form>\.(?:tsv|csv|txt|jsonl?|parquet)(?:\.(?:gz|bz2|xz|zstd?))?)",
     re.IGNORECASE,
@@ -83,7 +83,7 @@ def _folders(root: Path, *names: str) -> list[Path]:
 def _copies(folder: Path, stems: tuple[str, ...]) -> Iterator[list[Path]]:
     copies: dict[tuple[str, str, int], list[tuple[int, Path]]] = defaultdict(list)
     for path in _children(folder):
-        if (name := _FILE.fullmatch(path.name)) and fold(name["stem"]) in map(fold, stems):
+        if (name := DATA_FILE.fullmatch(path.name)) and fold(name["stem"]) in map(fold, stems):
             copies[name["stem"], name["form"], int(name["shards"] or 0)].append((int(name["shard"] or 0), path))
     for (_, _, count), shards in copies.items():
         if count and len(shards) != count:

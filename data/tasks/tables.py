@@ -64,6 +64,19 @@ def read_table(path: Path, columns: Sequence[Column], implied_header: Sequence[s
     return table
 
 
+def read_columns(path: Path) -> dict[str, list[str]]:
+    """The cells of every named column. Broken rows are left out, and records must have the first one's fields."""
+    file, names = Parquet.find(path) or _text_file(path, (), ()), list[str]()
+
+    def pick(found: Sequence[str]) -> list[int]:
+        names.extend(() if names else filter(str.strip, found))
+        return [_index(found, (name,)) for name in names]
+
+    rows = [values for _, values in file.rows(pick, Counter()) if not isinstance(values, str)]
+    cells = ([("" if value is None else str(value)).strip() for value in column] for column in zip(*rows, strict=True))
+    return dict(zip(map(str.strip, names), cells, strict=False))
+
+
 def _text_file(path: Path, columns: Sequence[Column], implied_header: Sequence[str]) -> RowFile:
     head = first_rows(read_lines(path, Counter()))
     if not any(map(is_filled, head)):
