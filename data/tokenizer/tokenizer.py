@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -103,10 +103,16 @@ class Tokenizer:
                 f"Give a {DEFINITION}, a WordPiece {VOCAB}, or a {BPE_VOCAB} with its {MERGES}."
             ) from error
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, *, open_ended: bool = False, **options: Any) -> None:
+        """`options` are for Transformers. With `open_ended`, it puts no [SEP] after a single text."""
         folder.mkdir(parents=True, exist_ok=True)
-        write_text(folder / CONFIG, json.dumps(self._config(), indent=2) + "\n")
-        write_text(folder / DEFINITION, self._backend.to_str())
+        write_text(folder / CONFIG, json.dumps(self._config() | options, indent=2) + "\n")
+        definition = self._backend.to_str()
+        if open_ended:
+            content = json.loads(definition)
+            content["post_processor"]["single"].pop()
+            definition = json.dumps(content)
+        write_text(folder / DEFINITION, definition)
 
     def encode(self, texts: Sequence[str], *, specials: bool = False) -> list[list[int]]:
         """Ids with no [CLS] or [SEP] added. Only with `specials` does a "[MASK]" in a text give the special token."""
@@ -114,6 +120,20 @@ class Tokenizer:
             return encode(self._backend_with_specials, texts)
         reserved = self.special_ids - {self.unk}
         return [ids if reserved.isdisjoint(ids) else self._spell_out(ids) for ids in self._encode_text(texts)]
+
+    def markers_in(self, text: str) -> tuple[str, ...]:
+        """The special tokens with no role that `text` holds, such as the [E1] that a user added."""
+        specials = (self._backend.id_to_token(id_) or "" for id_ in sorted(self.special_ids))
+        return tuple(token for token in specials if token not in self._roles.values() and token in text)
+
+    def finding(self, markers: Collection[str]) -> Tokenizer:
+        """The same, but that these special tokens are ordinary ones, which a text can hold."""
+        if not markers:
+            return self
+        definition = json.loads(self._backend.to_str())
+        for token in definition["added_tokens"]:
+            token["special"] &= token["content"] not in markers
+        return Tokenizer(json.dumps(definition), self._config())
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids)))
