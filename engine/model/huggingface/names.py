@@ -1,6 +1,7 @@
 """What Transformers calls our weights and the fields of our shape."""
 
 import re
+from collections.abc import Collection
 
 SHAPE_FIELDS = {
     "vocabulary": "vocab_size",
@@ -46,7 +47,15 @@ def their_names(name: str) -> list[str]:
     return [_OUTSIDE_BLOCKS[name]]
 
 
-def modern_name(name: str) -> str:
+def plain_names(names: Collection[str]) -> list[str]:
+    """Without what wrappers added: torch's own at any depth, and whatever stands before the one encoder."""
+    names = [re.sub(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.", "", name) for name in names]
+    starts = [re.fullmatch(r"(.*?)(bert\.)?embeddings\.position_embeddings\.weight", name) for name in names]
+    prefixes = [start[1] for start in starts if start]
+    return [_modern_name(name.removeprefix(prefixes[0] if len(prefixes) == 1 else "")) for name in names]
+
+
+def _modern_name(name: str) -> str:
     """A bare encoder is stored without its prefix, and old checkpoints have TensorFlow's words for a norm."""
     name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

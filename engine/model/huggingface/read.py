@@ -11,12 +11,13 @@ from paribus.data.tokenizer.tokenizer import FILES, Tokenizer, has_tokenizer
 from paribus.engine.config.settings import Rate
 from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
-from paribus.engine.model.huggingface.names import SHAPE_FIELDS, modern_name, their_names
+from paribus.engine.model.huggingface.names import SHAPE_FIELDS, plain_names, their_names
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_SAFETENSORS = "model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"  # whole, index, shards
+_PICKLES = "pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"
 _DECODER = "cls.predictions.decoder"
 
 M = TypeVar("M", bound=BaseModel)
@@ -81,13 +82,14 @@ def read_huggingface(name: str) -> Pretrained:
         raise UserError(f"{name} is not the BERT that paribus implements: {reason}.")
     shape = Shape(**{ours: getattr(config, theirs) for ours, theirs in SHAPE_FIELDS.items()})
 
-    folder = fetch(name, ["config.json", _WEIGHTS, _INDEX, "model-*-of-*.safetensors", *FILES], [_WEIGHTS, _INDEX])
+    folder, tensors = _fetch_tensors(name)
     task = config.paribus.task if config.paribus else None
-    weights = _convert(_read_all_tensors(folder, name), shape, task, name)
+    weights = _convert(tensors, shape, task, name)
     tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None
     if tokenizer and tokenizer.size > shape.vocabulary:
         raise UserError(
-            f"The tokenizer of {name} has {tokenizer.size:,} tokens, and its model only {shape.vocabulary:,}."
+            f"The tokenizer of {name} has {tokenizer.size:,} tokens, and its model only {shape.vocabulary:,}. "
+            "After adding tokens in Transformers, call resize_token_embeddings and save the model again."
         )
     origin = config.paribus or Provenance(
         objective="l2r" if config.is_decoder else "mlm", seq_len=min(shape.positions, 512)
@@ -119,17 +121,34 @@ def _difference(config: _Config) -> str | None:
     return None
 
 
-def _read_all_tensors(folder: Path, name: str) -> dict[str, Tensor]:
-    if (folder / _WEIGHTS).is_file():
-        files = [_WEIGHTS]
-    elif (folder / _INDEX).is_file():
-        files = sorted({Path(file).name for file in _read_json(folder / _INDEX, _Index).weight_map.values()})
-    else:
+def _fetch_tensors(name: str) -> tuple[Path, dict[str, Tensor]]:
+    """Pickles are downloaded only for a model that has no safetensors."""
+    for (whole, index, shards), read in [(_SAFETENSORS, read_tensors), (_PICKLES, _read_pickle)]:
+        folder = fetch(name, ["config.json", whole, index, shards, *FILES], [*_SAFETENSORS[:2], *_PICKLES[:2]])
+        if (folder / whole).is_file():
+            files = [whole]
+        elif (folder / index).is_file():
+            files = sorted({Path(file).name for file in _read_json(folder / index, _Index).weight_map.values()})
+        else:
+            continue
+        tensors = {key: tensor for file in files for key, tensor in read(folder / file).items()}
+        return folder, dict(zip(plain_names(tensors), tensors.values(), strict=True))
+    raise UserError(f"{name} has no {_SAFETENSORS[0]} or {_PICKLES[0]}. Write it out with save_pretrained.")
+
+
+def _read_pickle(path: Path) -> dict[str, Tensor]:
+    if torch.__version__ < "2.6":  # it compares as a version
         raise UserError(
-            f"{name} has no {_WEIGHTS}. paribus does not open pickled weights, which can run code: "
-            "load the model in Transformers and write it out with save_pretrained."
+            f"{path} holds pickled weights, which can run code when torch {torch.__version__} opens them. "
+            "On a machine with torch 2.6 or later, load the model in Transformers and write it with save_pretrained."
         )
-    return {modern_name(key): tensor for file in files for key, tensor in read_tensors(folder / file).items()}
+    try:
+        return {str(key): tensor.detach() for key, tensor in torch.load(path, "cpu", weights_only=True).items()}
+    except Exception as error:  # unpickling raises errors of any kind, and torch's own advise dropping `weights_only`
+        raise UserError(
+            f"Cannot read {path}: it is damaged, or holds more than tensors by name ({type(error).__name__}). "
+            "Copy or download it again, or write the model out with save_pretrained."
+        ) from error
 
 
 def _convert(tensors: dict[str, Tensor], shape: Shape, task: TaskHead | None, name: str) -> dict[str, Tensor]:
@@ -167,7 +186,8 @@ def _untie(tensors: dict[str, Tensor], name: str) -> None:
 
 def _take(tensors: dict[str, Tensor], key: str, expected: list[int], name: str) -> Tensor:
     if key not in tensors:
-        raise UserError(f"{name} is not a whole BERT: its weights lack {key}.")
+        others = f" Its other names include {next(iter(tensors))[:100]}." if tensors else ""
+        raise UserError(f"{name} is not a whole BERT: its weights lack {key}.{others}")
     tensor = tensors.pop(key)
     if list(tensor.shape) != expected:
         raise UserError(f"{key} of {name} has the shape {list(tensor.shape)}, but its config.json implies {expected}.")
