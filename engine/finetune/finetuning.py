@@ -19,7 +19,7 @@ from paribus.engine.finetune.scores import score
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import Start, task_head
 from paribus.engine.inference.predictions import outputs_of, prediction_tokens, predictions_from
-from paribus.engine.model.classifier import Classifier
+from paribus.engine.model.classifier import Classifier, Coding
 from paribus.engine.runs.run import Run, Status
 from paribus.engine.train.job import deadline_from_now, run_job
 from paribus.engine.train.loop import Validate
@@ -36,21 +36,24 @@ def finetune(names: Sequence[str], task: Task, data: Path, out: Path, settings: 
 def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: Settings) -> tuple[Plan, "_Labelled"]:
     previous, splits = run.record(), Splits.read(task, data).capped(settings.train)  # quicker to fail than a download
     start = Start(names, settings, [task])
+    coding = splits.coding(start.tokenizer)
     if previous:
         if previous.tuning is None:
             raise UserError(f"{run.path} holds a pre-training run. Use another --out.")
         start.check_same(previous.tuning, previous.shape, previous.tokenizer_fingerprint, run.path)
-        head = previous.tuning.head
-        if (head, previous.corpus_fingerprint) != (task_head(task, previous.settings), splits.fingerprint):
+        head, coding = previous.tuning.head, previous.tuning.head.coding
+        expected = replace(task_head(task, previous.settings), coding=coding)
+        if (head, previous.corpus_fingerprint) != (expected, splits.fingerprint):
             raise UserError(f"{run.path} holds a run on other examples (of {head.task}). Use another --out.")
-    material = _Labelled(splits, start.tokenizer, settings.train.seq_len, run.path)
-    return start.plan(start.settings, task, material.size), material
+    material = _Labelled(splits, start.tokenizer, coding, settings.train.seq_len, run.path)
+    return start.plan(start.settings, task, material.size, coding), material
 
 
 class _Labelled:
-    def __init__(self, splits: Splits, tokenizer: Tokenizer, seq_len: int, out: Path) -> None:
+    def __init__(self, splits: Splits, tokenizer: Tokenizer, coding: Coding, seq_len: int, out: Path) -> None:
         self._task, self._labels, self._out = splits.task, splits.dev_labels, out
-        self._train, self._dev = (splits.encoded(split, tokenizer, seq_len) for split in ("train", "dev"))
+        reader = tokenizer.finding(coding.markers)
+        self._train, self._dev = (splits.encoded(split, reader, seq_len) for split in ("train", "dev"))
         self.tokenizer, self.fingerprint, self.size = tokenizer, splits.fingerprint, splits.size
 
     def batches(self, settings: Settings, world: World) -> ExampleBatches:

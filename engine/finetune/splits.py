@@ -15,6 +15,7 @@ from paribus.data.tasks.examples import Examples, read_examples
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import TrainSettings
 from paribus.engine.core.messages import say
+from paribus.engine.model.classifier import Coding
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,15 @@ class Splits:
     @property
     def dev_labels(self) -> Targets:
         return np.asarray(self.examples["dev"].labels)
+
+    def coding(self, tokenizer: Tokenizer) -> Coding:
+        """For work that begins now. STS-B keeps its scale, on which published results were trained."""
+        texts = (text for split in ("train", "dev") for example in self.examples[split].texts for text in example)
+        coding = Coding(tokenizer.markers_in("\n".join(texts)))
+        if self.task.labels or not self.task.files:
+            return coding
+        scores = np.asarray(self.examples["train"].labels, np.float64)
+        return replace(coding, mean=float(scores.mean()), deviation=float(scores.std()) or 1.0)
 
     def encoded(self, split: str, tokenizer: Tokenizer, seq_len: int) -> Encoded:
         key = self.examples[split].fingerprint, tokenizer.fingerprint, seq_len

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from paribus import configs
@@ -9,7 +10,7 @@ from paribus.data.tasks.catalog import Task
 from paribus.engine.config.recipe import Override, as_entry, load_settings
 from paribus.engine.config.settings import ROLES, Settings, TrainSettings, updated
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.model.classifier import TaskHead
+from paribus.engine.model.classifier import Coding, TaskHead
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights, joined
@@ -56,9 +57,9 @@ class Start:
         )
         self._weights = joined(kept)
 
-    def plan(self, settings: Settings, task: Task, examples: int) -> Plan:
+    def plan(self, settings: Settings, task: Task, examples: int, coding: Coding) -> Plan:
         settings = updated(settings, {"train.steps": steps_for(settings.train, examples)})
-        tuning = Tuning(head=task_head(task, settings), **dict(self.origin))
+        tuning = Tuning(head=replace(task_head(task, settings), coding=coding), **dict(self.origin))
         return Plan(settings, self.shape, dict(self._weights), tuning)
 
     def check_same(self, earlier: Origin, shape: Shape, tokenizer_fingerprint: str, folder: Path) -> None:

@@ -48,7 +48,7 @@ class Model:
 
     def __init__(self, members: Sequence[Pretrained], device: torch.device) -> None:
         self._source, self._device = members[0].without_weights(), device
-        self._tokenizer = self._source.require_tokenizer()
+        self._tokenizer = self._source.task_tokenizer()
         self._module = fp32_model(members, device)
         self.objective: Objective = self._source.objective
         self.labels = self._source.task.labels if self._source.task else ()

@@ -69,4 +69,5 @@ def predictions_from(outputs: Tensor, head: TaskHead) -> Tensor:
     """`[examples, classes]` probabilities, or `[examples]` scores within the task's range."""
     if head.labels:
         return outputs.exp()
-    return outputs[:, 0].clamp(*head.score_range) if head.score_range else outputs[:, 0]
+    scores = outputs[:, 0] * head.coding.deviation + head.coding.mean
+    return scores.clamp(*head.score_range) if head.score_range else scores

@@ -24,6 +24,15 @@ from paribus.kernels.reference.dropout import drop_features
 
 
 @dataclass(frozen=True)
+class Coding:
+    """How a task's texts and scores reach the model. Its examples decide that when a run or a grid begins."""
+
+    markers: tuple[str, ...] = ()  # special tokens that a user added, such as [E1]. In a text each is one token
+    mean: float = 0.0  # the head computes (score - mean) / deviation
+    deviation: float = 1.0
+
+
+@dataclass(frozen=True)
 class TaskHead:
     """What a fine-tuned model predicts, and how two members make one prediction."""
 
@@ -32,6 +41,7 @@ class TaskHead:
     labels: tuple[str, ...]  # by class; none for regression
     score_range: tuple[float, float] | None = None
     combine: Literal["mixture", "concatenation"] | None = None  # None for a single model
+    coding: Coding = Coding()
 
     @property
     def outputs(self) -> int:
@@ -91,7 +101,7 @@ class Classifier(Trainable):
         return loss.detach()
 
     def outputs(self, inputs: Inputs) -> Tensor:
-        """`[sequences, classes]` log-probabilities, or `[sequences, 1]` scores."""
+        """`[sequences, classes]` log-probabilities, or `[sequences, 1]` standardized scores."""
         pooled = [(member, member.pooled_rows(inputs, len(inputs.packing.cu_seqlens) - 1)) for member in self._each]
         return self._combined(torch.stack([member(member.encoder(inputs, rows), rows) for member, rows in pooled]))
 
@@ -104,5 +114,6 @@ class Classifier(Trainable):
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         if not self.head.labels:
-            return (outputs[:, 0] - labels).square().sum()
+            coding = self.head.coding
+            return (outputs[:, 0] - (labels - coding.mean) / coding.deviation).square().sum()
         return nn.functional.nll_loss(outputs, labels.long(), reduction="sum")

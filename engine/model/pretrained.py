@@ -39,6 +39,10 @@ class Pretrained:
             raise UserError(f"{self.name} has no tokenizer. Put its tokenizer.json or vocab.txt beside the weights.")
         return self.tokenizer
 
+    def task_tokenizer(self) -> Tokenizer:
+        """The one that reads texts as the model's last training did."""
+        return self.require_tokenizer().finding(self.task.coding.markers if self.task else ())
+
     def require_vocabulary(self, tokenizer: Tokenizer, corpus: Path) -> None:
         """Refuse a corpus whose ids mean something else to this model."""
         if self.tokenizer is None:

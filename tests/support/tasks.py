@@ -61,13 +61,15 @@ def _original_tsv(task, split, rows):
     return "".join("\t".join(line) + "\n" for line in lines)
 
 
-def write_own_task(folder, name="reviews", *, labels=("bad", "fair", "good"), pair=False, rows=64, test=True, **keys):
+def write_own_task(
+    folder, name="reviews", *, labels=("bad", "fair", "good"), scores=SCORES, pair=False, rows=64, test=True, **keys
+):
     """Write NAME.yaml and its CSV files, and return its path. No labels make it regression. `keys` go in the YAML."""
     folder.mkdir(parents=True, exist_ok=True)
     text = ["title", "body"] if pair else ["body"]
     files = {split: f"{name}-{split}.csv" for split in ("train", "dev", "test") if test or split != "test"}
     for split, file in files.items():
-        table = [(*text, "stars"), *make_rows(rows, len(text), labels or SCORES, f"{name} {split}")]
+        table = [(*text, "stars"), *make_rows(rows, len(text), labels or scores, f"{name} {split}")]
         with (folder / file).open("w", newline="", encoding="utf-8") as stream:
             csv.writer(stream).writerows(row[:-1] if split == "test" else row for row in table)
     kind = {"labels": list(labels), "metric": "accuracy"} if labels else {"range": [0, 5], "metric": "spearman"}

@@ -50,7 +50,7 @@ def _shared_tasks(members: Sequence[Grid]) -> list[TaskRecord]:
     if left_out := sorted({name for found in tasks for name in found} - set(shared)):
         say(f"Leaving out {', '.join(left_out)}, which not every member has.")
     for member, other in zip(members[1:], others, strict=True):
-        if differing := [name for name in shared if other[name] != first[name]]:
+        if differing := [name for name in shared if not other[name].has_same_data(first[name])]:
             raise UserError(f"{members[0].path} and {member.path} were made on different data for {differing[0]}.")
     return [first[name] for name in shared]
 

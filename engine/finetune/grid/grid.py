@@ -18,6 +18,7 @@ from paribus.data.tasks.catalog import Metric
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.grid.axes import Axes, Trial
+from paribus.engine.model.classifier import Coding
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.checkpoint import Checkpoints
 from paribus.engine.runs.record import Launch, Origin, read_versioned
@@ -52,6 +53,10 @@ class TaskRecord(BaseModel, frozen=True):
     labels: tuple[str, ...]
     fingerprint: str  # of the train and dev examples
     dev_labels: list[float]
+    coding: Coding = Coding()  # of all its runs
+
+    def has_same_data(self, other: "TaskRecord") -> bool:
+        return self.model_copy(update={"coding": other.coding}) == other
 
 
 class Facts(BaseModel, frozen=True):

@@ -10,6 +10,7 @@ from filelock import Timeout
 
 from paribus.data.io.files import write_text
 from paribus.data.tasks.catalog import Task
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
@@ -50,15 +51,16 @@ def search_from(
 ) -> Status:
     """Without `wait`, it returns `running` once all the unfinished runs are in other hands."""
     world = World(pick_device(start.settings.runtime.device))
-    settings, ops = _enrol(grid, start, axes, work, world)
+    settings, ops = _enrol(grid, start, axes, work, world, sibling)
     if sibling:
         for data in work:
             grid.adopt(sibling, data.task.name, (trial.name for trial in axes.trials()))
+    codings = {name: task.coding for name, task in grid.tasks().items()}
     status: Status = "failed"
     try:
         _set_status(grid, "running")
         with stop_requests(deadline, is_asked) as should_stop:
-            status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop), wait)
+            status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop, codings), wait)
     finally:
         if status != "running":
             _set_status(grid, status)
@@ -66,7 +68,7 @@ def search_from(
 
 
 def _enrol(
-    grid: Grid, start: Start, axes: Axes, all_splits: Sequence[Splits], world: World
+    grid: Grid, start: Start, axes: Axes, all_splits: Sequence[Splits], world: World, sibling: Grid | None
 ) -> tuple[Settings, Backend]:
     """The first process to come settles precision and attention for the whole grid. The others follow it."""
     while True:
@@ -75,7 +77,7 @@ def _enrol(
         with grid.lock():
             if grid.record() != seen:
                 continue
-            tasks = _task_records(grid, all_splits)
+            tasks = _task_records(grid, all_splits, start.tokenizer, sibling)
             fingerprint = start.tokenizer.fingerprint
             own = Search(
                 origin=start.origin, shape=start.shape, tokenizer_fingerprint=fingerprint, settings=settings, axes=axes
@@ -101,16 +103,24 @@ def _settle(grid: Grid, seen: GridRecord | None, start: Start, axes: Axes, world
     return plan.settings, ops
 
 
-def _task_records(grid: Grid, all_splits: Sequence[Splits]) -> list[TaskRecord]:
-    known, records = grid.tasks(), []
+def _task_records(
+    grid: Grid, all_splits: Sequence[Splits], tokenizer: Tokenizer, sibling: Grid | None
+) -> list[TaskRecord]:
+    """A task that has begun keeps its coding, so that all its runs are alike."""
+    known, records = (sibling.tasks() if sibling else {}) | grid.tasks(), []
     for splits in all_splits:
         task, labels = splits.task, splits.dev_labels.tolist()
         record = TaskRecord(
-            name=task.name, metric=task.metric, labels=task.labels, fingerprint=splits.fingerprint, dev_labels=labels
+            name=task.name,
+            metric=task.metric,
+            labels=task.labels,
+            fingerprint=splits.fingerprint,
+            dev_labels=labels,
+            coding=splits.coding(tokenizer),
         )
-        if known.setdefault(task.name, record) != record:
+        if not known.setdefault(task.name, record).has_same_data(record):
             raise UserError(f"{grid.path} holds runs on other examples of {task.name}. Use another --out.")
-        records.append(record)
+        records.append(known[task.name])
     return records
 
 

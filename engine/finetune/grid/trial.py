@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,7 +21,7 @@ from paribus.engine.finetune.scores import score
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import Start
 from paribus.engine.inference.predictions import Stopped, outputs_of, prediction_tokens, predictions_from
-from paribus.engine.model.classifier import Classifier
+from paribus.engine.model.classifier import Classifier, Coding
 from paribus.engine.model.flops import finetuning_flops
 from paribus.engine.runs.checkpoint import Checkpoints
 from paribus.engine.runs.record import Position
@@ -53,14 +53,16 @@ class Runner:
     ops: Backend
     world: World
     should_stop: Callable[[], bool]
+    codings: Mapping[str, Coding]  # by task
 
     def run(self, data: Splits, trial: Trial, saved: Checkpoints, leads: Callable[[float], bool]) -> Result | None:
         """Predicts dev, and the other splits too if its score `leads`. None if it was stopped, and saved."""
         started, tokenizer, checkpoint = time.monotonic(), self.start.tokenizer, saved.newest(say_aloud)
-        plan = self.start.plan(updated(self.settings, trial.changes), data.task, data.size)
+        coding = self.codings[data.task.name]
+        plan = self.start.plan(updated(self.settings, trial.changes), data.task, data.size, coding)
         plan = with_micro_batch(plan, self.world)
         settings, share = plan.settings, self.world.share(plan.settings)
-        encoded = partial(data.encoded, tokenizer=tokenizer, seq_len=settings.train.seq_len)
+        encoded = partial(data.encoded, tokenizer=tokenizer.finding(coding.markers), seq_len=settings.train.seq_len)
         batches = ExampleBatches(encoded("train"), seed=trial.seed, batch_size=trial.batch_size, **share)
         batch_tokens = prediction_tokens(settings, encoded("train"), self.world)
         predictions, dev_score = {}, math.nan

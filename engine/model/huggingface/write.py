@@ -1,20 +1,26 @@
 import json
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+from paribus.data.io.errors import DataError
 from paribus.data.io.files import file_digest
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.atomic import atomic_folder
 from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.messages import say
+from paribus.engine.model.classifier import Coding
 from paribus.engine.model.huggingface.model_card import architecture, card, joint_card
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
-from paribus.engine.model.huggingface.read import Provenance
+from paribus.engine.model.huggingface.read import Provenance, read_huggingface_members
 from paribus.engine.model.pretrained import Pretrained
+from paribus.engine.model.weights import hash_weights
 
 
 def write_huggingface(members: Sequence[Pretrained], folder: Path) -> None:
@@ -33,12 +39,28 @@ def write_huggingface(members: Sequence[Pretrained], folder: Path) -> None:
 
 
 def _holds(folder: Path, members: Sequence[Pretrained]) -> bool:
+    """The same model counts, though an earlier release or the user wrote other files around it."""
     if not (folder / "README.md").is_file():
         return False
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, suppress(DataError, UserError):  # of a model that we cannot read
         _write_all(members, Path(scratch))
-        pairs = [(file, folder / file.relative_to(scratch)) for file in Path(scratch).rglob("*") if file.is_file()]
-        return all(old.is_file() and file_digest(old) == file_digest(new) for new, old in pairs)
+        if _models_in(folder) == _models_in(Path(scratch)):
+            pairs = [(file, folder / file.relative_to(scratch)) for file in Path(scratch).rglob("*") if file.is_file()]
+            if other := {old.name for new, old in pairs if not old.is_file() or file_digest(old) != file_digest(new)}:
+                say(f"{folder} has this model already. A new folder would get another {', '.join(sorted(other))}.")
+            return True
+    return False
+
+
+def _models_in(folder: Path) -> list[object]:
+    return [
+        (
+            replace(each, name="", weights={}, tokenizer=None),
+            hash_weights(each.weights),
+            each.task_tokenizer().fingerprint,
+        )
+        for each in read_huggingface_members(str(folder))
+    ]
 
 
 def _write_all(members: Sequence[Pretrained], folder: Path) -> None:
@@ -51,15 +73,34 @@ def _write_all(members: Sequence[Pretrained], folder: Path) -> None:
 
 
 def _write(model: Pretrained, folder: Path) -> None:
-    tokenizer = model.require_tokenizer()
-    tokenizer.save(folder)
+    tokenizer, generates = model.task_tokenizer(), model.objective == "l2r" and not model.task
+    # A "[SEP]" in a task's text is text. A prompt that ends in [SEP] is a text that is over.
+    tokenizer.save(folder, open_ended=generates, model_max_length=model.seq_len, split_special_tokens=bool(model.task))
+    model = _unstandardized(model)
     if model.task:  # the second half of a concatenation has no bias of its own
         weights = {"classifier.bias": torch.zeros(model.task.outputs), **model.weights}
     else:
         weights = {name: weight for name, weight in model.weights.items() if not name.startswith("pooler.")}
     save_file(their_tensors(weights), folder / "model.safetensors", metadata={"format": "pt"})
-    (folder / "config.json").write_text(json.dumps(_config(model, tokenizer), indent=2) + "\n")
+    config = _config(model, tokenizer)
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+    if generates:  # or a pipeline runs past the last position
+        limits = {key: value for key, value in config.items() if key.endswith("_token_id")} | {
+            "max_length": model.seq_len
+        }
+        (folder / "generation_config.json").write_text(json.dumps(limits, indent=2) + "\n")
     (folder / "README.md").write_text(card(model), encoding="utf-8")
+
+
+def _unstandardized(model: Pretrained) -> Pretrained:
+    """With a last layer that gives the scores themselves."""
+    if not model.task:
+        return model
+    coding, weights = model.task.coding, dict(model.weights)
+    weights["classifier.weight"] = weights["classifier.weight"] * coding.deviation
+    if "classifier.bias" in weights:
+        weights["classifier.bias"] = weights["classifier.bias"] * coding.deviation + coding.mean
+    return replace(model, weights=weights, task=replace(model.task, coding=Coding(coding.markers)))
 
 
 def their_tensors(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -86,5 +127,6 @@ def _config(model: Pretrained, tokenizer: Tokenizer) -> dict[str, object]:
         "bos_token_id": tokenizer.cls,
         "eos_token_id": tokenizer.sep,
         **(classes if labels else {}),
+        **({"problem_type": "regression"} if len(labels) == 1 else {}),  # or a pipeline takes a score's sigmoid
         "paribus": Provenance(objective=model.objective, seq_len=model.seq_len, task=model.task).model_dump(),
     }

@@ -14,12 +14,14 @@ from paribus.data.tasks.examples import read_examples
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.finetuning import finetune
 from paribus.engine.finetune.scores import score
+from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import finetune_settings
+from paribus.engine.model.classifier import Coding
 from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.model.weights import initial_weight
 from paribus.engine.runs.sources import open_members
 from tests.support import models, runs
-from tests.support.corpus import write_vocab
+from tests.support.corpus import VOCAB, write_vocab
 from tests.support.faults import finished_ranks
 from tests.support.runs import column, lines
 from tests.support.tasks import write_own_task
@@ -115,13 +117,68 @@ def test_a_result_predicts_the_same_loaded_exported_and_in_transformers(names, t
 
     write_huggingface(open_members(str(tmp_path / "run")), tmp_path / "export")
     assert torch.equal(paribus.load(tmp_path / "export", device="cpu").predict(texts), ours)
-    logits = []
-    for config in sorted((tmp_path / "export").rglob("config.json")):
-        variables = {"folder": str(config.parent), "text": texts[0][0], "second_text": texts[0][-1]}
+    logits = by_the_readmes(tmp_path / "export", texts)
+    logits = logits.sum(0, keepdim=True) if options else logits
+    torch.testing.assert_close(ours, logits.softmax(2).mean(0) if model.labels else logits.mean(0)[:, 0].clamp(0, 5))
+
+
+def by_the_readmes(export, examples):
+    """Each member's logits for one padded batch."""
+    logits, texts = [], [list(column) for column in zip(*examples, strict=True)]
+    for config in sorted(export.rglob("config.json")):
+        variables = {"folder": str(config.parent), "text": texts[0], "second_text": texts[-1]}
         exec(re.search(r"```python\n(.*)```", config.with_name("README.md").read_text(), re.DOTALL)[1], variables)
-        logits.append(variables["logits"][0])
-    stacked = torch.stack(logits).sum(0, keepdim=True) if options else torch.stack(logits)
-    torch.testing.assert_close(ours[0], stacked.softmax(1).mean(0) if model.labels else stacked.mean().clamp(0, 5))
+        assert not variables["inputs"]["attention_mask"].all()
+        logits.append(variables["logits"].detach())
+    return torch.stack(logits)
+
+
+@pytest.mark.parametrize(("names", "combine"), [(["mlm"], None), (["l2r", "r2l"], "concatenation")])
+def test_scores_far_from_0_are_reached_here_and_in_the_export(names, combine, tune, tmp_path):
+    task = write_own_task(tmp_path, labels=(), scores=(1e5, 3e5, 5e5), range=None)
+    tune(names, task, tmp_path / "run", "train.epochs=12", "optim.lr=3e-3", f"model.combine={combine}")
+    dev, predicted = read_examples(find_task(str(task)), tmp_path, "dev"), np.float32(dev_column(tmp_path / "run"))
+    assert np.abs(predicted - dev.labels).mean() < 30_000
+
+    write_huggingface(open_members(str(tmp_path / "run")), tmp_path / "export")
+    for folder in ("run", "export"):
+        assert paribus.load(tmp_path / folder).predict(dev.texts).tolist() == pytest.approx(predicted, rel=1e-5)
+    assert by_the_readmes(tmp_path / "export", dev.texts).sum(0)[:, 0].tolist() == pytest.approx(predicted, rel=1e-5)
+    if not combine:
+        long = "babu " * 300
+        (theirs,) = transformers.pipeline("text-classification", str(tmp_path / "export"))(long, truncation=True)
+        assert theirs["score"] == pytest.approx(paribus.load(tmp_path / "run").predict([long]).item(), rel=1e-5)
+
+
+def test_markers_that_a_user_added_are_one_token_in_training_predict_and_the_export(tune, tmp_path):
+    models.transformers_twin("mlm", models.rough_weights()).save_pretrained(tmp_path / "bert")
+    write_vocab(tmp_path / "bert" / "vocab.txt", VOCAB[:-3])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "bert")
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[E1]", "[/E1]", "[E2]"]})
+    tokenizer.save_pretrained(tmp_path / "bert")
+    task = write_own_task(tmp_path, labels=("no", "yes"))
+    for split in ("train", "dev"):
+        (tmp_path / f"reviews-{split}.csv").write_text("body,stars\n[E1] babu [/E1] debu,yes\nbabu [E1]debu[/E1],no\n")
+    tune([tmp_path / "bert"], task, tmp_path / "run", "train.epochs=1")
+    assert column(tmp_path / "run", "tokens") == [12]
+
+    write_huggingface(open_members(str(tmp_path / "run")), tmp_path / "export")
+    texts = [("[E1] babu [/E1]",), ("[ E1 ] babu [ /E1 ]",), ("[E2] babu [SEP] debu [MASK]",)]
+    ours = paribus.load(tmp_path / "run", device="cpu").predict(texts)
+    assert not torch.allclose(ours[0], ours[1])
+    assert torch.equal(paribus.load(tmp_path / "export", device="cpu").predict(texts), ours)
+    torch.testing.assert_close(by_the_readmes(tmp_path / "export", texts)[0].softmax(1), ours)
+
+
+def test_a_run_from_before_scores_were_standardized_goes_on_as_it_began(tune, tmp_path, monkeypatch):
+    task = write_own_task(tmp_path, labels=())
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Splits, "coding", lambda *_: Coding())
+        tune(["mlm"], task, tmp_path / "whole", "train.epochs=1")
+        assert tune(["mlm"], task, tmp_path / "broken", "train.epochs=1", "runtime.time_limit=1e-9") == "stopped"
+    for name in ("broken", "new"):
+        tune(["mlm"], task, tmp_path / name, "train.epochs=1")
+    assert dev_column(tmp_path / "whole") == dev_column(tmp_path / "broken") != dev_column(tmp_path / "new")
 
 
 @pytest.mark.parametrize("labels", [("bad", "fair", "good"), ()])

@@ -1,11 +1,15 @@
 import json
+import os
 import re
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from torch.torch_version import TorchVersion
 
 import paribus
 from paribus.data.io.errors import DataError
@@ -63,12 +67,48 @@ def test_an_exports_own_instructions_reproduce_the_run(objective, corpus, tmp_pa
 
     ours, reopened = paribus.load(tmp_path / "run", device="cpu"), paribus.load(tmp_path / "export", device="cpu")
     assert reopened.objective == objective
-    for text, logits, again in zip(TEXTS, ours.logits(TEXTS), reopened.logits(TEXTS), strict=True):
+    for text in (TEXTS[0], TEXTS):
         names = {"folder": str(tmp_path / "export"), "text": text}
         exec(snippet, names)
-        torch.testing.assert_close(logits, names["logits"][0], rtol=0, atol=1e-5)
-        assert torch.equal(logits, again)
+        for logits, theirs, again in zip(ours.logits(TEXTS), names["logits"], reopened.logits(TEXTS), strict=False):
+            rows = len(logits) - (objective == "l2r")  # whose export adds no [SEP]
+            torch.testing.assert_close(logits[:rows], theirs[:rows], rtol=0, atol=1e-5)
+            assert torch.equal(logits, again)
+    assert len(names["logits"]) == len(TEXTS)
+    assert len(names["tokenizer"]("babu " * 300, truncation=True)["input_ids"]) == 48
     assert type(names["model"]).__name__ == ("BertForMaskedLM" if objective == "mlm" else "BertLMHeadModel")
+
+
+def test_a_left_to_right_export_goes_on_from_its_prompt(folder, tmp_path):
+    edit_config(folder, is_decoder=True)
+    write_huggingface([open_model(str(folder))], tmp_path / "export")
+    ours, prompts = paribus.load(folder, device="cpu"), ["babu badu bafu bagu", "debu"]
+    expected = prompts
+    for _ in range(8):
+        following = [VOCAB[logits[-2].argmax()] for logits in ours.logits(expected)]
+        expected = [f"{text} {word}" for text, word in zip(expected, following, strict=True)]
+
+    names = {"folder": str(tmp_path / "export"), "text": prompts}
+    exec(re.search(r"```python\n(.*)```", (tmp_path / "export" / "README.md").read_text(), re.DOTALL)[1], names)
+    assert names["continued"] == expected
+    generate = transformers.pipeline("text-generation", str(tmp_path / "export"), device="cpu")
+    (result,) = generate(prompts[0], do_sample=False, return_full_text=False)
+    assert f"{prompts[0]} {result['generated_text'].strip()}".startswith(expected[0])
+
+
+def test_an_export_stays_the_same_model_whatever_its_other_files_say(sources, corpus, tmp_path, capsys):
+    model = open_model(str(sources / "l2r"))
+    write_huggingface([model], tmp_path)
+    corpus.tokenizer.save(tmp_path)  # as the first release wrote it
+    (tmp_path / "generation_config.json").unlink()
+    write_huggingface([model], tmp_path)
+    assert "would get another generation_config.json, tokenizer.json, tokenizer_config.json" in capsys.readouterr().err
+    for other in (
+        replace(model, objective="r2l"),
+        replace(model, weights={k: v + 1 for k, v in model.weights.items()}),
+    ):
+        with pytest.raises(UserError, match="is not an export of"):
+            write_huggingface([other], tmp_path)
 
 
 def test_export_repeats_but_never_overwrites(finished_run, folder, tmp_path):
@@ -98,6 +138,79 @@ def test_old_names_buffers_and_other_heads(folder):
 
     edit_weights(folder, age)
     assert_rough_weights(folder)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        "_orig_mod.{}".format,
+        "module._orig_mod.{}".format,
+        "model.{}".format,
+        lambda name: name.replace(".attention.", "._checkpoint_wrapped_module.attention."),
+    ],
+)
+def test_weights_that_were_saved_from_a_wrapper(rename, folder):
+    edit_weights(folder, lambda tensors: {rename(name): tensor for name, tensor in tensors.items()})
+    assert_rough_weights(folder)
+
+
+def test_two_encoders_in_a_file_are_refused_with_a_name_that_it_has(folder):
+    edit_weights(folder, lambda tensors: {f"{part}.{k}": v for part in ("pupil", "tutor") for k, v in tensors.items()})
+    with pytest.raises(UserError, match=r"lack bert\.embeddings.* names include pupil\.bert\."):
+        paribus.load(folder)
+
+
+def pickle_weights(folder, shards=1, **others):
+    tensors = list(load_file(folder / "model.safetensors").items())
+    files = (
+        [f"pytorch_model-{shard}-of-{shards}.bin" for shard in range(shards)] if shards > 1 else ["pytorch_model.bin"]
+    )
+    for shard, file in enumerate(files):
+        torch.save(dict(tensors[shard::shards]) | others, folder / file)
+    if shards > 1:
+        weight_map = {name: files[index % shards] for index, (name, _) in enumerate(tensors)}
+        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    (folder / "model.safetensors").unlink()
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_pickled_weights_are_read_only_by_a_torch_that_does_so_safely(shards, folder, monkeypatch):
+    pickle_weights(folder, shards)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.10.0+cpu"))
+    assert_rough_weights(folder)
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.5.1+cu124"))
+    with pytest.raises(UserError, match=r"pickled weights, which can run code when torch 2\.5\.1.* 2\.6 or later"):
+        paribus.load(folder)
+
+
+@pytest.mark.parametrize("has_safetensors", [True, False])
+def test_a_pickle_is_downloaded_only_where_there_is_nothing_else(has_safetensors, folder, tmp_path, monkeypatch):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    if not has_safetensors:
+        (folder / "model.safetensors").unlink()
+    (cache := tmp_path / "cache").mkdir()
+    listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=file.name) for file in folder.iterdir()])
+    monkeypatch.setattr("huggingface_hub.model_info", lambda name, timeout: listing)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: shutil.copy(folder / file, cache))
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.6.0"))
+    assert_rough_weights("someone/bert")
+    assert (cache / "pytorch_model.bin").exists() != has_safetensors
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_a_pickle_runs_no_code(folder, tmp_path, monkeypatch):
+    pickle_weights(folder, extra=MakesFolder(tmp_path / "made"))
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.6.0"))
+    with pytest.raises(UserError, match="holds more than tensors"):
+        paribus.load(folder)
+    assert not (tmp_path / "made").exists()
 
 
 def test_a_bare_encoder_encodes_and_initialises_but_has_no_logits(folder, corpus, tmp_path):
@@ -159,7 +272,10 @@ def test_an_untied_decoder_is_refused(folder):
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "pickled weights"),
+        (
+            lambda f: (f / "model.safetensors").rename(f / "tf_model.h5"),
+            "has no model.safetensors or pytorch_model.bin",
+        ),
         (lambda f: (f / "model.safetensors").write_bytes(b"version https://git-lfs"), "Cannot read.*safetensors"),
         (lambda f: (f / "config.json").write_text("{"), "Cannot read.*config.json"),
         (lambda f: (f / "config.json").unlink(), "has no config.json"),

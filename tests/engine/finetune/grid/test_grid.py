@@ -22,8 +22,9 @@ from paribus.engine.finetune.grid.selection import leader
 from paribus.engine.finetune.grid.submission import submit
 from paribus.engine.finetune.grid.summary import summarize
 from paribus.engine.finetune.scores import score
+from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import finetune_settings
-from paribus.engine.model.classifier import Classifier
+from paribus.engine.model.classifier import Classifier, Coding
 from tests.support import runs
 from tests.support.faults import forked
 from tests.support.tasks import write_glue, write_own_task
@@ -107,6 +108,22 @@ def test_only_leaders_predict_test_and_scores_follow_the_best_mean(run_grid, tmp
     assert (task.mean, task.deviation, task.best) == (statistics.mean(of_seeds), statistics.stdev(of_seeds), best)
     assert "of only 1 of GLUE's 8 tasks" in scores.table()
     assert json.loads((tmp_path / "scores.json").read_text())["average"] == task.mean
+
+
+def test_a_grid_from_before_scores_were_standardized_grows_as_it_began(run_grid, trained, tmp_path, monkeypatch):
+    tasks = [write_own_task(tmp_path, labels=(), test=False)]
+    with monkeypatch.context() as earlier:
+        earlier.setattr(Splits, "coding", lambda *_: Coding())
+        run_grid(tmp_path / "old", *SINGLE, tasks=tasks)
+        run_grid(tmp_path / "second", *SINGLE, "seed=2", tasks=tasks)
+    run_grid(tmp_path / "old", *SINGLE, "seed=1,2", tasks=tasks)
+    run_grid(tmp_path / "new", *SINGLE, "seed=2", tasks=tasks)
+    assert [trial.seed for trial in trained] == [1, 2, 2, 2]
+    old, second, new = (results(tmp_path / name, "reviews")[1e-2, 16, 2] for name in ("old", "second", "new"))
+    assert old.predictions["dev"].tolist() == second.predictions["dev"].tolist() != new.predictions["dev"].tolist()
+
+    ensemble([Grid(tmp_path / "second"), Grid(tmp_path / "new")], Grid(tmp_path / "both"))
+    assert summarize(Grid(tmp_path / "both")).tasks["reviews"].runs == ["seed2"]
 
 
 def test_starting_again_repeats_nothing_and_a_grid_may_grow(run_grid, trained, tmp_path):
