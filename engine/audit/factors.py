@@ -15,6 +15,7 @@ from paribus.engine.finetune.grid.axes import KEYS as AXES
 from paribus.engine.finetune.grid.grid import RECORD as GRID
 from paribus.engine.finetune.grid.grid import Grid, Search
 from paribus.engine.finetune.grid.selection import BEST, select
+from paribus.engine.model.classifier import Coding
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.checkpoint import MANIFEST, Checkpoint
 from paribus.engine.runs.record import History, Launch, Origin, Position
@@ -58,7 +59,10 @@ def of_history(history: History) -> Factors:
         "flops": f"{history.flops:.4g}",
     }
     if run.tuning:
-        own |= {"task": f"{run.tuning.head.task} {run.corpus_fingerprint[:_SHORT]}", "tuning_trials": "1"}
+        own |= {
+            "task": _task(run.tuning.head.task, run.corpus_fingerprint, run.tuning.head.coding),
+            "tuning_trials": "1",
+        }
         return _with_origins(own, [(run.tuning, run.shape)])
     own |= {
         "corpus": run.corpus_fingerprint[:_SHORT],
@@ -78,7 +82,7 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
     tasks, launches, unfinished = set(), [], 0
     for grid, record in zip(grids, records, strict=True):
         for name, task in grid.tasks().items():
-            tasks.add(f"{name} {task.fingerprint[:_SHORT]}")
+            tasks.add(_task(name, task.fingerprint, task.coding))
             unfinished += select(grid, record, name).unfinished
             runs = [BEST] if record.is_ensemble else [trial.name for trial in record.searches[0].axes.trials()]
             launches += [launch for run in runs if (facts := grid.facts(name, run)) for launch in facts.launches]
@@ -87,6 +91,10 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
     progress = f"{counted(unfinished, 'run')} to go" if unfinished else "finished"
     own |= {"task": ", ".join(sorted(tasks)), "progress": progress}
     return _with_origins(own, [(s.origin, s.shape) for part in parts for s in part[0].require_record().searches])
+
+
+def _task(name: str, fingerprint: str, coding: Coding) -> str:
+    return f"{name} {fingerprint[:_SHORT]}" + " standardized" * ((coding.mean, coding.deviation) != (0, 1))
 
 
 def _search(search: Search) -> Factors:

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from paribus.data.prepare.preparation import prepare
-from paribus.data.tasks.catalog import GLUE
+from paribus.data.tasks.catalog import GLUE, find_task
 from paribus.engine.audit.factors import factors_at
 from paribus.engine.audit.verdicts import audit
 from paribus.engine.config.recipe import load_settings
@@ -12,7 +12,9 @@ from paribus.engine.finetune.finetuning import finetune
 from paribus.engine.finetune.grid.axes import grid_settings
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.finetune.grid.search import search
+from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import finetune_settings
+from paribus.engine.model.classifier import Coding
 from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.runs.record import RateSearch
 from paribus.engine.runs.sources import open_members
@@ -20,6 +22,7 @@ from paribus.engine.train.pretraining import pretrain
 from tests.support.corpus import json_lines, make_corpus, make_documents
 from tests.support.faults import forked
 from tests.support.runs import ROOT, overrides, run_here
+from tests.support.tasks import write_own_task
 
 TUNING = ["train.seq_len=32", "train.epochs=1", "train.batch_size=32", "seed=1", "optim.lr=1e-3"]
 
@@ -98,6 +101,14 @@ def test_fine_tuning_answers_for_its_pretraining(sources, finished_run, glue, tm
     assert verdicts([tmp_path / "longer", tmp_path / "l2r"], "objective")["train.steps"] == "confound"
     assert verdicts([tmp_path / "longer", tmp_path / "mlm"], "finetune.train.steps")["train.steps"] == "confound"
     assert verdicts([tmp_path / "longer", tmp_path / "unknown"], "objective")["finetune.initial_weights"] == "confound"
+
+
+def test_a_run_whose_scores_were_not_standardized_had_another_task(sources, tmp_path, monkeypatch):
+    task = find_task(str(write_own_task(tmp_path, labels=())))
+    for name in ("new", "old"):
+        finetune([str(sources / "mlm")], task, tmp_path, tmp_path / name, finetune_settings(TUNING))
+        monkeypatch.setattr(Splits, "coding", lambda *_: Coding())
+    assert verdicts([tmp_path / "new", tmp_path / "old"]) == {"finetune.task": "confound"}
 
 
 def test_grids_must_have_equal_budgets(sources, glue, tmp_path):
