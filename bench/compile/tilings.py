@@ -11,8 +11,8 @@ from paribus.bench.compile.request import Request
 from paribus.bench.compile.resources import measure
 from paribus.kernels.check.oracle import CheckCase
 from paribus.kernels.check.samples import pack
-from paribus.kernels.contract.backend import Mask
 from paribus.kernels.contract.dropout import Dropout, site_key
+from paribus.kernels.contract.mask import BIDIRECTIONAL
 from paribus.kernels.dispatch.select import load_backend
 from paribus.kernels.triton import tuning
 
@@ -22,7 +22,7 @@ _LENGTH = 512
 def _trial(request: Request) -> CheckCase:
     sizes = request.hidden, request.heads, 4 * request.hidden, request.vocabulary
     rates = request.dropout, request.dropout
-    return CheckCase(torch.device("cpu"), DTYPES[request.precision], *sizes, Mask.BIDIRECTIONAL, *rates)
+    return CheckCase(torch.device("cpu"), DTYPES[request.precision], *sizes, BIDIRECTIONAL, *rates)
 
 
 def attention_launches(request: Request, choice: tuning.Choice = ()) -> list[KernelLaunch]:

@@ -147,11 +147,10 @@ DEVICE void walk(const Sequence& sequence, int owned, Rows a, Rows b, Body body,
         __syncthreads();
 
         const unsigned seen = bits_from(own.first - walked) & ~bits_from(min(own.last + 1 - walked, TILE));
-        if (!__any_sync(ALL_LANES, seen)) {
-            fetch(walked + TILE);
-            continue;
-        }
-        fetch(walked + TILE);  // not before the branch: here the assembler may place the loads where registers are free
+        const bool is_idle = !__any_sync(ALL_LANES, seen);
+        if (is_idle || !OWNS_KEYS) fetch(walked + TILE);
+        if (is_idle) continue;
+        if (OWNS_KEYS) fetch(walked + TILE);  // short of registers: within the body, the assembler can delay these loads
         Turn turn{walked, *(Tile*)rows, *(Tile*)(rows + TILE)};
         to_both_rows(turn.seen, seen);
         EACH(r, 2) turn.seen[r] >>= lane_column();
