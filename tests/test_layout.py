@@ -109,7 +109,11 @@ def test_the_lowest_layers_stand_alone(package, shunned):
 
 @pytest.mark.parametrize(
     ("library", "home"),
-    [("triton", "kernels.triton bench.compile"), ("apex", "engine.train.optim.nvidia"), ("transformers", "bench")],
+    [
+        ("triton", "kernels.triton kernels.volta bench.compile"),
+        ("apex", "engine.train.optim.nvidia"),
+        ("transformers", "bench"),
+    ],
 )
 def test_optional_libraries_have_one_home(library, home):
     assert importers(library)

@@ -39,7 +39,8 @@ def ops(
     shares = mask_shares(rows)
     table.caption = (
         f"The measured GEMM peak is {flops / 1e9:,.0f} GFLOP/s, and memory bandwidth {bandwidth / 1e9:,.0f} GB/s.\n"
-        f"Causal attention takes {shares['causal']:.3f} of bidirectional's time, and reverse {shares['reverse']:.3f}."
+        f"Causal attention takes {shares['causal']:.3f} of bidirectional's time, reverse {shares['reverse']:.3f}, "
+        f"and a window of 64 {shares['window of 64']:.3f}."
     )
     content = {"rounds": rounds, "ceiling_flops": flops, "ceiling_bytes_per_s": bandwidth, "mask_shares": shares}
     publish(stem, workload, table, content | {"results": [asdict(row) for row in rows]}, as_json)

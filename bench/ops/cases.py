@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,8 @@ from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem
 from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import ALIGNMENT, CHUNK, Backend, FlatState, Norm, Rule, Sums, Tables, round_up
 from paribus.kernels.contract.dropout import Dropout, site_key
-from paribus.kernels.contract.mask import BIDIRECTIONAL, NAMED_MASKS
+from paribus.kernels.contract.mask import CAUSAL, NAMED_MASKS, REVERSE, UNBOUNDED, Mask
+from paribus.kernels.reference.attention import visible
 
 Forward = Callable[..., Tensor]
 Backward = Callable[[Tensor], object]
@@ -57,14 +59,16 @@ class Cases:
         self.matrix = self.tokens * self.shape.hidden * self.dtype.itemsize  # bytes
 
     def __iter__(self) -> Iterator[Case]:
-        yield from map(self.attention, NAMED_MASKS)
+        yield from starmap(self.attention, (NAMED_MASKS | {"window of 64": Mask(UNBOUNDED, 64)}).items())
         yield from (self.linear(), self.bias_gelu(), self.residual_norm(), self.layer_norm(), self.embedding())
         yield from (self.cross_entropy(), self.sums(), self.gradient_norm(), *self.updates())
 
-    def attention(self, name: str) -> Case:
+    def attention(self, name: str, mask: Mask) -> Case:
         """SDPA has no reverse mask, so there it does the same work under the causal one."""
         ops, heads, hidden, dropout = self.ops, self.shape.heads, self.shape.hidden, self.attention_dropout
-        mask = NAMED_MASKS[name]
+        is_causal = mask in (CAUSAL, REVERSE)
+        seen = visible(self.length, torch.tensor(mask.prefix, device=self.make.device), mask.window)
+        given = seen if mask.window < UNBOUNDED else None
 
         def ours(qkv: Tensor) -> tuple[Tensor, Backward]:
             context, saved = ops.attention(qkv, heads, mask, self.packing, dropout)
@@ -72,10 +76,10 @@ class Cases:
 
         def theirs(qkv: Tensor) -> Tensor:
             q, k, v = (x.transpose(1, 2) for x in qkv.view(-1, self.length, 3, heads, hidden // heads).unbind(2))
-            context = F.scaled_dot_product_attention(q, k, v, None, dropout.rate, is_causal=mask != BIDIRECTIONAL)
+            context = F.scaled_dot_product_attention(q, k, v, given, dropout.rate, is_causal)
             return context.transpose(1, 2).reshape(-1, hidden)
 
-        flops = self.tokens * self.length * hidden * (4 if mask == BIDIRECTIONAL else 2)
+        flops = 4 * self.tokens * hidden * int(seen.sum()) // self.length
         needs = _each_way(Need(4 * self.matrix, flops), Need(8 * self.matrix, 2 * flops))
         return Case(f"attention, {name}", [self._activation(3 * hidden)], ours, theirs, needs)
 

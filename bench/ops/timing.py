@@ -72,4 +72,4 @@ def mask_shares(rows: Sequence[OpTiming]) -> dict[str, float]:
     def seconds(mask: str) -> float:
         return sum(row.seconds for row in rows if row.op == f"attention, {mask}")
 
-    return {mask: seconds(mask) / seconds("bidirectional") for mask in ("causal", "reverse")}
+    return {mask: seconds(mask) / seconds("bidirectional") for mask in ("causal", "reverse", "window of 64")}

@@ -118,6 +118,13 @@ def _blas(ops: Backend, trial: CheckCase) -> Finding:
 
 
 def _attention(ops: Backend, trial: CheckCase) -> Finding:
+    tiles = ""
+    if trial.device.type == "cuda":
+        from paribus.engine.device.choices import choose_tiles
+        from paribus.kernels.triton.tuning import with_tiles
+
+        choice = choose_tiles(ops, trial, Settings().train.seq_len, None)
+        ops, tiles = with_tiles(ops, choice), f". Tiles: {', '.join(choice)}"
     # Half full, as real batches are: SDPA pays for padding, and the fused kernel does not.
     lengths = range(512, 0, -16 if trial.device.type == "cuda" else -384)
     make, dropout = Samples(trial.dtype, trial.device), Dropout(trial.attention_dropout, site_key(0))
@@ -135,7 +142,7 @@ def _attention(ops: Backend, trial: CheckCase) -> Finding:
     faster = "fused" if sum(fused) <= sum(sdpa) else "sdpa"
     fix = None if faster == "fused" else "For speed, set train.attention=sdpa in every run that you will compare."
     return Finding(
-        "attention", f"{faster} is faster. Fused and SDPA on {len(lengths)} sequences of up to 512: {times}", fix
+        "attention", f"{faster} is faster. Fused and SDPA on {len(lengths)} sequences of up to 512: {times}{tiles}", fix
     )
 
 

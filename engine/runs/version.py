@@ -7,6 +7,7 @@ from pathlib import Path
 from paribus.data.io.files import file_digest, json_digest
 
 # Raise it when the same settings and data give other results, beyond rounding. A test holds it to stored losses.
+# 2 differs from 1 in the masks of attention's dropout.
 NUMERICS = 2
 
 _PACKAGES = ("data", "engine", "kernels")

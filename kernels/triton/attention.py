@@ -108,11 +108,11 @@ def attention_backward(grad: Tensor, saved: SavedAttention, tiles: tuple[str, ..
     qkv_grad, delta = torch.empty_like(qkv), torch.empty_like(log_sum)
     sums = log_sum.new_empty((grid[0] * sequences, 3 * heads * size))
     arguments = grad, log_sum, delta, qkv_grad, sums, *_arguments(saved, size)
-    variant, transposes = (heads, size, dropout.rate > 0, mask.window < UNBOUNDED), settings(qkv.device).transposes
+    variant, is_volta = (heads, size, dropout.rate > 0, mask.window < UNBOUNDED), settings(qkv.device).is_volta
     _QUERY_GRAD[by_queries.is_cuda][grid](
-        qkv, context, *arguments, **_options(by_queries, "QUERIES", "KEYS", *variant), TRANSPOSES=transposes
+        qkv, context, *arguments, **_options(by_queries, "QUERIES", "KEYS", *variant), VOLTA=is_volta
     )
     _KEY_VALUE_GRAD[by_keys.is_cuda][grid](
-        qkv, *arguments, **_options(by_keys, "KEYS", "QUERIES", *variant), TRANSPOSES=transposes
+        qkv, *arguments, **_options(by_keys, "KEYS", "QUERIES", *variant), VOLTA=is_volta
     )
     return qkv_grad, Sums(sums)

@@ -35,7 +35,7 @@ class LaunchSettings(NamedTuple):
     wide_heads: AttentionTilings  # 16 bits, up to 128
     fp32: AttentionTilings
     programs: int  # for a kernel that loops over all rows: four to a multiprocessor
-    transposes: bool = True  # whether `tl.trans` is sound
+    is_volta: bool = False  # attention then keeps the rules for Volta in docs/triton.md
     tile: int = 2048  # elements that a memory-bound program handles at a time: two 128-bit loads a thread
     rivals: tuple[AttentionTilings, ...] = ()  # of `narrow_heads`, which `tuning` times against them
     cuda: AttentionTilings | None = None  # one more rival, for heads of exactly 64 features in fp16
@@ -59,14 +59,14 @@ _VOLTA = LaunchSettings(
     wide_heads=_tilings((32, 32, 4, 1), (32, 32, 4, 1), (32, 32, 4, 1)),
     fp32=_FP32,
     programs=320,
-    transposes=False,
+    is_volta=True,
     rivals=(
         _tilings((64, 32, 4, 1), (32, 32, 4, 1, 168), (32, 32, 4, 1)),
         _tilings((128, 64, 8, 1), (128, 32, 8, 1), (128, 32, 8, 1)),
     ),
     cuda=AttentionTilings(*(Tiling(128, walked, 4, 1, is_cuda=True) for walked in (32, 32, 16))),
 )
-_TURING = _VOLTA._replace(programs=160, transposes=True, rivals=(), cuda=None)
+_TURING = _VOLTA._replace(programs=160, is_volta=False, rivals=(), cuda=None)
 _AMPERE = LaunchSettings(
     narrow_heads=_tilings((64, 32, 4, 3, 168), (64, 32, 4, 3, 168), (64, 32, 4, 2)),
     wide_heads=_tilings((64, 32, 4, 2), (64, 32, 4, 2), (64, 16, 4, 2)),

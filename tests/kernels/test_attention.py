@@ -97,6 +97,23 @@ def test_a_query_sees_only_what_its_mask_allows(subject, mask):
     assert (moved[0], moved[-1]) == (first, last)
 
 
+def poisoned_far_away(ops, inputs, mask):
+    """A tile that was computed and then masked would spread the NaN, since 0 * NaN is NaN."""
+    qkv, grad = inputs.activation(400, 3 * 64), inputs.activation(400, 64)
+    for x in (qkv, grad):
+        x[[0, -1]] = torch.nan
+    context, saved = ops.attention(qkv, 1, mask, inputs.packing([400]), dropout(0.1))
+    return torch.cat([context, ops.attention_backward(grad, saved)[0]], 1).isnan().any(1)
+
+
+@pytest.mark.parametrize("prefix", [UNBOUNDED, -1])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_tiles_beyond_the_window_are_skipped(subject, prefix):
+    if subject.name != "reference":
+        is_nan = poisoned_far_away(subject.ops, subject.inputs(), Mask(prefix, 8))
+        assert (is_nan[0], is_nan[-1], is_nan[192:256].any()) == (True, True, False)
+
+
 def test_a_sequence_gives_the_same_bits_wherever_it_lies(subject):
     qkv = subject.inputs().activation(50, 3 * 64)
     alone, _ = subject.ops.attention(qkv[13:], 2, CAUSAL, pack([37], subject.device, [7]), dropout(0.5))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,11 @@ from typer.testing import CliRunner
 import paribus
 from paribus.data.corpus.corpus import Corpus
 from paribus.engine.cli import app
+from paribus.engine.runs.run import Run
+from paribus.engine.runs.version import NUMERICS
 from paribus.engine.train.step import Trainer
+from paribus.kernels.reference import dropout
+from tests.engine.audit.test_verdicts import verdicts
 from tests.support.runs import column
 from tests.support.studies import sheet
 
@@ -47,8 +52,24 @@ def test_a_corpus_gives_its_text():
     assert corpus.tokenizer.fingerprint == corpus.manifest.tokenizer.fingerprint
 
 
-def test_a_stopped_run_goes_on_as_it_would_have(steps):
-    run("pretrain recipe.yaml --data corpus --out run")
+def test_a_stopped_run_goes_on_and_the_audit_shows_its_two_numerics(steps):
+    for out in ("run", "fresh"):
+        run(f"pretrain recipe.yaml --data corpus --out {out}")
+    assert column(Path("run"), "loss")[0] == pytest.approx(2.399393, rel=1e-4)
+    assert len(steps) == 3 + 4
+    assert [launch.numerics for launch in Run(Path("run")).record().launches] == [1, NUMERICS]
+    assert verdicts([Path("run"), Path("fresh")])["numerics"] == "confound"
+
+
+def test_but_for_attentions_dropout_masks_it_goes_on_as_it_would_have(steps, monkeypatch):
+    """The release hashed each score by itself, and numbered a reversed sequence from its start."""
+
+    def as_released(probabilities, *rest):
+        return dropout.drop_probabilities(probabilities.flip(1, 2), *rest).flip(1, 2)
+
+    monkeypatch.setattr(dropout, "PATCH", 0)
+    monkeypatch.setattr(sys.modules["paribus.kernels.reference.attention"], "drop_probabilities", as_released)
+    run("pretrain recipe.yaml --data corpus --out run runtime.backend=reference")
     assert column(Path("run"), "loss") == pytest.approx([2.399393, 2.444282, 2.185561, 2.285147], rel=1e-4)
     assert len(steps) == 3
 
@@ -75,10 +96,13 @@ def test_a_finished_study_trains_nothing_and_reports_the_same(steps):
         assert sheet(Path("study/out"), name) == sheet(STORED / "study/out", name)
 
 
-def test_a_study_that_gains_a_system_after_an_upgrade_is_fair():
+def test_a_study_that_gains_a_system_after_an_upgrade_differs_in_its_numerics_alone():
     file = Path("study/study.yaml")
     file.write_text(file.read_text().replace("L2R: {}", "L2R: {}\n  R2L: {objective: r2l}"))
     run(STUDY)
-    verdicts = {row["factor"]: row["verdict"] for row in sheet(Path("study/out"), "audit")}
-    assert (verdicts["pretrain.code"], verdicts["pretrain.numerics"]) == ("rounding", "equal")
-    assert "confound" not in verdicts.values()
+    found = {row["factor"]: row["verdict"] for row in sheet(Path("study/out"), "audit")}
+    assert found["pretrain.code"] == "rounding"
+    assert {name for name, verdict in found.items() if verdict == "confound"} == {
+        "pretrain.numerics",
+        "finetune.numerics",
+    }

@@ -25,6 +25,19 @@ from paribus.kernels.triton.launcher import Launcher
 from paribus.kernels.triton.tiles import LOG2_E
 
 
+@triton.jit
+def _two_gemms(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, VOLTA: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """`a @ b` and `c @ d`.
+
+    For sm_70, Triton sends a GEMM's result through shared memory unless it goes on to start another GEMM's sum. So the
+    first does, times 0. Both then stay in registers, and only what is made of them makes that trip, in 16 bits.
+    """
+    first = tl.dot(a, b, input_precision="ieee")
+    return first, tl.dot(c, d, first * 0.0 if VOLTA else None, input_precision="ieee")
+
+
 @Launcher
 @triton.jit(do_not_specialize=["cu_seqlens", "prefixes", "prefix", "window", "tokens", *VARYING])
 def attention_query_grad_kernel(
@@ -52,7 +65,7 @@ def attention_query_grad_kernel(
     FEATURES: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
-    TRANSPOSES: tl.constexpr,
+    VOLTA: tl.constexpr,
 ) -> None:
     """For one tile of queries, writes `deltas`, their part of `qkv_grad`, and `bias_sums` for queries and keys."""
     start, length, origin, step, prefix = find_sequence(cu_seqlens, prefixes, prefix)
@@ -90,12 +103,12 @@ def attention_query_grad_kernel(
             first_key = past_whole(turn, whole_begin, whole_end) if CUT else turn
             key = first_key + columns
             key_place = origin + step * key
-            k, k_t = load_both_ways(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
+            k, k_t = load_both_ways(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, VOLTA)
             v_t = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, True)
-            weights = tl.exp2(tl.dot(q, k_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[:, None])
+            scores, weights_grad = _two_gemms(q, k_t, out_grad, v_t, VOLTA)
+            weights = tl.exp2(scores * (scale * LOG2_E) - log_sum[:, None])
             if CUT:
                 weights = tl.where(within(key, first_seen, last_seen, False, WINDOW), weights, 0.0)
-            weights_grad = tl.dot(out_grad, v_t, input_precision="ieee")
             if DROPOUT:
                 kept = keep_scores(low, high, first_query, first_key, rows[:, None], columns[None, :], threshold)
                 weights_grad = tl.where(kept, weights_grad, 0.0)
@@ -133,7 +146,7 @@ def attention_key_value_grad_kernel(
     FEATURES: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
-    TRANSPOSES: tl.constexpr,
+    VOLTA: tl.constexpr,
 ) -> None:
     """For one tile of keys, writes their and the values' parts of `qkv_grad`, and `bias_sums` for the values.
 
@@ -167,15 +180,15 @@ def attention_key_value_grad_kernel(
             first_query = past_whole(turn, whole_begin, whole_end) if CUT else turn
             query = first_query + columns
             query_place, exists = origin + step * query, query < length
-            q, q_t = load_both_ways(qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, TRANSPOSES)
-            out_grad, out_grad_t = load_both_ways(grad, query_place, exists, WIDTH, SIZE, FEATURES, TRANSPOSES)
+            q, q_t = load_both_ways(qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, VOLTA)
+            out_grad, out_grad_t = load_both_ways(grad, query_place, exists, WIDTH, SIZE, FEATURES, VOLTA)
             log_sum = tl.load(log_sums + in_statistics + query_place, exists, other=0.0)
             delta = tl.load(deltas + in_statistics + query_place, exists, other=0.0)
 
-            weights = tl.exp2(tl.dot(k, q_t, input_precision="ieee") * (scale * LOG2_E) - log_sum[None, :])
+            scores, weights_grad = _two_gemms(k, q_t, v, out_grad_t, VOLTA)
+            weights = tl.exp2(scores * (scale * LOG2_E) - log_sum[None, :])
             if CUT:
                 weights = tl.where(within(query, first_seeing, last_seeing, True, WINDOW), weights, 0.0)
-            weights_grad = tl.dot(v, out_grad_t, input_precision="ieee")
             kept_weights = weights
             if DROPOUT:
                 kept = keep_scores(low, high, first_query, first_key, columns[None, :], rows[:, None], threshold)

@@ -41,11 +41,11 @@ def load_both_ways(
     STRIDE: tl.constexpr,
     SIZE: tl.constexpr,
     FEATURES: tl.constexpr,
-    TRANSPOSES: tl.constexpr,
+    VOLTA: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """A tile and its transpose. For sm_70 `tl.trans` compiles to wrong code, so there it is loaded twice."""
     tile = load_tile(head, places, exists, STRIDE, SIZE, FEATURES)
-    return tile, tl.trans(tile) if TRANSPOSES else load_tile(head, places, exists, STRIDE, SIZE, FEATURES, True)
+    return tile, load_tile(head, places, exists, STRIDE, SIZE, FEATURES, True) if VOLTA else tl.trans(tile)
 
 
 @triton.jit

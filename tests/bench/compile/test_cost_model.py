@@ -133,23 +133,25 @@ def costs(arch, dropout=0.1, all_tiles=False):
 def offered_on(arch):
     from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
-    return [["default", *(tiling.name for tiling in own)] for own in zip(*BY_ARCHITECTURE[arch].rivals, strict=True)]
+    gpu = BY_ARCHITECTURE[arch]
+    return [["default", *(tiling.name for tiling in own)] for own in zip(*gpu.rivals, gpu.cuda, strict=True)]
 
 
 @pytest.mark.compiles
 def test_attention_on_volta_stays_within_its_cycles(compilers):
     rows = compilers.run(costs, 70, 0.1, True)
-    for kernel, offered in zip(dict.fromkeys(row["name"] for row in rows), compilers.run(offered_on, 70), strict=False):
+    for kernel, offered in zip(dict.fromkeys(row["name"] for row in rows), compilers.run(offered_on, 70), strict=True):
         assert {row["tiles"] for row in rows if row["name"] == kernel} == set(offered)
     # A GEMM of 64 × 64 × 64 takes the tensor cores 512 cycles. Forward has two, and backward five or more.
-    defaults = [row for row in rows if row["tiles"] == "default"]
-    assert defaults[0]["cycles"]["tensor"] == 2 * 512
-    assert 7 * 512 <= sum(row["cycles"]["tensor"] for row in defaults) < sum(row["bound"] for row in defaults) <= 9800
+    for tiles, limit in {"default": 8700, "cuda": 5500}.items():
+        own = [row for row in rows if row["tiles"] == tiles]
+        assert own[0]["cycles"]["tensor"] == 2 * 512
+        assert 7 * 512 <= sum(row["cycles"]["tensor"] for row in own) < sum(row["bound"] for row in own) <= limit
     assert all(row["conflicts"] <= row["cycles"]["shared"] / 8 for row in rows)
 
 
 @pytest.mark.compiles
 def test_dropout_on_hopper_stays_within_its_instructions(compilers):
     dropping, plain = (sum(row["instructions"] for row in compilers.run(costs, 90, rate)) for rate in (0.1, 0.0))
-    assert plain < dropping <= 2.05 * plain
+    assert plain < dropping <= 1.5 * plain
     assert plain <= 32

@@ -41,6 +41,6 @@ def test_the_command_times_every_case(tmp_path, capsys, monkeypatch):
         monkeypatch.setattr(module, "BEYOND_CACHES", 1024)
     ops([*TINY, "train.batch_size=1"], "bert-tiny", 1, tmp_path)
     report = json.loads(next(tmp_path.iterdir()).read_text())
-    assert len(report["results"]) == 8 * 2 + 4
+    assert len(report["results"]) == 9 * 2 + 4
     assert all(min(row["seconds"], row["torch_seconds"], row["roofline_seconds"]) > 0 for row in report["results"])
     assert f"takes {report['mask_shares']['causal']:.3f} of bidirectional's time" in capsys.readouterr().out

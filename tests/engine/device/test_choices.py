@@ -32,7 +32,9 @@ class Volta:
         self.preferred = "cublas"
 
     def launch(self, kernel, arguments):
-        self.launched.append((kernel, arguments["QUERIES"], arguments["KEYS"]) if arguments else kernel)
+        is_cuda = arguments and "qkv" not in arguments  # such a launch names its constants only
+        tile = ("cuda",) if is_cuda else (arguments["QUERIES"], arguments["KEYS"]) if arguments else ()
+        self.launched.append((kernel, *tile) if tile else kernel)
         if isinstance(cost := self.costs.get(self.launched[-1]), Exception):
             raise cost
 
@@ -73,6 +75,31 @@ def choose(given=None, trial=TRIAL):
 def test_each_kernel_gets_its_fastest_tile_and_the_choice_is_checked(gpu):
     assert choose() == FAST
     assert gpu.checked == [FAST]
+
+
+def test_a_cuda_kernel_is_taken_where_it_is_faster_and_right_and_else_gives_way_aloud(gpu, capsys):
+    gpu.costs["attention_query_grad_kernel", "cuda"] = gpu.costs["attention_key_value_grad_kernel", "cuda"] = 0.5
+    gpu.costs["attention_kernel", "cuda"] = RuntimeError("NVRTC cannot compile it")
+    assert choose() == (FAST[0], "cuda", "cuda") == gpu.checked[0]
+    assert "leaves out ['cuda', '64x32w4s1', '64x32w4s1'], which cannot compile" in capsys.readouterr().err
+    gpu.fault = "gives wrong numbers"
+    assert choose() == DEFAULT
+    assert "'cuda'] it gives wrong numbers" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arch", "change", "is_offered"),
+    [
+        (70, {}, True),
+        (70, {"heads": 2}, False),
+        (70, {"dtype": torch.float32}, False),
+        (75, {}, False),
+        (80, {}, False),
+    ],
+)
+def test_the_cuda_kernels_are_for_heads_of_64_in_fp16_on_a_v100(gpu, arch, change, is_offered):
+    with listed_launches(arch, gpu.launch):
+        assert ["cuda" in own for own in tuning.candidates(replace(TRIAL, **change))] == [is_offered] * 3
 
 
 def test_later_runs_repeat_the_first_choice_under_any_mask(gpu):

@@ -11,7 +11,8 @@ from paribus.engine.finetune.start import finetune_settings
 from paribus.engine.runs.version import NUMERICS
 from tests.support.runs import column, run_here
 
-# Three training losses and the validation loss. Those of version 1 were computed by commit 5e656bf.
+# Three training losses and the validation loss. Those of version 1 were computed by commit 5e656bf, and those
+# of version 2 by the reference backend.
 LOSSES = {
     1: {
         "mlm": [5.147902, 5.206579, 5.141578, 5.02011],
@@ -21,6 +22,15 @@ LOSSES = {
         "mnli": [1.093149, 1.108137, 1.088408, 1.097982],
         "rte": [0.693002, 0.689146, 0.693819, 0.692052],
         "stsb": [5.634088, 5.08735, 7.595255, 7.934288],
+    },
+    2: {
+        "mlm": [5.147919, 5.206637, 5.14173, 5.020385],
+        "l2r": [5.053429, 5.01613, 4.87705, 4.866816],
+        "r2l": [5.271867, 5.277319, 5.255124, 5.241226],
+        "dropout": [5.139993, 5.201739, 5.133368, 5.009333],
+        "mnli": [1.093153, 1.108136, 1.088427, 1.097985],
+        "rte": [0.693023, 0.689193, 0.693829, 0.69208],
+        "stsb": [5.634625, 5.087668, 7.595644, 7.934809],
     },
 }
 PRETRAINING = {
