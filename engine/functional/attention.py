@@ -50,6 +50,7 @@ def attention(
     shared = min(max(prefix, 1), UNBOUNDED) if isinstance(prefix, int) else UNBOUNDED if mask == "bidirectional" else 1
     rule = cu_seqlens, max_seqlen, prefixes, -shared if mask == "reverse" else shared, reach
     rows = qkv.flatten(1).float() if qkv.is_cpu and qkv.dtype == torch.float16 else qkv.flatten(1)
+    context: Tensor
     if is_fused(rows.device, rows.dtype, operator.index(heads), operator.index(size), reach < UNBOUNDED):
         # A sequence's dropout follows from the key in its first row.
         keys = torch.randint(2**62, (tokens,), device=qkv.device) if dropout else None

@@ -1,7 +1,7 @@
 """Launch settings by architecture. `python -m paribus.bench compile` shows what they cost."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -41,7 +41,7 @@ class LaunchSettings(NamedTuple):
     cuda: AttentionTilings | None = None  # one more rival, for heads of exactly 64 features in fp16
 
 
-def _tilings(*rows: tuple[int, ...]) -> AttentionTilings:
+def _tilings(*rows: tuple[Any, ...]) -> AttentionTilings:
     return AttentionTilings(*(Tiling(*row) for row in rows))
 
 
