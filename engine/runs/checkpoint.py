@@ -88,6 +88,7 @@ class Checkpoints:
     def __init__(self, folder: Path, way_out: str = "start a run in another folder") -> None:
         self._folder, self._way_out = folder, way_out
         self._is_milestone: dict[Path, bool] = {}  # of those that are known to be sound
+        self._models: set[Path] = set()  # of those from which no run can resume, the ones with sound weights
 
     def exists(self) -> bool:
         return self._folder.is_dir()
@@ -112,18 +113,16 @@ class Checkpoints:
 
     def final(self, steps: int) -> Checkpoint | None:
         """That of the last step, if its weights are sound."""
-        try:
-            return Checkpoint.open(self._path(steps), weights_only=True)
-        except UserError:
-            return None
+        return _opened(self._path(steps), weights_only=True)
 
     def save(
         self, weights: dict[str, Tensor], state: UpdateState, position: Position, record: Record, tokenizer: Tokenizer
     ) -> None:
         path = self._path(position.step)
         self._remove_leftovers()
-        if path.exists():  # the run came by here before, and then fell back because this one is damaged
-            self._set_aside(path)
+        if path.exists():  # the run came by here before, and then fell back because it could not resume from this one
+            was_tidied = not (path / MOMENTS).exists() and _opened(path, weights_only=True)
+            self._set_aside(path, "replaced" if was_tidied else "damaged")
         try:
             with atomic_folder(path) as partial:
                 _write(partial, weights, state, position, record, tokenizer)
@@ -153,18 +152,28 @@ class Checkpoints:
         return self._folder / f"step-{step:08d}"
 
     def _is_sound(self, path: Path) -> bool:
-        """A damaged one is set aside: it neither counts nor goes."""
-        if path not in self._is_milestone:
-            try:
-                manifest = Checkpoint.open(path).manifest
+        """Whether a run can resume from it. Any other neither counts nor goes, and keeps its name if it is a model."""
+        if path not in self._is_milestone and path not in self._models:
+            if checkpoint := _opened(path, weights_only=False):
+                manifest = checkpoint.manifest
                 self._is_milestone[path] = manifest.position.step in manifest.run.settings.runtime.milestones
-            except UserError:
-                self._set_aside(path)
+            elif _opened(path, weights_only=True):
+                self._models.add(path)
+            else:
+                self._set_aside(path, "damaged")
         return path in self._is_milestone
 
-    def _set_aside(self, path: Path) -> None:
-        copies = len(list(self._folder.glob(f"{path.name}.damaged*")))
-        path.rename(path.with_name(f"{path.name}.damaged{copies or ''}"))
+    def _set_aside(self, path: Path, suffix: str) -> None:
+        copies = len(list(self._folder.glob(f"{path.name}.{suffix}*")))
+        renamed = path.rename(path.with_name(f"{path.name}.{suffix}{copies or ''}"))
+        say_aloud(f"Renamed {path} to {renamed.name}. The run does not use it, and never deletes it.")
+
+
+def _opened(path: Path, *, weights_only: bool) -> Checkpoint | None:
+    try:
+        return Checkpoint.open(path, weights_only=weights_only)
+    except UserError:
+        return None
 
 
 def _remove(path: Path) -> None:

@@ -69,6 +69,31 @@ def test_milestones_stay_even_when_a_later_launch_forgets_them(corpus, tmp_path)
     assert Run(tmp_path).checkpoints.paths() == [step(tmp_path, number) for number in (9, 8, 5, 3, 1)]
 
 
+@pytest.mark.parametrize("lose", [Path.unlink, flip_a_byte])
+def test_a_checkpoint_without_its_optimizer_stays_a_model_and_takes_no_sound_ones_place(lose, corpus, tmp_path):
+    options = {"runtime__milestones": 1, "runtime__checkpoint_every": 0, "runtime__keep_checkpoints": 3}
+    for _ in range(4):
+        run_here(corpus, tmp_path, runtime__time_limit=1e-9, **options)
+    before = weights(step(tmp_path, 1))
+    for number in (1, 3):
+        lose(step(tmp_path, number) / "optimizer.safetensors")
+    run_here(corpus, tmp_path, **options)
+    assert sorted((tmp_path / "checkpoints").iterdir()) == [step(tmp_path, number) for number in (1, 2, 3, 4, 6)]
+    torch.testing.assert_close(weights(step(tmp_path, 1)), before, rtol=0, atol=0)
+
+
+def test_a_run_says_what_it_sets_aside_and_calls_only_damage_damage(run, corpus, capsys):
+    shutil.rmtree(step(run, 6))
+    (step(run, 4) / "optimizer.safetensors").unlink()
+    shutil.copytree(step(run, 2), step(run, 1))
+    flip_a_byte(step(run, 1) / "model.safetensors")
+    run_here(corpus, run, runtime__checkpoint_every=2)
+    said = capsys.readouterr().err
+    for number, suffix in ((1, ".damaged"), (4, ".replaced")):
+        assert f"Renamed {step(run, number)} to {step(run, number).name}{suffix}" in said
+        assert step(run, number).with_suffix(suffix).is_dir()
+
+
 def test_a_late_step_starts_without_replaying_the_earlier_ones(run, corpus, monkeypatch):
     asked, make = [], TrainingBatches.__getitem__
     monkeypatch.setattr(TrainingBatches, "__getitem__", lambda self, at: asked.append(at) or make(self, at))
@@ -106,7 +131,7 @@ def test_a_damaged_checkpoint_is_named_skipped_and_kept(name, run, corpus, finis
         "Cannot read ", ""
     )
     assert_same_run(run, finished_run)
-    assert (run / "checkpoints" / "step-00000004.damaged" / name).exists()
+    assert (step(run, 4).with_suffix("" if name.startswith("optimizer") else ".damaged") / name).exists()
 
 
 def test_with_no_sound_checkpoint_the_run_does_not_start_over(run, corpus):
