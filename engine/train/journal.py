@@ -32,6 +32,9 @@ class Journal:
     def checkpoint(self, position: Position) -> None:
         """Save the run's state."""
 
+    def say(self, message: str) -> None:
+        """Tell the user."""
+
     def close(self, position: Position, status: Status) -> None:
         """Training has ended."""
 
@@ -91,6 +94,9 @@ class RunJournal(Journal):
         weights, state = self._trainer.module.state_dict(), self._trainer.state()
         self._run.checkpoints.save(weights, state, position, self._record, self._tokenizer)
         self._metrics.write(position.step, checkpoint_s=round(time.monotonic() - started, 3))
+
+    def say(self, message: str) -> None:
+        self._progress.say(message)
 
     def close(self, position: Position, status: Status) -> None:
         self._progress.close()

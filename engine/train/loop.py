@@ -3,10 +3,12 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
+from itertools import chain
 from typing import NamedTuple
 
+from paribus.data.io.errors import DataError
 from paribus.data.loader.batches import Step
 from paribus.data.loader.prefetch import prefetch
 from paribus.engine.config.settings import Settings
@@ -41,10 +43,13 @@ def train(
     validate: Validate | None = None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> Status:
-    """Train from `position` to the last step, or until any rank's `should_stop` holds. Saves before it returns."""
+    """Train from `position` to the last step, or until any rank's `should_stop` holds or its data goes bad.
+
+    Saves before it returns.
+    """
     steps, runtime = settings.train.steps, settings.runtime
     status: Status = "failed"
-    save_is_due, queued = False, deque[_Queued]()
+    save_is_due, queued, faults = False, deque[_Queued](), list[str]()
     profile_ends = {runtime.profile[0] - 1, runtime.profile[1]} if runtime.profile else set()
 
     def queue() -> None:
@@ -52,12 +57,12 @@ def train(
         journal.before_step(done + 1)
         started, batch = time.perf_counter(), next(upcoming)
         waited, lr = time.perf_counter() - started, learning_rate(settings.optim, done, steps)
-        queued.append(_Queued(batch, lr, waited, trainer.step(batch, lr, should_stop())))
+        queued.append(_Queued(batch, lr, waited, trainer.step(batch, lr, should_stop() or bool(faults))))
 
     try:
         if steps == 0:
             journal.checkpoint(position)
-        with closing(prefetch(batches, range(position.step, steps))) as upcoming:
+        with closing(_until_fault(prefetch(batches, range(position.step, steps)), faults.append)) as upcoming:
             while (number := position.step + 1) <= steps:
                 started, is_last = time.perf_counter(), number == steps
                 validates = validate and (is_last or _falls_on(number, runtime.validate_every))
@@ -84,6 +89,8 @@ def train(
                     journal.checkpoint(position)
                     save_is_due = False
                 if outcome.stop:
+                    for fault in dict.fromkeys(chain.from_iterable(trainer.world.gather(faults))):
+                        journal.say(fault)
                     break
         status = "finished" if position.step == steps else "stopped"
     except TrainingError as error:
@@ -91,6 +98,23 @@ def train(
     finally:
         journal.close(position, status)
     return status
+
+
+def _until_fault(batches: Generator[Step, None, None], report: Callable[[str], None]) -> Generator[Step, None, None]:
+    """Stay a batch ahead, so that data which went bad is reported while there is still a sound step to stop after.
+
+    That batch then repeats. A rank must take part in the step that is queued after a stop, which updates nothing.
+    """
+    with closing(batches):
+        batch = next(batches)
+        try:
+            for following in batches:
+                yield batch
+                batch = following
+        except DataError as error:
+            report(str(error))
+            yield batch
+        yield batch
 
 
 def _falls_on(step: int, interval: int) -> bool:

@@ -18,6 +18,7 @@ from functools import partial
 import torch
 import torch.distributed as dist
 
+from paribus.data.io.errors import DataError
 from paribus.data.loader.batches import TrainingBatches
 from paribus.data.prepare.writer import CorpusWriter
 from paribus.engine.cli import main
@@ -80,6 +81,18 @@ def _slow_loader(tenths):
     TrainingBatches.__getitem__ = lambda *arguments: time.sleep(tenths / 10) or build(*arguments)
 
 
+def _touch_corpus(number):
+    """As that step's batch is read."""
+    build = TrainingBatches.__getitem__
+
+    def touched(batches, step):
+        if step + 1 >= number:
+            raise DataError("The shard changed.")
+        return build(batches, step)
+
+    TrainingBatches.__getitem__ = touched
+
+
 def _outlast_collectives(seconds):
     """Collectives give up after `seconds`. Preparing and grid runs, which one rank does alone, take longer."""
 
@@ -98,6 +111,7 @@ FAULTS = {
     "endless-overflow": partial(_at_step, fault=_for_ever(1e30)),
     "nan": partial(_at_step, fault=_for_ever(torch.nan)),
     "slow-loader": _slow_loader,
+    "touch-corpus": _touch_corpus,
     "disk-full-for-checkpoints": partial(_at_step, fault=_no_room(50_000)),
     "disk-full": partial(_at_step, fault=_no_room(0)),
     "kill-at-write": _kill_at_write,

@@ -54,6 +54,14 @@ def test_a_signal_to_one_rank_saves_on_all_and_fewer_ranks_go_on(fault, corpus, 
     assert_same_curves(tmp_path, finished_run)
 
 
+def test_a_corpus_that_changes_under_one_rank_saves_on_all_and_is_named_once(corpus, finished_run, tmp_path):
+    ends = forked_ranks(2, *pretrain_arguments(corpus, tmp_path), fault="touch-corpus:4@1")
+    assert [(ended.status, ended.output.count("The shard changed")) for ended in ends] == [(0, 1), (0, 0)]
+    assert ((tmp_path / "status").read_text(), saved_steps(tmp_path)) == ("stopped\n", [3])
+    forked(*pretrain_arguments(corpus, tmp_path))
+    assert_same_curves(tmp_path, finished_run)
+
+
 def test_a_time_limit_saves_on_all_ranks(corpus, tmp_path):
     ends = forked_ranks(2, *pretrain_arguments(corpus, tmp_path, runtime__time_limit=1e-9))
     assert ([ended.status for ended in ends], saved_steps(tmp_path)) == ([0, 0], [1])

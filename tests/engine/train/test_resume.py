@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from paribus.data.corpus.corpus import Corpus
 from paribus.data.loader.batches import TrainingBatches
 from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.runs import checkpoint
 from paribus.engine.runs.run import Run
 from paribus.engine.runs.sources import open_model
-from paribus.engine.train import loss_scale
+from paribus.engine.train import loop, loss_scale
 from paribus.engine.train.step import Trainer
 from tests.support.corpus import make_corpus
 from tests.support.runs import column, lines, run_here, weights
@@ -100,6 +102,26 @@ def test_a_late_step_starts_without_replaying_the_earlier_ones(run, corpus, monk
     shutil.rmtree(step(run, 6))
     run_here(corpus, run)
     assert asked == [4, 5]
+
+
+@pytest.mark.parametrize("runs_ahead", [False, True])
+def test_a_touched_corpus_costs_no_step_and_no_bit(runs_ahead, corpus, finished_run, tmp_path, monkeypatch, capsys):
+    copy, make = Corpus.open(shutil.copytree(corpus.path, tmp_path / "corpus")), TrainingBatches.__getitem__
+
+    def touch_at_the_fourth(batches, at):
+        if at == 3:
+            for shard in copy.path.glob("train-*.bin"):
+                os.utime(shard, (0, 0))
+        return make(batches, at)
+
+    monkeypatch.setitem(loop.RUNS_AHEAD, "cpu", runs_ahead)
+    with monkeypatch.context() as patch:
+        patch.setattr(TrainingBatches, "__getitem__", touch_at_the_fourth)
+        assert run_here(copy, tmp_path / "run") == "stopped"
+    assert ".bin changed while it was in use" in capsys.readouterr().err
+    assert Run(tmp_path / "run").checkpoints.paths() == [step(tmp_path / "run", 3)]
+    assert run_here(copy, tmp_path / "run") == "finished"
+    assert_same_run(tmp_path / "run", finished_run)
 
 
 def test_a_finished_run_is_left_as_it_is_however_it_was_tidied(run, corpus, finished_run):
