@@ -83,7 +83,7 @@ def test_a_live_run_stops_with_the_shards_name(copy, tmp_path):
     try:
         runs.wait_for_a_step(tmp_path / "run", process)
         overwrite(copy.path / SHARD)  # a truncation could fall between a check and its read
-        stderr = runs.finish(process, status=2).stderr
+        stderr = runs.finish(process, status=75).stderr
     finally:
         process.kill()
     assert f"{SHARD} changed while it was in use" in stderr
