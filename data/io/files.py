@@ -12,11 +12,22 @@ PARTIAL = ".partial"
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Give its path to the error of a write, which has none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the name `path` once it is whole and on disk. Only one process may write a path."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with partial.open("wb") as file:
+        with naming(path), partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
