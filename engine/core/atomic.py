@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from safetensors import SafetensorError
+
+from paribus.engine.core.exceptions import TrainingError, cannot_write
+
 PARTIAL = ".*.partial"  # the pattern of what a killed process can leave beside the folder
 
 
@@ -26,6 +30,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         _sync(partial)
         partial.rename(path)
         _sync(path.parent)
+    except (OSError, SafetensorError) as error:
+        raise TrainingError(cannot_write(path, error)) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

@@ -6,11 +6,16 @@ class UserError(ValueError):
 
 
 class TrainingError(RuntimeError):
-    """A run cannot go on, as when the disk is full. Its last good checkpoint stays."""
+    """Work cannot go on, as when the disk is full. A run's last good checkpoint stays."""
 
 
 class Diverged(TrainingError):
     """The loss is not finite. Every rank finds that at the same step."""
+
+
+def cannot_write(path: object, error: Exception) -> str:
+    reason = error.strerror if isinstance(error, OSError) and error.strerror else error
+    return f"Cannot write {path}: {reason}. See that its disk has room, and run the same command again."
 
 
 def first_fault(error: ValidationError) -> str:

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
-from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
 from paribus.data.io.files import file_digest, json_digest
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.atomic import PARTIAL, atomic_folder, remove_folder
-from paribus.engine.core.exceptions import TrainingError, UserError
+from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.weights import member_of
@@ -123,11 +122,8 @@ class Checkpoints:
         if path.exists():  # the run came by here before, and then fell back because it could not resume from this one
             was_tidied = not (path / MOMENTS).exists() and _opened(path, weights_only=True)
             self._set_aside(path, "replaced" if was_tidied else "damaged")
-        try:
-            with atomic_folder(path) as partial:
-                _write(partial, weights, state, position, record, tokenizer)
-        except (OSError, SafetensorError) as error:
-            raise TrainingError(f"Cannot write {path}: {error}. Earlier checkpoints are untouched.") from error
+        with atomic_folder(path) as partial:
+            _write(partial, weights, state, position, record, tokenizer)
         runtime = record.settings.runtime
         self._is_milestone[path] = position.step in runtime.milestones
         chosen, paths = {self._path(step) for step in runtime.milestones}, self.paths()

@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from paribus.data.io.files import atomic_write
+from paribus.data.io.files import atomic_write, naming
 
 METRICS = "metrics.jsonl"
 
@@ -18,33 +18,39 @@ METRICS = "metrics.jsonl"
 class Metrics:
     def __init__(self, folder: Path, resumed_at: int) -> None:
         """Drops the lines after step `resumed_at`: those steps are about to run again."""
-        path = folder / METRICS
+        self._path = path = folder / METRICS
         if path.exists():
             with path.open("rb") as old, atomic_write(path) as new:
                 new.writelines(line for line in old if _step_of(line) <= resumed_at)
         self._file = path.open("a")
         # Not `SummaryWriter`: its thread dies with a traceback on a full disk, and then `flush` may wait for ever.
-        (folder / "tensorboard").mkdir(exist_ok=True)
-        self._board = RecordWriter((folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}").open("ab", 0))
+        self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
+        self._events.parent.mkdir(exist_ok=True)
+        self._board = RecordWriter(self._events.open("ab", 0))
         self._show(file_version="brain.Event:2")
         self._show(step=resumed_at + 1, session_log=SessionLog(status=SessionLog.START))  # hides that step and later
 
     def write(self, step: int, **values: float) -> None:
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
-        print(json.dumps({"step": step, **dict.fromkeys(values), **finite}), file=self._file, flush=True)
+        with naming(self._path):
+            print(json.dumps({"step": step, **dict.fromkeys(values), **finite}), file=self._file, flush=True)
         scalars = [Summary.Value(tag=name, simple_value=value) for name, value in finite.items()]
         self._show(step=step, summary=Summary(value=scalars))
 
     def sync(self) -> None:
         """Call before a checkpoint, so that no crash leaves the log shorter than the run."""
-        os.fsync(self._file.fileno())
+        with naming(self._path):
+            os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        self._board.close()
-        self._file.close()
+        with naming(self._events):
+            self._board.close()
+        with naming(self._path):
+            self._file.close()
 
     def _show(self, **event: object) -> None:
-        self._board.write(Event(wall_time=time.time(), **event).SerializeToString())
+        with naming(self._events):
+            self._board.write(Event(wall_time=time.time(), **event).SerializeToString())
 
 
 def read_column(folder: Path, name: str) -> list[tuple[int, float]]:

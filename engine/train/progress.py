@@ -58,7 +58,10 @@ class ProgressReport:
         )
 
     def say(self, message: str) -> None:
-        self._console.print(message)
+        try:
+            self._console.print(message)
+        except OSError:  # the log's disk is full, and the run's may not be
+            self._console.on_broken_pipe()
 
     def close(self) -> None:
         if self._is_terminal:
