@@ -16,7 +16,7 @@ from torch import Tensor
 
 from paribus.data.io.plurals import counted
 from paribus.engine.config.settings import Settings
-from paribus.engine.core.exceptions import Diverged, UserError
+from paribus.engine.core.exceptions import Diverged, TrainingError, UserError
 from paribus.engine.core.messages import say, under_torchrun
 from paribus.engine.device.driver import why_unusable
 
@@ -124,16 +124,30 @@ def join(device: torch.device) -> Iterator[World]:
     if ranks() == 1:
         yield World(device)
         return
-    store, rank, size = _rendezvous()
-    # torchrun keeps its store over restarts, and the addresses of the dead ranks with it.
-    store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}-{next(_joins)}", store)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
-    try:
-        yield World(device, rank, size)
-    except Diverged:  # any other error may be one rank's alone, and the others would never come
+    with _explain_lost_contact():
+        store, rank, size = _rendezvous()
+        # torchrun keeps its store over restarts, and the addresses of the dead ranks with it.
+        store = dist.PrefixStore(f"attempt-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}-{next(_joins)}", store)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+        try:
+            yield World(device, rank, size)
+        except Diverged:  # any other error may be one rank's alone, and the others would never come
+            _part(device)
+            raise
         _part(device)
-        raise
-    _part(device)
+
+
+@contextmanager
+def _explain_lost_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and "gloo/transport" not in str(error):  # gloo has no class of its own
+            raise
+        raise TrainingError(
+            "The ranks lost contact: one has died, or the network failed. Mend any error that a rank gave, and run "
+            f"the same command again. It resumes from the last checkpoint.\ntorch says: {error}"
+        ) from error
 
 
 @cache
