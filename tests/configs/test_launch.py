@@ -49,7 +49,8 @@ def test_slurms_warning_stops_all_ranks_and_requeues_but_an_error_does_not(launc
     assert (run / "checkpoints" / f"step-{len(column(run, 'loss')):08d}").is_dir()
     assert not (run / "STOP").exists()
 
-    assert "other settings" in runs.finish(launch("slurm.sbatch", endless | {"seed": 1}), status=1).stderr
+    refused = runs.finish(launch("slurm.sbatch", endless | {"seed": 1}, RANKS="2"), status=1)
+    assert refused.stderr.count("other settings") == 1
     assert (run / "status").read_text() == "stopped\n"
     assert (tmp_path / "queue").read_text() == "requeue 42\n"
 

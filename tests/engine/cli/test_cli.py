@@ -1,13 +1,16 @@
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from paribus.engine.cli import main
+from paribus.engine.train.step import Trainer
 from tests.support import runs
 from tests.support.runs import column, paribus, pretrain_arguments
 
@@ -75,3 +78,57 @@ def test_errors_are_one_short_message(command, status, message, corpus, finished
     assert exit_.value.code == status
     assert last_line.startswith("error: ")
     assert message in last_line
+
+
+@pytest.mark.parametrize(
+    ("command", "limit", "path"),
+    [
+        ("export {run} --out {new}", 20_000, "{new}"),
+        ("export {run} --out {new}", 100, "{new}"),
+        ("{pretrain}", 100, "{new}/run.json"),
+        ("{pretrain}", 20_000, "{new}/checkpoints/step-00000006"),
+        ("{pretrain} train.steps=500", 20_000, "{new}/metrics.jsonl"),
+    ],
+)
+def test_a_full_disk_names_what_it_refused(command, limit, path, corpus, finished_run, tmp_path, monkeypatch, capsys):
+    names = {"run": finished_run, "new": tmp_path / "new"}
+    names["pretrain"] = " ".join(map(str, pretrain_arguments(corpus, names["new"], model__layers=1)))
+    monkeypatch.setattr(sys, "argv", ["paribus", *command.format(**names).split()])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+    try:
+        with pytest.raises(SystemExit) as exit_:
+            main()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    last_line = capsys.readouterr().err.splitlines()[-1]
+    assert exit_.value.code == 1
+    assert f"Cannot write {path.format(**names)}: " in last_line
+    assert "File too large" in last_line
+    assert "run the same command again" in last_line
+
+
+def test_a_run_outlives_a_full_disk_under_its_log(corpus, tmp_path, monkeypatch):
+    step = Trainer.step
+    with Path("/dev/full").open("w") as full:
+        monkeypatch.setattr(Trainer, "step", lambda *given: monkeypatch.setattr(sys, "stderr", full) or step(*given))
+        assert runs.run_here(corpus, tmp_path) == "finished"
+        monkeypatch.undo()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [("pretrain bert-tiny --out run", "Missing option '--data'"), ("pretrain rank-{rank} --data a --out b", "rank-0")],
+)
+def test_ranks_print_each_error_once(command, message, tmp_path, monkeypatch, capsys):
+    for rank in (2, 0, 1):
+        variables = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 3}
+        for name, value in (variables | {"TORCHELASTIC_ERROR_FILE": tmp_path / str(rank) / "error.json"}).items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.setattr(sys, "argv", ["paribus", *command.format(rank=rank // 2).split()])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        assert exit_.value.code == 2
+    said = capsys.readouterr().err
+    assert (said.count(message), said.lower().count("error: ")) == (1, 1 + ("{rank}" in command))

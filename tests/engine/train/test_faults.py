@@ -62,6 +62,14 @@ def test_a_corpus_that_changes_under_one_rank_saves_on_all_and_is_named_once(cor
     assert_same_curves(tmp_path, finished_run)
 
 
+@pytest.mark.parametrize("dead", [0, 1])
+def test_when_a_rank_dies_the_other_says_to_run_the_command_again(dead, corpus, tmp_path):
+    ends = forked_ranks(2, *pretrain_arguments(corpus, tmp_path), fault=f"kill:2@{dead}")
+    assert (ends[dead].status, ends[1 - dead].status) == (KILLED, 1)
+    assert "run the same command again" in ends[1 - dead].output
+    assert "Traceback" not in ends[1 - dead].output
+
+
 def test_a_time_limit_saves_on_all_ranks(corpus, tmp_path):
     ends = forked_ranks(2, *pretrain_arguments(corpus, tmp_path, runtime__time_limit=1e-9))
     assert ([ended.status for ended in ends], saved_steps(tmp_path)) == ([0, 0], [1])
