@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ from paribus.data.io.text import read_lines
 
 VERSION = "1"  # of studies and tasks
 MAX_CHARACTERS = 1 << 20  # of a file, and of its values once aliases are expanded
+# Only a group that starts with 0 gives a thousands comma away: `128,256` is two numbers.
+_THOUSANDS = re.compile(r"(?<![^\[,])[1-9]\d{0,2}(,[1-9]\d\d){0,4}?(,0\d\d){1,5}(?![^\],])")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -50,7 +53,18 @@ class Entry(NamedTuple):
         return self.value.entries if self.value else []
 
     def items(self) -> list["Entry"]:
-        return [self._replace(value=value) for value in listed(self.value)]
+        return [self._replace(value=value) for value in listed(self.checked().value)]
+
+    def checked(self) -> "Entry":
+        """Refuses a number with a thousands comma, which a list would take for several."""
+        if number := _THOUSANDS.search(",".join(map(str, listed(self.value))).replace(" ", "")):
+            raise _thousands_comma(number[0], self.origin)
+        return self
+
+
+def _thousands_comma(number: str, origin: str) -> DataError:
+    advice = f"Write {number.replace(',', '')[:100]}, since a comma starts another value."
+    return DataError(f"{origin}: {number[:100]} looks like a number with a thousands comma. {advice}")
 
 
 def read_yaml(path: Path, name: str, encoding: str | None = None) -> Entry:
@@ -66,7 +80,11 @@ def read_yaml(path: Path, name: str, encoding: str | None = None) -> Entry:
             return node.value.strip()
         if isinstance(node, yaml.SequenceNode):
             return [value_of(item) for item in node.value]
-        return Nested([entry_of(key, value) for key, value in node.value])
+        entries = [entry_of(key, value) for key, value in node.value]
+        for first, second in pairwise(entries):  # `{steps: 2,500}` has the key `500`
+            if second.value == "" and re.fullmatch(r"\d{1,3},\d{3}", number := f"{first.value},{second.key}"):
+                raise _thousands_comma(number, first.origin)
+        return Nested(entries)
 
     def entry_of(key: yaml.Node, value: yaml.Node) -> Entry:
         origin = f"{name}, line {key.start_mark.line + 1}"
