@@ -52,7 +52,7 @@ def settings_in(lines: Iterable[Entry], keys: Mapping[str, Role] = ROLES, prefix
             yield from settings_in(line.below(), keys, f"{key}.")
         else:
             check_keys({key: line}, keys, OTHER_NAMES)
-            yield Entry(key, _or_none(line.value), line.origin)
+            yield Entry(key, _or_none(line.value), line.origin).checked()
 
 
 def as_entry(override: Override) -> Entry:
@@ -63,7 +63,7 @@ def parse_override(text: str, keys: Mapping[str, Role] = ROLES) -> Entry:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise UserError(f"'{text}' is not a setting. Write KEY=VALUE, as in optim.lr=2e-4.")
-    entry = Entry(key, _or_none(value), "the command line")
+    entry = Entry(key, _or_none(value), "the command line").checked()
     check_keys({key: entry}, keys, OTHER_NAMES)
     if keys[key].list_of and entry.value:
         return entry._replace(value=[item.strip() for item in value.strip("[]()").split(",")])

@@ -122,7 +122,15 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
         ("systems: {A: {finetune.model.combine: mixture}}", "for a `joint` system"),
         ("systems: {A: {joint: [{finetune.seed: 1}, {finetune.seed: 2}]}}", "differ in finetune.seed"),
         ("tune: {rates: [1e-3], steps: 5}", "line 2 is not valid: it should be two or more rates"),
-        ("tasks: []", "line 2 is not valid: it should be one or more names"),
+        ("tasks:", "line 2 is not valid: it should be one or more names"),
+        ("vary: {train.steps: [10,000]}", "line 2: 10,000 .* Write 10000"),
+        ("vary: {train.steps: [100, 000, 200, 000]}", "Write 100000,"),
+        ("vary: {train.steps: [5000, 1,500,000]}", "Write 1500000,"),
+        ("settings: {runtime.milestones: [1,050]}", "Write 1050"),
+        ("settings:\n  train.steps: 10,000", "line 3: .* Write 10000"),
+        ("settings: {train.steps: 2,500}", "line 2: 2,500 .* Write 2500"),
+        ("finetune: {train.batch_size: [1,024]}", "Write 1024"),
+        ("finetune:\n  train.batch_size: 1,024", "Write 1024"),
         ("systems: [A]", "expected `key: value` lines for systems"),
     ],
     ids=lambda value: value[:24],
@@ -130,6 +138,14 @@ def test_original_elmo_is_a_setting_of_joint_systems_only(design):
 def test_mistakes_name_their_line_and_cause(text, message, design):
     with pytest.raises((DataError, UserError), match=message):
         design(text)
+
+
+def test_a_thousands_comma_is_refused_on_the_command_line_too_and_other_commas_part_values(design):
+    with pytest.raises(DataError, match=r"the command line: .* Write 10000"):
+        design("vary: {train.steps: [1]}", "train.steps=10,000")
+    rows = design("vary: {train.steps: [0,100,200]}\nfinetune: {seed: [001,002], optim.lr: [1,0.001]}").rows
+    assert [models(row)[0].train.steps for row in rows] == [0, 100, 200]
+    assert (rows[0].parts[0].axes.seeds, rows[0].parts[0].axes.rates) == ((1, 2), (1, 0.001))
 
 
 def test_an_override_that_would_do_nothing_is_refused():
