@@ -84,7 +84,7 @@ class Checkpoint:
 class Checkpoints:
     """The checkpoints of one run. Only the holder of the run's lock may save."""
 
-    def __init__(self, folder: Path, way_out: str = "start a run in another folder") -> None:
+    def __init__(self, folder: Path, way_out: str) -> None:
         self._folder, self._way_out = folder, way_out
         self._is_milestone: dict[Path, bool] = {}  # of those that are known to be sound
         self._models: set[Path] = set()  # of those from which no run can resume, the ones with sound weights

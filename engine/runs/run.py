@@ -11,6 +11,7 @@ from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.runs.checkpoint import MANIFEST, Checkpoints
+from paribus.engine.runs.metrics import has_saved
 from paribus.engine.runs.record import NewerFormat, Record, read_versioned
 
 Status = Literal["running", "stopped", "finished", "failed"]
@@ -21,7 +22,8 @@ RECORD, STATUS, STOP, _LOCK = "run.json", "status", "STOP", ".lock"
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.checkpoints = Checkpoints(path / "checkpoints")
+        self._way_out = f"move {path} away to train it anew"  # which also suits a unit of a study
+        self.checkpoints = Checkpoints(path / "checkpoints", self._way_out)
         self._lock = FileLock(path / _LOCK)
 
     def exists(self) -> bool:
@@ -43,6 +45,14 @@ class Run:
         if self.path.exists() and {file.name for file in self.path.iterdir()} - {_LOCK, STOP, RECORD + PARTIAL}:
             raise UserError(f"{self.path} holds files and no {RECORD}. Give --out a new or empty folder, or a run.")
         return None
+
+    def check_never_saved(self) -> None:
+        """For a run that has no checkpoint."""
+        if has_saved(self.path):
+            raise UserError(
+                f"The checkpoints of {self.path} are gone, and starting over would erase its log. "
+                f"Restore them, or {self._way_out}."
+            )
 
     def settings(self) -> Settings | None:
         return record.settings if (record := self.record()) else None

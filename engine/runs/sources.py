@@ -38,6 +38,7 @@ def find_checkpoint(name: str) -> Checkpoint | None:
 
     checkpoint = Run(path).checkpoints.newest(say, weights_only=True)
     if checkpoint is None:
+        Run(path).check_never_saved()
         raise UserError(f"The run {name} has no checkpoint yet. Train it further first.")
     done, steps = checkpoint.manifest.position.step, checkpoint.manifest.run.settings.train.steps
     if done < steps:

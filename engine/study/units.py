@@ -110,11 +110,22 @@ class Finetuning:
             if history and history.position.step < history.run.settings.train.steps:
                 Run(model.path).end("failed")
                 raise UserError(f"The last checkpoint of {model.path} is lost. Run the study again to train it anew.")
-        sibling = Grid(self.sibling) if self.sibling else None
+        if not _began_from(start, self.path):
+            raise UserError(
+                f"The model of {self.path.name} was trained anew, and has other weights than that grid began from. "
+                f"Move {self.path} away to repeat its runs."
+            )
+        sibling = Grid(self.sibling) if self.sibling and _began_from(start, self.sibling) else None
         return search_from(start, [self.splits], Grid(self.path), self.axes, wait=wait, sibling=sibling)
 
 
 Unit = Pretraining | Finetuning
+
+
+def _began_from(start: Start, grid: Path) -> bool:
+    """Also true of a grid that has not begun."""
+    record = Grid(grid).record()
+    return record is None or record.searches[0].origin.source_hashes == start.origin.source_hashes
 
 
 def _chosen(settings: Settings, choices: Choices) -> Settings:

@@ -23,7 +23,6 @@ from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.weights import hash_weights, initialize
 from paribus.engine.runs.checkpoint import Checkpoint
-from paribus.engine.runs.metrics import has_saved
 from paribus.engine.runs.record import Launch, Position, Record
 from paribus.engine.runs.run import STOP, Run, Status
 from paribus.engine.runs.version import NUMERICS
@@ -171,10 +170,8 @@ def _claim(run: Run, settings: Settings, data_fingerprint: str) -> Checkpoint | 
         check_same_run(settings, checkpoint.manifest.run.settings, run.path)
         if checkpoint.manifest.run.corpus_fingerprint != data_fingerprint:
             raise UserError(f"{checkpoint.path} was trained on other data. Move it away, or use another --out.")
-    elif has_saved(run.path):
-        raise UserError(
-            f"The checkpoints of {run.path} are gone, and starting over would erase its log. Use another --out."
-        )
+    else:
+        run.check_never_saved()
     return checkpoint
 
 
