@@ -20,6 +20,10 @@ run=$3
 # ranks 30 seconds after a SIGTERM, so the request reaches them as a file.
 trap 'warned=1; mkdir -p "$run" && touch "$run/STOP"' USR1
 
+# Several jobs may share a study, so this one has a status of its own.
+export PARIBUS_STATUS_FILE=$run/status-$SLURM_JOB_ID
+trap 'rm -f "$PARIBUS_STATUS_FILE"' EXIT
+
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # some releases of srun do not inherit it
 master=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 srun --kill-on-bad-exit=1 bash -c 'exec torchrun --node-rank "$SLURM_NODEID" "$@"' torchrun \
@@ -37,7 +41,8 @@ while ((warned)); do
 done
 
 # Only a clean stop goes back into the queue. An error would come back each time.
-if ((status == 0)) && [[ $(<"$run/status") == stopped ]]; then
+if ((status == 0)) && [[ $(<"$PARIBUS_STATUS_FILE") == stopped ]]; then
+    rm "$PARIBUS_STATUS_FILE"
     exec scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

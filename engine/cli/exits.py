@@ -2,14 +2,17 @@
 
 import errno
 import io
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import typer
 
 from paribus.data.io.errors import DataError
+from paribus.data.io.files import naming
 from paribus.engine.core.exceptions import TrainingError, UserError, cannot_write
-from paribus.engine.core.messages import say_once, under_torchrun
+from paribus.engine.core.messages import is_first_process, say_once, under_torchrun
 from paribus.kernels.contract.unavailable import BackendUnavailable
 
 FAILED, MISTAKE, STOPPED = 1, 2, 75  # the last is EX_TEMPFAIL: try again
@@ -21,7 +24,11 @@ _UsageError: Any = typer.BadParameter.__base__  # Click's, which Typer does not 
 
 
 def exit_if_stopped(status: str) -> None:
-    """torchrun takes any status but 0 for a crash, and would restart the ranks. There RUN/status tells them apart."""
+    """torchrun takes any status but 0 for a crash, and would restart the ranks. There a file tells them apart."""
+    if (path := os.environ.get("PARIBUS_STATUS_FILE")) and is_first_process():
+        Path(path).parent.mkdir(parents=True, exist_ok=True)  # a dry run makes no folder
+        with naming(Path(path)):
+            Path(path).write_text(f"{status}\n")
     if status == "stopped" and not under_torchrun():
         raise typer.Exit(STOPPED)
 

@@ -13,7 +13,7 @@ from paribus.engine.study.listing import REPORT, listing
 from paribus.engine.study.materials import corpus_inputs, open_corpus, read_tasks, with_demo_data
 from paribus.engine.study.planning import Study, plan_study
 from paribus.engine.study.scheduler import run_units, select_units
-from paribus.engine.study.study_folder import Folder, StudyStatus
+from paribus.engine.study.study_folder import Folder
 from paribus.engine.train.job import deadline_from_now
 from paribus.engine.train.stop import stop_requests, touched
 
@@ -51,28 +51,27 @@ def run_study(design: Design, out: Path, options: Options, write_report: Callabl
             print(listing(study, units))
         return "finished"
 
-    folder.claim()
-    faults: list[str] = []
-    status: Status = "failed"
-    try:
+    def work() -> Status:
+        faults: list[str] = []
         if units:
-            _set_status(folder, "running")
             with stop_requests(deadline, is_asked) as should_stop:
                 outcome, faults = run_units(study, units, should_stop)
             if outcome == "stopped":
                 say("Stopped. Run the same command to go on.")
-                return (status := outcome)
+                return outcome
         if is_first_process() and (REPORT in options.only or not options.only):
             print(write_report(study))
         if faults:
             raise Diverged("\n  ".join(["The study is done, but for what needs these models:", *faults]))
-        return (status := "finished")
-    finally:
-        if units:
+        return "finished"
+
+    folder.claim()
+    if not units or not is_first_process():
+        return work()
+    status: Status = "failed"
+    with folder.job() as end:
+        try:
+            return (status := work())
+        finally:
             is_partial = status == "finished" and not all(unit.is_done() for unit in study.units if unit not in units)
-            _set_status(folder, "partial" if is_partial else status)
-
-
-def _set_status(folder: Folder, status: StudyStatus) -> None:
-    if is_first_process():
-        folder.set_status(status)
+            end("partial" if is_partial else status, of_all_jobs=status == "stopped" and is_asked())

@@ -1,9 +1,12 @@
 """A study's folder. Any number of processes may share it."""
 
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from paribus.data.io.files import PARTIAL, write_text
@@ -61,6 +64,31 @@ class Folder:
         """Of the folder's own files, or of one piece of work. It dies with its process."""
         return FileLock(self.units / f".{name}{_LOCK}" if name else self.path / _LOCK)
 
-    def set_status(self, status: StudyStatus) -> None:
-        with self.lock():
-            write_text(self.path / STATUS, f"{status}\n")
+    @contextmanager
+    def job(self) -> Iterator[Callable[..., None]]:
+        """Yield a function that takes this job's outcome. The study is `running` until its last job ends."""
+        own = self.lock(f"job-{secrets.token_hex(8)}")
+
+        def end(status: StudyStatus, *, of_all_jobs: bool = False) -> None:
+            with suppress(OSError), self.lock():  # on a full disk, the error that ended the job matters more
+                own.release()
+                if not self._has_jobs() or of_all_jobs:
+                    write_text(self.path / STATUS, f"{status}\n")
+
+        try:
+            with self.lock():
+                own.acquire()
+                write_text(self.path / STATUS, "running\n")
+            yield end
+        finally:
+            own.release()
+
+    def _has_jobs(self) -> bool:
+        """Each job holds a lock. Those that no one holds are removed."""
+        for path in self.units.glob(f".job-*{_LOCK}"):
+            try:
+                with FileLock(path, timeout=0):
+                    path.unlink()
+            except Timeout:
+                return True
+        return False

@@ -59,6 +59,16 @@ def test_a_finished_job_is_not_requeued(launch, tmp_path):
     runs.finish(launch("slurm.sbatch"))
     assert (tmp_path / "my run" / "status").read_text() == "finished\n"
     assert not (tmp_path / "queue").exists()
+    assert not list(tmp_path.glob("my run/status-*"))
+
+
+@pytest.mark.parametrize(("own", "shared"), [("stopped", "running"), ("finished", "stopped")])
+def test_a_job_is_requeued_by_its_own_status_and_not_by_another_jobs(own, shared, launch, tmp_path):
+    (tmp_path / "my run").mkdir()
+    (tmp_path / "my run" / "status").write_text(shared)
+    (tmp_path / "bin" / "srun").write_text(f'#!/bin/sh\necho {own} > "$PARIBUS_STATUS_FILE"\n')
+    runs.finish(launch("slurm.sbatch"))
+    assert (tmp_path / "queue").exists() == (own == "stopped")
 
 
 def test_sigterm_to_torchrun_saves_on_all_ranks(launch, tmp_path):
