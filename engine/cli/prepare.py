@@ -1,11 +1,11 @@
 """`paribus prepare`."""
 
-import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from paribus.engine.core.token_meter import token_meter
 
 
 def prepare(
@@ -58,8 +58,7 @@ def prepare(
     from paribus.data.prepare import preparation as data
     from paribus.data.prepare.overrides import Overrides
 
-    meter = _Meter()
-    try:
+    with token_meter() as advance:
         corpus = data.prepare(
             inputs,
             out,
@@ -71,26 +70,6 @@ def prepare(
             strip_accents=strip_accents,
             overrides=Overrides.parse(form or (), encoding or (), text_field or ()),
             say=lambda message: typer.echo(message, err=True),
-            advance=meter.advance,
+            advance=advance,
         )
-    finally:
-        meter.clear()
     typer.echo(describe(corpus), err=True)
-
-
-class _Meter:
-    """Tokens so far: one line that is rewritten on a terminal, and a new line now and then in a log."""
-
-    def __init__(self) -> None:
-        self._terminal = sys.stderr.isatty()
-        self._shown = time.monotonic()
-
-    def advance(self, tokens: int) -> None:
-        if time.monotonic() - self._shown > (0.2 if self._terminal else 30):
-            self._shown = time.monotonic()
-            self.clear()
-            typer.echo(f"{tokens:,} tokens written", err=True, nl=not self._terminal)
-
-    def clear(self) -> None:
-        if self._terminal:
-            typer.echo("\r\x1b[K", err=True, nl=False)
