@@ -10,6 +10,7 @@ from paribus.data.io.plurals import counted
 from paribus.engine.audit.verdicts import Audit
 from paribus.engine.core.display import one_line
 from paribus.engine.report import method_sections, score_sections, sheets
+from paribus.engine.report.corpus_notes import corpus_notes, data_overview
 from paribus.engine.report.cost import compute_of, histories
 from paribus.engine.report.document import Block, Figure, Paragraph
 from paribus.engine.report.fairness import audits, entangled
@@ -40,7 +41,7 @@ def write_report(study: Study, test_scores: TestScores) -> str:
         blocks: list[Block] = [
             Paragraph(study.design.file.title, "title"),
             *notes,
-            _overview(study),
+            *data_overview(study),
             *score_sections.dev_section(results),
             *score_sections.differences_section(results),
             *score_sections.test_section(results, test_scores),
@@ -78,6 +79,7 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
         yield Paragraph(f"Partial results: {done} of the tables' {counted(cells, 'cell')} done.", "warning")
     if failed := [study.label(model) for model in study.models if model.has_failed()]:
         yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
+    yield from (Paragraph(text, "warning") for text in corpus_notes(study.corpus))
     if pairs := list(entangled(study.design)):
         first, second, things = max(pairs, key=lambda pair: len(pair[2]))
         text = f"Some systems differ in more than one thing: {first} and {second} in {', '.join(things)}."
@@ -85,18 +87,6 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
     for stage, audit in audited.items():
         if audit.confounds:
             yield Paragraph(f"{stage}: {audit.conclusion}", "warning")
-
-
-def _overview(study: Study) -> Paragraph:
-    corpus, sizes = study.corpus, []
-    for task in study.tasks:
-        found = [system.grids[task.name][0].splits for system in study.systems]
-        train = " or ".join(dict.fromkeys(f"{splits.size:,}" for splits in found))
-        sizes.append(f"{task.title} {train} and {len(found[0].dev_labels):,}")
-    return Paragraph(
-        f"The corpus has {counted(corpus.documents, 'document')} and {corpus.tokens:,} tokens, in a vocabulary of "
-        f"{corpus.tokenizer.size:,}. Training and dev examples: {'; '.join(sizes)}."
-    )
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.description import describe
 from paribus.data.corpus.manifest import MANIFEST, PROGRESS
 from paribus.data.demo.python_docs import write_python_docs
 from paribus.data.demo.toy_tasks import write_demo_tasks
@@ -11,7 +12,8 @@ from paribus.data.io.errors import DataError
 from paribus.data.prepare.preparation import prepare
 from paribus.engine.core.atomic import atomic_folder
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.core.messages import say
+from paribus.engine.core.messages import say, say_once
+from paribus.engine.core.token_meter import token_meter
 from paribus.engine.finetune.chosen_tasks import tasks_and_folder
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.study.study_file import StudyFile
@@ -60,7 +62,11 @@ def open_corpus(file: StudyFile, inputs: Sequence[Path], folder: Folder) -> Corp
     if _is_corpus(inputs[0]):
         return Corpus.open(inputs[0])
     folder.claim()
-    return prepare(inputs, folder.path / "corpus", **file.corpus.model_dump(exclude={"inputs"}), say=say)
+    options = file.corpus.model_dump(exclude={"inputs"})
+    with token_meter() as advance:  # any rank may be the one that writes
+        corpus = prepare(inputs, folder.path / "corpus", **options, say=say_once, advance=advance)
+    say(describe(corpus))
+    return corpus
 
 
 def _is_corpus(path: Path) -> bool:
