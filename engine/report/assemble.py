@@ -20,6 +20,7 @@ from paribus.engine.report.leaderboard import TestScores, read_leaderboard
 from paribus.engine.report.markdown import to_markdown
 from paribus.engine.report.standings import Results, collect
 from paribus.engine.report.system_zips import write_submissions
+from paribus.engine.runs.final_loss import blow_up
 from paribus.engine.study.design import Design
 from paribus.engine.study.planning import Study
 
@@ -79,6 +80,9 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
         yield Paragraph(f"Partial results: {done} of the tables' {counted(cells, 'cell')} done.", "warning")
     if failed := [study.label(model) for model in study.models if model.has_failed()]:
         yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
+    for model in study.models:
+        if model.is_done() and (warning := blow_up(model.path, model.shape.vocabulary)):
+            yield Paragraph(f"{study.label(model)}: {warning}", "warning")
     yield from (Paragraph(text, "warning") for text in corpus_notes(study.corpus))
     if pairs := list(entangled(study.design)):
         first, second, things = max(pairs, key=lambda pair: len(pair[2]))

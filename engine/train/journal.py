@@ -8,6 +8,7 @@ from paribus.data.io.files import write_text
 from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Work
 from paribus.data.tokenizer.tokenizer import Tokenizer
+from paribus.engine.runs.final_loss import blow_up
 from paribus.engine.runs.metrics import Metrics
 from paribus.engine.runs.record import Position, Record
 from paribus.engine.runs.run import Run, Status
@@ -106,7 +107,8 @@ class RunJournal(Journal):
             self._progress.say(f"Stopped and saved at step {position.step:,}. Run the same command to go on.")
         elif status == "finished":
             done = f"{counted(position.step, 'step')} and {position.tokens:,} tokens"
-            self._progress.say(f"Finished {done} in {self._run.path}")
+            warning = None if self._record.tuning else blow_up(self._run.path, self._record.shape.vocabulary)
+            self._progress.say(f"Finished {done} in {self._run.path}" + (f", but {warning}" if warning else ""))
 
     @contextmanager
     def _profile(self) -> Iterator[None]:
