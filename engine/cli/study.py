@@ -19,7 +19,7 @@ def study(
         list[Path] | None, typer.Option(metavar="CORPUS", help="A corpus, or text to prepare. Repeat it for more text.")
     ] = None,
     glue: Annotated[Path | None, typer.Option(metavar="GLUE", help="The folder of the tasks' folders.")] = None,
-    tasks: Annotated[str | None, typer.Option(metavar="A,B", help="These tasks in place of the study's.")] = None,
+    tasks: Annotated[str | None, typer.Option(metavar="A,B", help="Tasks in place of the study's, or none.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the units and their cost, and train none.")] = False,
     only: Annotated[
         list[str] | None, typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report.")

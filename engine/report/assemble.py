@@ -1,7 +1,7 @@
 """Assemble the report, and write it in every format. It holds no date, path or timing, so it repeats exactly."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from paribus.engine.report.system_zips import write_submissions
 from paribus.engine.runs.final_loss import blow_up
 from paribus.engine.study.design import Design
 from paribus.engine.study.planning import Study
+from paribus.engine.study.units import Pretraining
 
 PAGE = "report.html"
 
@@ -38,7 +39,7 @@ def write_report(study: Study, test_scores: TestScores) -> str:
         results, known, curves = collect(study), histories(study), method_sections.loss_curves(study)
         costs = {str(system.row): compute_of(system, known) for system in study.systems}
         audited = audits(results, known)
-        notes = list(_notes(results, audited))
+        notes = list(_notes(results, known, audited))
         blocks: list[Block] = [
             Paragraph(study.design.file.title, "title"),
             *notes,
@@ -65,12 +66,13 @@ def write_report(study: Study, test_scores: TestScores) -> str:
         for figure in (block for block in blocks if isinstance(block, Figure)):
             files |= {f"{figure.name}.svg": figure.svg, f"{figure.name}.pdf": figure.pdf}
         _write(study.folder.report, files)
-    lines = [*score_sections.dev_summary(results), *(one_line(note.text) for note in notes)]
+    lines = [*score_sections.dev_summary(results)] if study.tasks else [f"\n{method_sections.last_losses(curves)}"]
+    lines += [one_line(note.text) for note in notes]
     lines += [f"{stage}: {audit.conclusion}" for stage, audit in audited.items() if not audit.confounds]
     return "\n".join([*lines, f"The report is {study.folder.report / PAGE}"])
 
 
-def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph]:
+def _notes(results: Results, known: Container[Pretraining], audited: Mapping[str, Audit]) -> Iterator[Paragraph]:
     """What a reader must know before the first table."""
     study = results.study
     if note := study.design.file.note:
@@ -78,10 +80,17 @@ def _notes(results: Results, audited: Mapping[str, Audit]) -> Iterator[Paragraph
     done, cells = sum(len(outcome.grids) for outcome in results.outcomes), len(study.systems) * len(study.tasks)
     if done < cells:
         yield Paragraph(f"Partial results: {done} of the tables' {counted(cells, 'cell')} done.", "warning")
+    finished = [model for model in study.models if model.is_done()]
+    if not study.tasks and len(finished) < len(study.models):
+        yield Paragraph(f"Partial results: {len(finished)} of {counted(len(study.models), 'model')} done.", "warning")
+    if lost := "; ".join(study.label(model) for model in finished if model not in known):
+        yield Paragraph(
+            f"Compute and Audit leave out these models, since their checkpoints are gone: {lost}.", "warning"
+        )
     if failed := [study.label(model) for model in study.models if model.has_failed()]:
         yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
-    for model in study.models:
-        if model.is_done() and (warning := blow_up(model.path, model.shape.vocabulary)):
+    for model in finished:
+        if warning := blow_up(model.path, model.shape.vocabulary):
             yield Paragraph(f"{study.label(model)}: {warning}", "warning")
     yield from (Paragraph(text, "warning") for text in corpus_notes(study.corpus))
     if pairs := list(entangled(study.design)):

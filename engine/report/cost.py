@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from paribus.engine.audit.factors import history_of
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.runs.record import History
+from paribus.engine.runs.run import Run
 from paribus.engine.study.planning import Study, System
 from paribus.engine.study.units import Finetuning, Pretraining
 
@@ -31,7 +32,8 @@ def histories(study: Study) -> dict[Pretraining, History]:
             found |= zip(unit.needs, record.searches[0].origin.histories, strict=True)
     for unit in study.units:
         if isinstance(unit, Pretraining) and unit not in found:
-            found[unit] = history_of(unit.path)
+            is_lost = unit.is_done() and not Run(unit.path).checkpoints.paths()
+            found[unit] = None if is_lost else history_of(unit.path)
     return {unit: history for unit, history in found.items() if history}
 
 

@@ -24,7 +24,7 @@ def audits(results: Results, histories: dict[Pretraining, History]) -> dict[str,
     models = {study.label(model): of_history(histories[model]) for model in finished}
     systems = {}
     for outcome in results.outcomes:
-        if len(outcome.grids) == len(study.tasks):
+        if study.tasks and len(outcome.grids) == len(study.tasks):
             parts = [[Grid(unit.path) for unit in part] for part in zip(*outcome.system.grids.values(), strict=True)]
             factors = {name: value for name, value in of_grids(parts).items() if name.startswith("finetune.")}
             systems[str(outcome.row)] = factors

@@ -34,6 +34,7 @@ def pretraining_section(study: Study, curves: Curves, histories: Mapping[Pretrai
         "many tokens remain, so losses do not rank them."
     )
     yield losses_figure("losses", caption, curves)
+    yield last_losses(curves)
     rows = []
     for model in study.models:
         if model in histories and (search := histories[model].run.rate_search):
@@ -44,6 +45,14 @@ def pretraining_section(study: Study, curves: Curves, histories: Mapping[Pretrai
         header = ["Model", *(f"{rate:g}" for rate in sorted(set(tune.rates)))]
         steps = counted(tune.steps, "trial step")
         yield Table(header, rows, f"Validation loss after {steps} at each rate. Bold: the rate that the model took.")
+
+
+def last_losses(curves: Curves) -> Table:
+    table = Table(["Model", "Step", "Training loss", "Validation loss"], caption="The last losses of each model.")
+    for models in curves.values():
+        for model, both in models.items():
+            table.add_row(model, f"{both[0][-1][0]:,}", *(f"{curve[-1][1]:.4f}" if curve else "–" for curve in both))
+    return table
 
 
 def compute_section(costs: Mapping[str, SystemCost]) -> Iterator[Block]:

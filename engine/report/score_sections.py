@@ -18,6 +18,8 @@ _MISSING = "–"
 
 def dev_section(results: Results) -> Iterator[Block]:
     tasks, titles = results.study.tasks, column_titles(results)
+    if not tasks:
+        return
     by_metric = {name: [task.title for task in tasks if task.metric == metric] for metric, name in _METRICS.items()}
     metrics = "; ".join(f"{name} for {', '.join(names)}" for name, names in by_metric.items() if names)
     yield Paragraph("Dev scores", "heading")
@@ -49,6 +51,8 @@ def dev_summary(results: Results) -> Iterator[str]:
 
 
 def column_titles(results: Results) -> dict[str, str]:
+    if not results.study.tasks:
+        return {}
     title = "Average" if _is_whole(results) else f"Average of {len(results.averaged)}"
     return {task.name: task.title for task in results.study.tasks} | {AVERAGE: title}
 

@@ -14,7 +14,7 @@ from paribus.engine.core.atomic import atomic_folder
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say, say_once
 from paribus.engine.core.token_meter import token_meter
-from paribus.engine.finetune.chosen_tasks import tasks_and_folder
+from paribus.engine.finetune.chosen_tasks import EIGHT, tasks_and_folder
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.study.study_file import StudyFile
 from paribus.engine.study.study_folder import Folder
@@ -35,6 +35,11 @@ def with_demo_data(file: StudyFile, folder: Folder) -> StudyFile:
 
 def read_tasks(names: Sequence[str], glue: Path | None) -> list[Splits]:
     """Reports every task that cannot be read, and not only the first."""
+    if glue is None and list(names) == EIGHT:
+        raise UserError(
+            "GLUE's tasks need --glue: the folder that holds their folders. "
+            "For other tasks give --tasks, and to pre-train only, --tasks none."
+        )
     (tasks, folder), found, faults = tasks_and_folder(names, glue, "--glue"), [], []
     for task in tasks:
         try:

@@ -31,10 +31,7 @@ U = TypeVar("U", bound=Unit)
 class System:
     row: SystemDesign
     grids: dict[str, tuple[Finetuning, ...]]  # by task, one for each part
-
-    @property
-    def models(self) -> list[Pretraining]:
-        return list(dict.fromkeys(model for grid in next(iter(self.grids.values())) for model in grid.needs))
+    models: list[Pretraining]
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class Study:
 
 def plan_study(design: Design, folder: Folder, corpus: Corpus, tasks: Sequence[Splits]) -> Study:
     planner = _Planner(design, folder, corpus)
-    systems = [System(row, {splits.task.name: planner.grids(row, splits) for splits in tasks}) for row in design.rows]
+    systems = [planner.system(row, tasks) for row in design.rows]
     units = sorted(planner.units.values(), key=lambda unit: isinstance(unit, Finetuning))
     return Study(design, folder, corpus, [splits.task for splits in tasks], systems, units)
 
@@ -88,7 +85,11 @@ class _Planner:
         self._start_of = cache(self._open)
         self._model = cache(self._pretraining)
 
-    def grids(self, row: SystemDesign, splits: Splits) -> tuple[Finetuning, ...]:
+    def system(self, row: SystemDesign, tasks: Sequence[Splits]) -> System:
+        models = dict.fromkeys(self._model(model) for part in row.parts for model in part.models)
+        return System(row, {splits.task.name: self._grids(row, splits) for splits in tasks}, list(models))
+
+    def _grids(self, row: SystemDesign, splits: Splits) -> tuple[Finetuning, ...]:
         grids = tuple(self._grid(row, part, splits) for part in row.parts)
         if len(set(grids)) < len(grids):
             raise UserError(f"The ensemble {row} has the same member twice. Give one of them `seed: +1`.")

@@ -13,6 +13,7 @@ from paribus.engine.study.listing import REPORT, listing
 from paribus.engine.study.materials import corpus_inputs, open_corpus, read_tasks, with_demo_data
 from paribus.engine.study.planning import Study, plan_study
 from paribus.engine.study.scheduler import run_units, select_units
+from paribus.engine.study.study_file import task_names
 from paribus.engine.study.study_folder import Folder
 from paribus.engine.train.job import deadline_from_now
 from paribus.engine.train.stop import stop_requests, touched
@@ -34,7 +35,7 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
         file = with_demo_data(file, folder)
     inputs = corpus_inputs(file, options.data)
     glue = options.glue or (Path(file.glue) if file.glue else None)
-    tasks = read_tasks(options.tasks or file.tasks, glue)
+    tasks = read_tasks(task_names(options.tasks) if options.tasks else file.tasks, glue)
     return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
 
 

@@ -1,6 +1,6 @@
 """The YAML file of a study."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -28,12 +28,17 @@ def _beside(folder: Path, text: str, is_path: Callable[[Path], bool] = lambda _:
     return str(path) if is_path(path) else text
 
 
+def task_names(given: Sequence[str]) -> list[str]:
+    """A study with `none` only pre-trains."""
+    return [] if [str(name).lower() for name in given] in (["none"], ["null"], ["~"]) else list(given)
+
+
 Levels = dict[str, Changes]  # of a factor, by label
 _Text = Annotated[str, Field(min_length=1)]
 _Path = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text))]
 _FileOrName = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text, Path.is_file))]
 _PathOrName = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text, Path.exists))]
-_Tasks = Annotated[list[_FileOrName], Field(min_length=1), BeforeValidator(listed)]
+_Tasks = Annotated[list[_FileOrName], BeforeValidator(lambda value: task_names(listed(value)))]
 
 
 class Tune(Section):
@@ -66,7 +71,7 @@ class StudyFile(BaseModel, frozen=True):
     factors: dict[str, Levels]
     systems: dict[str, SystemEntry]
     tune: Tune | None
-    tasks: _Tasks = Field(EIGHT, description="one or more names or files, as in [rte, reviews.yaml]")
+    tasks: _Tasks = Field(EIGHT, description="one or more names or files, as in [rte, reviews.yaml], or none")
     corpus: CorpusOptions
     glue: _Path | None = None
 

@@ -222,3 +222,11 @@ def test_every_missing_task_is_reported_before_anything_is_made(studies, study_f
     assert not (tmp_path / "out").exists()
     with pytest.raises(UserError, match="holds files and no study"):
         studies.run(study_file, tmp_path)
+
+
+def test_a_study_with_no_tasks_named_says_how_to_do_without_glue(studies, tmp_path):
+    file = write_study(tmp_path, tasks=None)
+    with pytest.raises(UserError, match=r"need --glue.*--tasks none"):
+        studies.plan(file, tmp_path / "out", glue=None)
+    units = studies.plan(file, tmp_path / "out", glue=None, tasks=["none"]).units
+    assert [unit.path.name.split("-")[:2] for unit in units] == [["pretrain", name] for name in ("mlm", "l2r", "r2l")]
