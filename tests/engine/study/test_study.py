@@ -1,18 +1,24 @@
 """Studies that run: alone, killed, shared between jobs, and under torchrun."""
 
 import json
+import re
 import shutil
 import zipfile
 
 import pytest
+from typer.testing import CliRunner
 
+from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.description import describe
 from paribus.data.tasks.catalog import GLUE
 from paribus.engine.audit.factors import history_of
+from paribus.engine.cli import app
 from paribus.engine.core.exceptions import Diverged, UserError
 from paribus.engine.device.world import World, pick_device
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.study.estimate import Estimator
+from paribus.engine.study.study_folder import Folder
 from paribus.engine.study.units import Finetuning
 from paribus.engine.train.step import Trainer
 from tests.support import runs
@@ -202,3 +208,84 @@ def test_a_model_whose_last_checkpoint_is_lost_is_trained_again(studies, tmp_pat
     assert studies.run(file, out) == "finished"
     (grid,) = out.glob("units/glue-*")
     assert Grid(grid).record().searches[0].origin.histories[0].position.step == 6
+
+
+@pytest.mark.parametrize("lose", [shutil.rmtree, lambda folder: next(folder.glob("*/model.*")).write_bytes(b"")])
+def test_the_advice_for_a_model_with_no_checkpoint_left_works(lose, studies, tmp_path):
+    file, out = write_study(tmp_path, systems={"A": {}}, tasks="rte", finetune=ONE_RUN), tmp_path / "out"
+    studies.run(file, out, "runtime.keep_checkpoints=1", only=["pretrain-*"])
+    (model,) = out.glob("units/pretrain-*")
+    lose(model / "checkpoints")
+    with pytest.raises(UserError, match=f"or move {model} away to train it anew"):
+        studies.run(file, out)
+    model.rename(tmp_path / "away")
+    assert studies.run(file, out) == "finished"
+
+
+def test_a_grid_takes_no_runs_of_weights_that_were_since_trained_anew(studies, out, steps, tmp_path):
+    file = write_study(tmp_path, systems={"L2R": SYSTEMS["L2R"]}, tasks="rte")
+    (model,), (grid,) = out.glob("units/pretrain-l2r-*"), out.glob("units/glue-l2r-rte-*")
+    shutil.rmtree(model)
+    studies.run(file, out, "runtime.micro_batch_size=2", only=["pretrain-*"])  # other rounding
+    with pytest.raises(UserError, match=f"Move {grid} away"):
+        studies.run(file, out, "finetune.seed=1,2,3")
+    steps.clear()
+    studies.run(file, out, "finetune.seed=1", only=["glue-*"])
+    assert len(steps) == 8
+
+
+def test_a_study_shows_what_prepare_says_and_its_report_keeps_the_warnings(studies, tmp_path, capsys):
+    records = json_lines(make_documents()) + '{"body": "lost"}\n' * 35 + json.dumps({"text": "ж щ ю. " * 500})
+    (tmp_path / "text.jsonl").write_text(records)
+    corpus = {"inputs": "text.jsonl", "tokenizer": write_vocab(tmp_path / "vocab.txt").name}
+    file, out = write_study(tmp_path, systems={"A": {"train.steps": 0}}, tasks=[], corpus=corpus), tmp_path / "out"
+    studies.run(file, out, data=[])
+    prepared, report = Corpus.open(out / "corpus"), (out / "report" / "report.md").read_text()
+    assert describe(prepared) in capsys.readouterr().err
+    assert re.search(r"^> text.jsonl: \d+% of tokens are unknown", report, re.MULTILINE)
+    assert re.search(r"skipped.*: 35", report)
+    assert f"{sum(shard.tokens for shard in prepared.shards('train')):,} tokens for training" in report
+    assert str(tmp_path) not in report
+
+
+def test_a_study_may_only_pre_train_and_gain_its_tasks_later(studies, steps, tmp_path, capsys):
+    systems = {name: SYSTEMS[name] for name in ("L2R", "R2L", "L2R + R2L")}
+    file, out = write_study(tmp_path, systems=systems, tasks=[], finetune=ONE_RUN), tmp_path / "out"
+    studies.run(file, out, glue=None, only=["pretrain-l2r-*", "report"])
+    assert "Partial results: 1 of 2 models" in capsys.readouterr().out
+    assert studies.run(file, out, glue=None) == "finished"
+    shown, report = capsys.readouterr().out, (out / "report" / "report.md").read_text()
+    for model in out.glob("units/pretrain-*"):
+        loss = f"{runs.column(model, 'validation_loss')[-1]:.4f}"
+        assert loss in shown
+        assert loss in report
+    assert re.findall("^## (.*)", report, re.MULTILINE) == ["Pre-training", "Compute", "Audit"]
+    assert ("Pre-training: All else is equal" in shown, sheet(out, "scores"), len(steps)) == (True, [], 2 * 6)
+
+    studies.run(file, out, tasks=["rte"], only=["glue-l2r-*"])
+    assert len(steps) == 2 * 6 + 8
+    shutil.rmtree(next(out.glob("units/pretrain-r2l-*/checkpoints")))
+    studies.run(file, out, tasks=["none"])
+    assert "since their checkpoints are gone: r2l." in capsys.readouterr().out
+
+
+def test_a_model_that_blew_up_says_so_last_and_heads_the_report(studies, tmp_path, capsys):
+    file = write_study(tmp_path, systems={"Bad": {"optim.lr": 3}, "Good": {}}, tasks="none")
+    studies.run(file, tmp_path / "out")
+    ends = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Finished")]
+    assert ["far above" in line for line in ends] == [True, False]
+    top = (tmp_path / "out" / "report" / "report.md").read_text().split("## ")[0]
+    assert re.findall("^> (.*): .*far above", top, re.MULTILINE) == ["mlm, optim.lr=3.0"]
+
+
+def test_each_job_has_its_own_status_and_the_last_to_end_gives_the_studys(studies, tmp_path, monkeypatch):
+    file, out = write_study(tmp_path, systems={"A": {}}, tasks=[]), tmp_path / "out"
+    (folder := Folder(out)).claim()
+    (folder.units / ".job-killed.lock").touch()
+    monkeypatch.setenv("PARIBUS_STATUS_FILE", str(own := tmp_path / "new" / "own"))
+    with folder.job() as end:
+        command = "study", file, "--out", out, *studies.arguments, "runtime.time_limit=1e-9"
+        assert CliRunner().invoke(app, list(map(str, command))).exit_code == 75
+        assert (own.read_text(), (out / "status").read_text()) == ("stopped\n", "running\n")
+        end("partial")
+    assert ((out / "status").read_text(), list(folder.units.glob(".job-*"))) == ("partial\n", [])
