@@ -162,7 +162,8 @@ class RuntimeSettings(Section):
         Annotated[Tiles, Field(min_length=3, max_length=3)] | None,
         Role("rounding", ranks="first", kept=True, list_of="three names, as in [64x64w4s1,64x32w4s1,64x32w4s1]"),
     ] = None
-    """One for each Triton attention kernel. Without them, [the fastest](gpus.md#choices-that-the-gpu-makes)."""
+    """One for each of attention's GPU kernels. On a V100 a name may be [`cuda`](volta.md). Without them,
+    [the fastest](gpus.md#choices-that-the-gpu-makes)."""
     blas: Annotated[Blas | None, Role("rounding", ranks="first", both_stages=True, kept=True)] = None
     """For 16-bit GEMMs on a GPU. Without it, [the faster](gpus.md#choices-that-the-gpu-makes)."""
     graphs: Annotated[bool | Literal["auto"], Role("rounding", both_stages=True)] = "auto"

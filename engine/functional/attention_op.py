@@ -51,7 +51,7 @@ def _backend(device: torch.device, dtype: torch.dtype, heads: int, size: int, ha
         if device.type == "cpu":
             return load_backend("cpu", device, dtype)
         mask = Mask(-9, 70 if has_window else UNBOUNDED)
-        with _current(device), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        with _current(device), torch.device("cpu"), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
             return _proven(CheckCase(device, dtype, heads * size, heads, 0, 0, mask, 0.0, attention_dropout=0.1))
     except BackendUnavailable as error:
         say_aloud(f"paribus.attention runs on torch's SDPA, because {str(error).partition('. ')[0]}.")

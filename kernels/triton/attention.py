@@ -57,13 +57,8 @@ def _named(offered: tuple[AttentionTilings, ...], names: tuple[str, ...]) -> Att
 
 def _arguments(call: SavedAttention, size: int) -> tuple[object, ...]:
     _, context, _, mask, packing, dropout = call
-    return (
-        packing.cu_seqlens,
-        *mask.arguments(packing.cu_seqlens),
-        context.shape[0],
-        size**-0.5,
-        *dropout_arguments(dropout, packing),
-    )
+    rule = mask.arguments(packing.cu_seqlens)
+    return packing.cu_seqlens, *rule, context.shape[0], size**-0.5, *dropout_arguments(dropout, packing)
 
 
 @cache

@@ -215,16 +215,17 @@ class Head {
     }
 
     // Runs body(key, keys, first, count) on each tile of keys that a tile of queries sees, with `count` of the queries
-    // from their `first`: all of them, or where the mask cuts the tile a strip at a time, with only the keys that it sees.
+    // from their `first`: all of them, or where the mask cuts the tile a strip at a time, with only the keys it sees.
     template <class Body>
     INLINE void each_key_tile(int query, Body body) const {
         const int queries = query_count(query), last = std::min(query + TILE, length) - 1;
         for (int key = sight.first_key(query) / TILE * TILE; key <= sight.last_key(last); key += TILE) {
-            const bool is_whole = sight.first_key(last) <= key && sight.last_key(query) + 1 >= std::min(key + TILE, length);
-            for (int first = 0, strip = is_whole ? TILE : STRIP; first < queries; first += strip) {
+            const int end = std::min(key + TILE, length);
+            const int strip = sight.first_key(last) <= key && sight.last_key(query) + 1 >= end ? TILE : STRIP;
+            for (int first = 0; first < queries; first += strip) {
                 const int count = std::min(strip, queries - first);
                 const int from = std::max(key, sight.first_key(query + first) / BLOCK_ROWS * BLOCK_ROWS);
-                const int to = std::min<int>(key + TILE, round_up(sight.last_key(query + first + count - 1) + 1, BLOCK_ROWS));
+                const int to = round_up(std::min(end, sight.last_key(query + first + count - 1) + 1), BLOCK_ROWS);
                 if (from < to) body(from, to - from, first, count);
             }
         }
@@ -234,7 +235,8 @@ class Head {
     void score(Matrix scores, Matrix k, Matrix q, int key, int keys, int query, int queries) const {
         multiply<W, SET>(scores, k.from(key), q, keys, queries, size);
         for (int i = 0; i < queries; i += LANES) {
-            const Ints first = sight.first_key(lanes() + (query + i)) - key, last = sight.last_key(lanes() + (query + i)) - key;
+            const Ints own = lanes() + (query + i);
+            const Ints first = sight.first_key(own) - key, last = sight.last_key(own) - key;
             for (int j = 0; j < std::min(keys, first[LANES - 1]); ++j) {
                 store(scores[j] + i, first > j ? splat(-INF) : load(scores[j] + i));
             }

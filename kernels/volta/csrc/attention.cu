@@ -1,5 +1,6 @@
 // Writes `context` and `log_sums` for 128 queries, by a running softmax over tiles of keys.
-#include "sequence.cuh"
+#include "dropout.cuh"
+#include "walk.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 attention_kernel(const Half* __restrict__ qkv, Half* context, float* log_sums, Call call) {
@@ -46,5 +47,7 @@ attention_kernel(const Half* __restrict__ qkv, Half* context, float* log_sums, C
         factors[r] = __fdividef(call.keep_scale, denominator[r]), log_sum[r] = peak[r] + __log2f(denominator[r]);
     }
     store(sequence, owned, {context}, total, factors);
-    if (query < sequence.length) log_sums[in_statistics(call, sequence.token(query))] = has_second_row() ? log_sum[1] : log_sum[0];
+    if (query < sequence.length) {
+        log_sums[in_statistics(call, sequence.token(query))] = has_second_row() ? log_sum[1] : log_sum[0];
+    }
 }

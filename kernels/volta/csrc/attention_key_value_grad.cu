@@ -1,6 +1,7 @@
 // For 128 keys, writes their and the values' parts of `qkv_grad`, and `bias_sums` for the values.
 // Its scores are [keys, queries]. kernels/triton/flash/backward.py has the equations.
-#include "sequence.cuh"
+#include "dropout.cuh"
+#include "walk.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 attention_key_value_grad_kernel(const Half* __restrict__ qkv, const Half* __restrict__ grad, const float* log_sums,

@@ -1,6 +1,7 @@
 // For 128 queries, writes `deltas`, their part of `qkv_grad`, and `bias_sums` for queries and keys.
 // kernels/triton/flash/backward.py has the equations.
-#include "sequence.cuh"
+#include "dropout.cuh"
+#include "walk.cuh"
 
 DEVICE float dot(const OwnRow& x, const OwnRow& y) {
     float total = 0;
@@ -13,8 +14,9 @@ DEVICE float dot(const OwnRow& x, const OwnRow& y) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
-attention_query_grad_kernel(const Half* __restrict__ qkv, const Half* __restrict__ context, const Half* __restrict__ grad,
-                            const float* log_sums, float* deltas, Half* qkv_grad, float* bias_sums, Call call) {
+attention_query_grad_kernel(const Half* __restrict__ qkv, const Half* __restrict__ context,
+                            const Half* __restrict__ grad, const float* log_sums, float* deltas, Half* qkv_grad,
+                            float* bias_sums, Call call) {
     const Sequence sequence(call);
     const int owned = (gridDim.x - 1 - blockIdx.x) * OWNED;
     store_sums(bias_sums, 1, 0);
@@ -43,7 +45,8 @@ attention_query_grad_kernel(const Half* __restrict__ qkv, const Half* __restrict
             add_scores(weights_grad, out_grad, v, n);
             EACH(i, 8) {
                 const float weight = exp2_fast(scores[i] * TO_LOG2 - log_sum[row_of(i)]);
-                scores_grad[i] = weight * ((dropout.keeps(turn.walked, n, i) ? weights_grad[i] : 0.0f) - delta[row_of(i)]);
+                const float kept_grad = dropout.keeps(turn.walked, n, i) ? weights_grad[i] : 0.0f;
+                scores_grad[i] = weight * (kept_grad - delta[row_of(i)]);
             }
             add_weighted(q_grad, scores_grad, k, n);
         }

@@ -1,11 +1,15 @@
-// What one warp does with Volta's tensor cores. It owns 32 rows of a head, and meets the other side in tiles of TILE rows.
+// What one warp does with Volta's tensor cores. It owns 32 rows of a head, and meets the other side in tiles of TILE
+// rows. TILE is a macro that the compiler is given.
 //
 // `mma.m8n8k4` makes four products of 8 x 8 at once, each in eight lanes. Here they take 8 owned rows each, and share
 // the other operand. A lane gives one row of the left operand, and gets back 2 rows by 4 columns of the result.
-// We are free to say which rows and columns those are, and do so in `own_row` and `column`:
+// We are free to say which rows and columns those are. Each bit of a row or a column is a bit of the lane l, of the
+// product's number n or of the accumulator's number i:
 //
-//     lane    4 3 2 1 0      accumulator i of product n     n1 n0 i2 i1 i0
-//     row     4 2 1 3 0      column                          4  2  3  -  0     and lane bit 1 is its bit 1
+//     bit of the row or column     4    3    2    1    0
+//     row of the left operand      l4   l1   l3   l2   l0        own_row
+//     row of an accumulator        l4   i1   l3   l2   l0        first_row and row_of
+//     column of an accumulator     n1   i2   n0   l1   i0        column and lane_column
 //
 // So a lane holds rows r and r + 8 by columns c and c + 8, which is a patch of dropout. And one shuffle turns four
 // accumulators into four neighbours in the lane's own row, the next product's operand. Scores never leave registers.
@@ -74,7 +78,8 @@ DEVICE unsigned round_pair(float low, float high) {
 
 // Accumulators 4 `part` to 4 `part` + 3, as four halves of the lane's own row from `column(n, 4 * part)` on.
 DEVICE uint2 to_own_row(const Product& c, int part) {
-    const unsigned first = round_pair(c[4 * part], c[4 * part + 1]), second = round_pair(c[4 * part + 2], c[4 * part + 3]);
+    const unsigned first = round_pair(c[4 * part], c[4 * part + 1]);
+    const unsigned second = round_pair(c[4 * part + 2], c[4 * part + 3]);
     const unsigned other = from_partner(has_second_row() ? first : second);
     return has_second_row() ? uint2{other, second} : uint2{first, other};
 }
