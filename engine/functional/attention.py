@@ -40,7 +40,7 @@ def attention(
     if torch.is_autocast_enabled(qkv.device.type) and qkv.dtype != torch.float64:
         qkv = qkv.to(torch.get_autocast_dtype(qkv.device.type))
     tokens, _, heads, size = qkv.shape
-    if not tokens:
+    if tokens == 0:
         return qkv[:, 2].clone()
 
     prefixes, reach = (

@@ -33,7 +33,7 @@ def check_arguments(
         not isinstance(cu_seqlens, Tensor)
         or cu_seqlens.ndim != 1
         or cu_seqlens.dtype != torch.int32
-        or not len(cu_seqlens)
+        or cu_seqlens.shape[0] == 0
     ):
         raise ValueError(
             f"cu_seqlens must be int32 [sequences + 1], and is {_shown(cu_seqlens)}. "

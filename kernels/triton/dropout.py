@@ -42,7 +42,7 @@ def open_stream(site: tl.tensor, key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 @triton.jit
 def _count(rows: tl.tensor, columns: tl.tensor, low: tl.tensor) -> tl.tensor:
     """`rows` and `columns` broadcast against each other, and only their sum is a full tile."""
-    return (rows.to(tl.uint32) * _ROW_WEYL + low) + columns.to(tl.uint32) * _WEYL
+    return (tl.cast(rows, tl.uint32) * _ROW_WEYL + low) + tl.cast(columns, tl.uint32) * _WEYL
 
 
 @triton.jit

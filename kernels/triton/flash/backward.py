@@ -35,7 +35,7 @@ def _two_gemms(
     first does, times 0. Both then stay in registers, and only what is made of them makes that trip, in 16 bits.
     """
     first = tl.dot(a, b, input_precision="ieee")
-    return first, tl.dot(c, d, first * 0.0 if VOLTA else None, input_precision="ieee")
+    return first, tl.dot(c, d, first * 0.0 if VOLTA else tl.full(first.shape, 0.0, tl.float32), input_precision="ieee")
 
 
 @Launcher

@@ -113,7 +113,7 @@ def check_edited_attention(arch, pattern, replacement):
 def check_attention_with_transposes(arch):
     from paribus.kernels.triton.launch_table import BY_ARCHITECTURE
 
-    with mock.patch.dict(BY_ARCHITECTURE, {arch: BY_ARCHITECTURE[arch]._replace(transposes=True)}):
+    with mock.patch.dict(BY_ARCHITECTURE, {arch: BY_ARCHITECTURE[arch]._replace(is_volta=False)}):
         check_attention(arch)
 
 
