@@ -94,13 +94,15 @@ def attention_query_grad_kernel(
     tl.debug_barrier()
     # Read back. Taken from the sum, it would give the loop a wider layout, with each exponential in two threads.
     delta = tl.load(deltas + in_statistics, query < length, other=0.0)
-    begin, whole_begin, whole_end, end = plan_walk(first_query, length, prefix, window, QUERIES, KEYS, False)
+    whole_begin, whole_end, cut_begin, cut_end = plan_walk(
+        first_query, length, prefix, window, QUERIES, KEYS, False, WINDOW
+    )
     first_seen, last_seen = span(query, length, prefix, window, False)
 
     q_grad = tl.full([QUERIES, FEATURES], 0.0, tl.float32)
     for CUT in tl.static_range(2):
-        for turn in range(begin if CUT else whole_begin, end - whole_end + whole_begin if CUT else whole_end, KEYS):
-            first_key = past_whole(turn, whole_begin, whole_end) if CUT else turn
+        for turn in range(cut_begin if CUT else whole_begin, cut_end if CUT else whole_end, KEYS):
+            first_key = past_whole(turn, whole_begin, whole_end) if CUT and WINDOW else turn
             key = first_key + columns
             key_place = origin + step * key
             k, k_t = load_both_ways(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, VOLTA)
@@ -108,7 +110,9 @@ def attention_query_grad_kernel(
             scores, weights_grad = _two_gemms(q, k_t, out_grad, v_t, VOLTA)
             weights = tl.exp2(scores * (scale * LOG2_E) - log_sum[:, None])
             if CUT:
-                weights = tl.where(within(key, first_seen, last_seen, False, WINDOW), weights, 0.0)
+                weights = tl.where(
+                    within(columns, first_seen - first_key, last_seen - first_key, False, WINDOW), weights, 0.0
+                )
             if DROPOUT:
                 kept = keep_scores(low, high, first_query, first_key, rows[:, None], columns[None, :], threshold)
                 weights_grad = tl.where(kept, weights_grad, 0.0)
@@ -170,14 +174,16 @@ def attention_key_value_grad_kernel(
     key_place = origin + step * key
     k = load_tile(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
     v = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
-    begin, whole_begin, whole_end, end = plan_walk(first_key, length, prefix, window, KEYS, QUERIES, True)
+    whole_begin, whole_end, cut_begin, cut_end = plan_walk(
+        first_key, length, prefix, window, KEYS, QUERIES, True, WINDOW
+    )
     first_seeing, last_seeing = span(key, length, prefix, window, True)
 
     k_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
     v_grad = tl.full([KEYS, FEATURES], 0.0, tl.float32)
     for CUT in tl.static_range(2):
-        for turn in range(begin if CUT else whole_begin, end - whole_end + whole_begin if CUT else whole_end, QUERIES):
-            first_query = past_whole(turn, whole_begin, whole_end) if CUT else turn
+        for turn in range(cut_begin if CUT else whole_begin, cut_end if CUT else whole_end, QUERIES):
+            first_query = past_whole(turn, whole_begin, whole_end) if CUT and WINDOW else turn
             query = first_query + columns
             query_place, exists = origin + step * query, query < length
             q, q_t = load_both_ways(qkv, query_place, exists, 3 * WIDTH, SIZE, FEATURES, VOLTA)
@@ -188,7 +194,9 @@ def attention_key_value_grad_kernel(
             scores, weights_grad = _two_gemms(k, q_t, v, out_grad_t, VOLTA)
             weights = tl.exp2(scores * (scale * LOG2_E) - log_sum[None, :])
             if CUT:
-                weights = tl.where(within(query, first_seeing, last_seeing, True, WINDOW), weights, 0.0)
+                weights = tl.where(
+                    within(columns, first_seeing - first_query, last_seeing - first_query, True, WINDOW), weights, 0.0
+                )
             kept_weights = weights
             if DROPOUT:
                 kept = keep_scores(low, high, first_query, first_key, columns[None, :], rows[:, None], threshold)

@@ -46,22 +46,26 @@ def attention_kernel(
     query = first_query + rows
     query_place = origin + step * query
     q = load_tile(qkv, query_place, query < length, 3 * WIDTH, SIZE, FEATURES)
-    begin, whole_begin, whole_end, end = plan_walk(first_query, length, prefix, window, QUERIES, KEYS, False)
+    whole_begin, whole_end, cut_begin, cut_end = plan_walk(
+        first_query, length, prefix, window, QUERIES, KEYS, False, WINDOW
+    )
     first_seen, last_seen = span(query, length, prefix, window, False)
 
     peak = tl.full([QUERIES], -1e30, tl.float32)  # finite, as a window can hide all of a query's first tile
     denominator = tl.full([QUERIES], 0.0, tl.float32)
     total = tl.full([QUERIES, FEATURES], 0.0, tl.float32)
     for CUT in tl.static_range(2):
-        for turn in range(begin if CUT else whole_begin, end - whole_end + whole_begin if CUT else whole_end, KEYS):
-            first_key = past_whole(turn, whole_begin, whole_end) if CUT else turn
+        for turn in range(cut_begin if CUT else whole_begin, cut_end if CUT else whole_end, KEYS):
+            first_key = past_whole(turn, whole_begin, whole_end) if CUT and WINDOW else turn
             key = first_key + columns
             key_place = origin + step * key
             k_t = load_tile(qkv + WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES, True)
             v = load_tile(qkv + 2 * WIDTH, key_place, key < length, 3 * WIDTH, SIZE, FEATURES)
             scores = tl.dot(q, k_t, input_precision="ieee")
             if CUT:
-                scores = tl.where(within(key, first_seen, last_seen, False, WINDOW), scores, float("-inf"))
+                scores = tl.where(
+                    within(columns, first_seen - first_key, last_seen - first_key, False, WINDOW), scores, float("-inf")
+                )
 
             new_peak = tl.maximum(peak, tl.max(scores, 1) * (scale * LOG2_E))
             weights = tl.exp2(scores * (scale * LOG2_E) - new_peak[:, None])

@@ -30,19 +30,23 @@ def plan_walk(
     OWNED: tl.constexpr,
     WALKED: tl.constexpr,
     OF_KEYS: tl.constexpr,
+    WINDOW: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:
-    """For the rows from `owned` on: where their tiles begin, where the whole ones begin and end, and where all end."""
+    """For the rows from `owned` on: the bounds of the loop over whole tiles, and of the loop over cut ones."""
     begin, last_of_first = span(owned, length, prefix, window, OF_KEYS)
     first_of_last, last = span(tl.minimum(owned + OWNED, length) - 1, length, prefix, window, OF_KEYS)
     end = tl.minimum(last + 1, length)
     whole_begin = tl.minimum((first_of_last + WALKED - 1) // WALKED * WALKED, end)
     whole_end = tl.maximum(tl.minimum((last_of_first + 1) // WALKED * WALKED, end), whole_begin)
-    return begin // WALKED * WALKED, whole_begin, whole_end, end
+    cut_begin, cut_end = begin // WALKED * WALKED, end - whole_end + whole_begin
+    if not WINDOW and not OF_KEYS:  # all cut tiles come after the whole ones
+        cut_begin, cut_end = whole_end, end
+    return whole_begin, whole_end, cut_begin, cut_end
 
 
 @triton.jit
 def past_whole(turn: tl.tensor, whole_begin: tl.tensor, whole_end: tl.tensor) -> tl.tensor:
-    """One loop takes the cut tiles on both sides of the whole ones, by stepping over those."""
+    """A window cuts tiles on both sides of the whole ones. One loop takes them all, by stepping over those."""
     return tl.where(turn < whole_begin, turn, turn + whole_end - whole_begin)
 
 
