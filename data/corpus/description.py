@@ -1,6 +1,6 @@
 """What a corpus holds, for scripts and for people."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 from paribus.data.corpus.corpus import Corpus
@@ -34,10 +34,10 @@ def describe(corpus: Corpus) -> str:
     return "\n".join([*lines, *(f"  warning: {warning}" for warning in _split_warnings(corpus))])
 
 
-def corpus_warnings(corpus: Corpus) -> list[str]:
-    """All that `describe` warns of. A warning about one input starts with its path."""
-    of_inputs = [f"{report.path}: {warning}" for report in corpus.manifest.inputs for warning in report.warnings()]
-    return [*of_inputs, *_split_warnings(corpus)]
+def corpus_warnings(corpus: Corpus, name: Callable[[str], str] = str) -> list[str]:
+    """All that `describe` warns of. A warning about one input starts with the `name` of its path."""
+    of_inputs = [f"{name(report.path)}: {text}" for report in corpus.manifest.inputs for text in report.warnings()]
+    return [*of_inputs, *(f"The corpus: {text}" for text in _split_warnings(corpus))]
 
 
 def why_no_validation(corpus: Corpus) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paribus.data.corpus.corpus import Corpus
-from paribus.data.corpus.description import describe, summarize
+from paribus.data.corpus.description import corpus_warnings, summarize
 from paribus.data.io.plurals import counted
 from paribus.engine.report.document import Paragraph
 from paribus.engine.study.planning import Study
@@ -31,13 +31,8 @@ def data_overview(study: Study) -> Iterator[Paragraph]:
 
 
 def corpus_notes(corpus: Corpus) -> list[str]:
-    """The warnings of `prepare`, each after the name of what it is about."""
-    subject, warnings = "", []
-    for line in describe(corpus).splitlines():
-        if line.startswith("  warning: "):
-            warnings.append(f"{subject}: {line.removeprefix('  warning: ')}")
-        elif not line.startswith(" "):
-            subject = "The corpus" if line.startswith(f"Corpus {corpus.path}:") else Path(line.rpartition(": ")[0]).name
+    """The warnings of `prepare`. A report holds no path, so an input goes by its last name."""
+    warnings = corpus_warnings(corpus, lambda path: Path(path).name)
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"`paribus inspect` lists all {len(warnings):,} warnings about the corpus."]
     return warnings

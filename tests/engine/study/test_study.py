@@ -237,12 +237,13 @@ def test_a_grid_takes_no_runs_of_weights_that_were_since_trained_anew(studies, o
 def test_a_study_shows_what_prepare_says_and_its_report_keeps_the_warnings(studies, tmp_path, capsys):
     records = json_lines(make_documents()) + '{"body": "lost"}\n' * 35 + json.dumps({"text": "ж щ ю. " * 500})
     (tmp_path / "text.jsonl").write_text(records)
-    corpus = {"inputs": "text.jsonl", "tokenizer": write_vocab(tmp_path / "vocab.txt").name}
+    corpus = {"inputs": "text.jsonl", "tokenizer": write_vocab(tmp_path / "vocab.txt").name, "validation": 1e-4}
     file, out = write_study(tmp_path, systems={"A": {"train.steps": 0}}, tasks=[], corpus=corpus), tmp_path / "out"
     studies.run(file, out, data=[])
     prepared, report = Corpus.open(out / "corpus"), (out / "report" / "report.md").read_text()
     assert describe(prepared) in capsys.readouterr().err
     assert re.search(r"^> text.jsonl: \d+% of tokens are unknown", report, re.MULTILINE)
+    assert re.search(r"^> The corpus: validation has [\d.]+% of the tokens", report, re.MULTILINE)
     assert re.search(r"skipped.*: 35", report)
     assert f"{sum(shard.tokens for shard in prepared.shards('train')):,} tokens for training" in report
     assert str(tmp_path) not in report
