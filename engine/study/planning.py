@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from paribus.data.corpus.corpus import Corpus
+from paribus.data.corpus.description import why_no_validation
 from paribus.data.io.files import json_digest
 from paribus.data.tasks.catalog import Task
 from paribus.engine.config.settings import FIELDS, ROLES, Settings, defining, flatten, keys_where, updated
@@ -123,7 +124,10 @@ class _Planner:
         trials: list[RateTrial] = []
         if model.is_tuned and (tune := self._design.file.tune):
             if not self._corpus.shards("validation"):
-                raise UserError(f"`tune` picks by validation loss, and {self._corpus.path} has no validation split.")
+                raise UserError(
+                    f"`tune` picks by validation loss, and {self._corpus.path} has no validation split. "
+                    + why_no_validation(self._corpus)
+                )
             # Models that differ only in length or seed share their trials.
             short = {"train.steps": tune.steps, "train.epochs": None, "optim.warmup": TRIAL_WARMUP}
             short |= {"seed": self._design.base.seed, "runtime.keep_checkpoints": 1}

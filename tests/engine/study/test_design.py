@@ -230,3 +230,10 @@ def test_a_study_with_no_tasks_named_says_how_to_do_without_glue(studies, tmp_pa
         studies.plan(file, tmp_path / "out", glue=None)
     units = studies.plan(file, tmp_path / "out", glue=None, tasks=["none"]).units
     assert [unit.path.name.split("-")[:2] for unit in units] == [["pretrain", name] for name in ("mlm", "l2r", "r2l")]
+
+
+def test_tuning_without_a_validation_split_says_why_there_is_none(studies, tmp_path):
+    file = write_study(tmp_path, tune={"rates": [1e-2, 1e-3], "steps": 3})
+    corpus = make_corpus(tmp_path / "corpus", documents=1, validation=0.5)
+    with pytest.raises(UserError, match=r"`tune` picks .* One document cannot be split"):
+        studies.plan(file, tmp_path / "out", data=[corpus.path])
