@@ -14,6 +14,7 @@ from paribus.engine.study.changes import FINETUNE, KEYS, Changes
 from paribus.engine.study.study_file import Levels, StudyFile, SystemEntry, same_level
 
 MAX_ROWS = 1000  # over all tables
+MAX_RUNS = 100_000  # of all kinds
 
 _FOR_BOTH_STAGES = keys_where(lambda role: role.both_stages)
 
@@ -51,6 +52,18 @@ class Design:
     base: Settings
     rows: list[SystemDesign]
     varied: list[str]  # the keys in which the rows are meant to differ, as `compare` spells them
+
+    def check_size(self, tasks: int) -> None:
+        """Work that several systems share counts once."""
+        parts = {replace(part, own=frozenset()) for row in self.rows for part in row.parts}
+        models = {model.settings for part in parts for model in part.models}
+        rates = len(self.file.tune.rates) if self.file.tune else 0
+        pretraining, finetuning = len(models) * (1 + rates), tasks * sum(part.axes.size for part in parts)
+        if pretraining + finetuning > MAX_RUNS:
+            raise UserError(
+                f"{self.file.name} has {finetuning:,} fine-tuning runs and up to {pretraining:,} of pre-training. "
+                f"The limit is {MAX_RUNS:,} in all. Vary less, or give it fewer --tasks at a time."
+            )
 
 
 def design_of(file: StudyFile, overrides: Sequence[str]) -> Design:

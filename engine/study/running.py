@@ -36,6 +36,7 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
     inputs = corpus_inputs(file, options.data)
     glue = options.glue or (Path(file.glue) if file.glue else None)
     tasks = read_tasks(task_names(options.tasks) if options.tasks else file.tasks, glue)
+    design.check_size(len(tasks))
     return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
 
 

@@ -37,6 +37,10 @@ class Axes(BaseModel, frozen=True):
     batch_sizes: tuple[int, ...] = (16, 32)
     seeds: tuple[int, ...] = (1, 41, 386)
 
+    @property
+    def size(self) -> int:
+        return len(self.rates) * len(self.batch_sizes) * len(self.seeds)
+
     def trials(self) -> list[Trial]:
         """In grid order, which breaks ties."""
         return [Trial(*values) for values in product(self.rates, self.batch_sizes, self.seeds)]

@@ -237,3 +237,13 @@ def test_tuning_without_a_validation_split_says_why_there_is_none(studies, tmp_p
     corpus = make_corpus(tmp_path / "corpus", documents=1, validation=0.5)
     with pytest.raises(UserError, match=r"`tune` picks .* One document cannot be split"):
         studies.plan(file, tmp_path / "out", data=[corpus.path])
+
+
+def test_a_study_of_too_many_runs_is_refused_before_its_corpus_is_prepared(studies, tmp_path, monkeypatch):
+    (text := tmp_path / "text.txt").write_text("Some text.")
+    file = write_study(tmp_path, corpus={"train_vocab": 100})
+    monkeypatch.setattr("paribus.engine.study.design.MAX_RUNS", 11)
+    with pytest.raises(UserError, match=r"16 fine-tuning runs and up to 3 .* limit is 11"):
+        studies.plan(file, tmp_path / "out", data=[text])
+    assert not (tmp_path / "out").exists()
+    assert len(studies.plan(file, tmp_path / "out", tasks=["rte"]).units) == 3 + 4
