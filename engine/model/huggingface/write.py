@@ -32,8 +32,7 @@ def write_huggingface(members: Sequence[Pretrained], folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Choose a new or empty folder.")
     if not folder.exists() or not any(folder.iterdir()):
-        with atomic_folder(folder) as partial:
-            _write_all(members, partial)
+        _write_all(members, folder)
     elif not _holds(folder, members):
         raise UserError(f"{folder} is not empty, and is not an export of {first.name}. Choose a new or empty folder.")
 
@@ -43,9 +42,9 @@ def _holds(folder: Path, members: Sequence[Pretrained]) -> bool:
     if not (folder / "README.md").is_file():
         return False
     with tempfile.TemporaryDirectory() as scratch, suppress(DataError, UserError):  # of a model that we cannot read
-        _write_all(members, Path(scratch))
-        if _models_in(folder) == _models_in(Path(scratch)):
-            pairs = [(file, folder / file.relative_to(scratch)) for file in Path(scratch).rglob("*") if file.is_file()]
+        _write_all(members, fresh := Path(scratch))
+        if _models_in(folder) == _models_in(fresh):
+            pairs = [(file, folder / file.relative_to(fresh)) for file in fresh.rglob("*") if file.is_file()]
             if other := {old.name for new, old in pairs if not old.is_file() or file_digest(old) != file_digest(new)}:
                 say(f"{folder} has this model already. A new folder would get another {', '.join(sorted(other))}.")
             return True
@@ -64,12 +63,13 @@ def _models_in(folder: Path) -> list[object]:
 
 
 def _write_all(members: Sequence[Pretrained], folder: Path) -> None:
-    if len(members) == 1:
-        _write(members[0], folder)
-        return
-    (folder / "README.md").write_text(joint_card(members[0]), encoding="utf-8")
-    for index, member in enumerate(members):
-        _write(member, folder / str(index))
+    with atomic_folder(folder) as partial:
+        if len(members) == 1:
+            _write(members[0], partial)
+            return
+        (partial / "README.md").write_text(joint_card(members[0]), encoding="utf-8")
+        for index, member in enumerate(members):
+            _write(member, partial / str(index))
 
 
 def _write(model: Pretrained, folder: Path) -> None:

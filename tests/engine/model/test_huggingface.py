@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformers
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch.torch_version import TorchVersion
 
 import paribus
 from paribus.data.io.errors import DataError
-from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.runs.sources import open_model
 from tests.support import models
@@ -109,6 +110,19 @@ def test_an_export_stays_the_same_model_whatever_its_other_files_say(sources, co
     ):
         with pytest.raises(UserError, match="is not an export of"):
             write_huggingface([other], tmp_path)
+
+
+def test_exporting_again_names_a_temporary_folder_that_is_full(sources, tmp_path, monkeypatch):
+    def no_room(*_, **__):
+        raise SafetensorError("No space left on device")
+
+    model = [open_model(str(sources / "l2r"))]
+    write_huggingface(model, tmp_path / "export")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("paribus.engine.model.huggingface.write.save_file", no_room)
+    with pytest.raises(TrainingError, match=f"Cannot write {tmp_path}/tmp.*: No space left"):
+        write_huggingface(model, tmp_path / "export")
+    assert list(tmp_path.iterdir()) == [tmp_path / "export"]
 
 
 def test_export_repeats_but_never_overwrites(finished_run, folder, tmp_path):
