@@ -28,7 +28,7 @@ MANIFEST, WEIGHTS, MOMENTS = "checkpoint.json", "model.safetensors", "optimizer.
 
 class _Manifest(BaseModel, frozen=True):
     format: Literal["paribus-checkpoint"] = "paribus-checkpoint"
-    version: int = 1
+    version: int = 2  # it rises with that of `run`
     position: Position
     updates: int  # steps that were not skipped
     loss_scale: LossScale

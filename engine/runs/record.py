@@ -74,7 +74,7 @@ class Tuning(Origin, frozen=True):
 
 class Record(BaseModel, frozen=True):
     format: Literal["paribus-run"] = "paribus-run"
-    version: int = 1
+    version: int = 2  # 1 had no `Coding` in a task's head
     settings: Settings  # with no `auto` left
     shape: Shape
     tuning: Tuning | None = None

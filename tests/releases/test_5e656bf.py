@@ -106,3 +106,12 @@ def test_a_study_that_gains_a_system_after_an_upgrade_differs_in_its_numerics_al
         "pretrain.numerics",
         "finetune.numerics",
     }
+
+
+def test_what_records_a_standardization_has_a_version_that_the_release_refuses():
+    """It would pass over the field, and give standardized scores as if they were the real ones."""
+    run(GRID.replace("--out grid", "--out new") + " seed=1,2")
+    run("finetune run --task study/pets.yaml --out again train.seq_len=8 train.steps=1 runtime.device=cpu")
+    for file in ("new/pets/task.json", "again/run.json", "again/checkpoints/step-00000001/checkpoint.json"):
+        assert json.loads(Path(file).read_text())["version"] > 1
+    run("ensemble grid new --out both")

@@ -47,7 +47,7 @@ class GridRecord(BaseModel, frozen=True):
 
 class TaskRecord(BaseModel, frozen=True):
     format: Literal["paribus-grid-task"] = "paribus-grid-task"
-    version: int = 1
+    version: int = 2  # 1 had no `coding`
     name: str
     metric: Metric
     labels: tuple[str, ...]
@@ -56,7 +56,7 @@ class TaskRecord(BaseModel, frozen=True):
     coding: Coding = Coding()  # of all its runs
 
     def has_same_data(self, other: "TaskRecord") -> bool:
-        return self.model_copy(update={"coding": other.coding}) == other
+        return self.model_copy(update={"version": other.version, "coding": other.coding}) == other
 
 
 class Facts(BaseModel, frozen=True):
