@@ -1,6 +1,5 @@
 """Turn raw text into a corpus."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -118,7 +117,7 @@ def prepare(
             CorpusWriter(out, sources, stored, state, workers).run(advance)
             _write_manifest(out, state, stored, name if given else "trained")
         else:
-            Corpus.open(out).verify(with_other_ranks=True)
+            Corpus.open(out).verify()
             say(f"{out} is already prepared from these inputs.")
         if (out / PROGRESS).exists():  # asking first leaves a finished corpus free to be read-only
             (out / PROGRESS).unlink()
@@ -222,8 +221,7 @@ def _check_finished_shards(out: Path, progress: Progress) -> None:
 
 def _find_sources(listed: Sequence[Input], readings: dict[Path, Reading], language: str) -> list[list[Source]]:
     """`find_sources` for each input, a batch of its files at a time."""
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # all of torchrun's ranks look, before one of them writes
-    count = worker_count(sum(min(file_cost(file), _LOOK_COST) for each in listed for file in each.files), ranks)
+    count = worker_count(sum(min(file_cost(file), _LOOK_COST) for each in listed for file in each.files))
     tasks = (
         (number, replace(each, files=files, report=InputReport(path="")), {file: readings[file] for file in files})
         for number, each in enumerate(listed)

@@ -53,13 +53,12 @@ class Workers:
         return result
 
 
-def worker_count(input_bytes: int, callers: int = 1) -> int:
-    """For one of `callers` that share this machine's cores."""
+def worker_count(input_bytes: int) -> int:
     if input_bytes < 2 * _BYTES_A_WORKER:
         return 0
     import joblib  # it counts only the cores that affinity and a container's quota allow
 
-    count: int = min(joblib.cpu_count() // callers, input_bytes // _BYTES_A_WORKER, _MOST_WORKERS)
+    count: int = min(joblib.cpu_count(), input_bytes // _BYTES_A_WORKER, _MOST_WORKERS)
     return count if count > 1 else 0
 
 

@@ -1,6 +1,7 @@
 import os
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -29,17 +30,25 @@ def say_aloud(message: str) -> None:
 
 
 def say_once(message: str) -> None:
-    """For what any rank may find, alone or with the others. Each machine shows a given first line once.
+    """For what any rank may find, alone or with the others. Each machine shows a given first line once."""
+    with first_on_machine(message.partition("\n")[0]) as is_first:
+        if is_first:  # the others wait until it is said: once any rank ends with an error, torchrun kills the rest
+            say_aloud(message)
+
+
+@contextmanager
+def first_on_machine(work: str) -> Iterator[bool]:
+    """True for the first of a machine's ranks to come to this `work`. The others get False once it has succeeded.
 
     The ranks may never have met, so they keep count in the folder that torchrun makes for each attempt's logs.
     """
+    if not under_torchrun() or not (log := os.environ.get("TORCHELASTIC_ERROR_FILE")):
+        yield True
+        return
+    mark = Path(log).parent.with_name(f"done-{json_digest(work)}")
     with ExitStack() as held:
-        if under_torchrun() and (log := os.environ.get("TORCHELASTIC_ERROR_FILE")):
-            mark = Path(log).parent.with_name("said-" + json_digest(message.partition("\n")[0]))
-            with suppress(OSError):
-                # Held until it is said: once any rank ends with an error, torchrun kills the rest.
-                held.enter_context(FileLock(mark.with_suffix(".lock")))
-                if mark.exists():
-                    return
-                mark.touch()
-        say_aloud(message)
+        with suppress(OSError):  # then each rank does the work
+            held.enter_context(FileLock(mark.with_suffix(".lock")))
+        yield not mark.exists()
+        with suppress(OSError):
+            mark.touch()

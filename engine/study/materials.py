@@ -12,7 +12,7 @@ from paribus.data.io.errors import DataError
 from paribus.data.prepare.preparation import prepare
 from paribus.engine.core.atomic import atomic_folder
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.core.messages import say, say_once
+from paribus.engine.core.messages import first_on_machine, say, say_aloud
 from paribus.engine.core.token_meter import token_meter
 from paribus.engine.finetune.chosen_tasks import EIGHT, tasks_and_folder
 from paribus.engine.finetune.splits import Splits
@@ -67,9 +67,9 @@ def open_corpus(file: StudyFile, inputs: Sequence[Path], folder: Folder) -> Corp
     if _is_corpus(inputs[0]):
         return Corpus.open(inputs[0])
     folder.claim()
-    options = file.corpus.model_dump(exclude={"inputs"})
-    with token_meter() as advance:  # any rank may be the one that writes
-        corpus = prepare(inputs, folder.path / "corpus", **options, say=say_once, advance=advance)
+    out, options = folder.path / "corpus", file.corpus.model_dump(exclude={"inputs"})
+    with first_on_machine(f"prepare {out}") as is_first, token_meter() as advance:  # it reads all the text and shards
+        corpus = prepare(inputs, out, **options, say=say_aloud, advance=advance) if is_first else Corpus.open(out)
     say(describe(corpus))
     return corpus
 

@@ -104,17 +104,6 @@ def test_workers_start_only_for_enough_text_and_cores(monkeypatch):
     assert worker_count(1 << 30) == 0
 
 
-def test_ranks_share_the_cores_until_one_of_them_writes(tmp_path, texts, vocab, monkeypatch):
-    counts = []
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
-    monkeypatch.setattr("paribus.data.prepare.workers._BYTES_A_WORKER", 1)
-    monkeypatch.setattr(preparation, "start_workers", lambda n, preload: counts.append(n) or start_workers(0, preload))
-    for _ in range(2):
-        prepare([texts], tmp_path / "out", tokenizer=vocab)
-    assert counts == [2, 8, 2]
-
-
 def test_workers_run_only_a_little_ahead_and_a_death_is_an_error():
     with start_workers(2, preload="os") as workers:
         items = count()
@@ -140,7 +129,8 @@ import os, signal
 from pathlib import PosixPath
 from paribus.data.prepare import preparation
 signal.signal(signal.SIGINT, signal.default_int_handler)
-preparation.worker_count = lambda size, callers=None: 0 if callers else 2
+counts = iter([0, 2])  # to look at the files, and to tokenize them
+preparation.worker_count = lambda size: next(counts)
 stop = lambda tokens: os.killpg(0, {number})
 try:
     preparation.prepare([{texts!r}], {tmp_path / "out"!r}, tokenizer={vocab!r}, advance=stop)

@@ -6,13 +6,15 @@ from pathlib import Path
 import pytest
 
 from paribus.data.io.errors import DataError
+from paribus.data.io.files import file_digest
+from paribus.data.prepare import preparation
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.study.design import design_of
 from paribus.engine.study.running import Options, open_study
 from paribus.engine.study.study_file import BUILT_IN, read_study
 from paribus.engine.study.study_folder import Folder
 from paribus.engine.study.units import Finetuning, RateTrial
-from tests.support.corpus import make_corpus
+from tests.support.corpus import json_lines, make_corpus, make_documents, write_vocab
 from tests.support.runs import ROOT
 from tests.support.studies import FINETUNE, SYSTEMS, write_study
 from tests.support.tasks import write_glue
@@ -247,3 +249,22 @@ def test_a_study_of_too_many_runs_is_refused_before_its_corpus_is_prepared(studi
         studies.plan(file, tmp_path / "out", data=[text])
     assert not (tmp_path / "out").exists()
     assert len(studies.plan(file, tmp_path / "out", tasks=["rte"]).units) == 3 + 4
+
+
+def test_one_rank_of_a_machine_reads_the_raw_text_at_each_start(studies, tmp_path, monkeypatch):
+    (text := tmp_path / "text.jsonl").write_text(json_lines(make_documents()))
+    file, read = write_study(tmp_path, corpus={"tokenizer": write_vocab(tmp_path / "vocab.txt").name}), []
+    monkeypatch.setattr(preparation, "file_digest", lambda path: read.append(path) or file_digest(path))
+
+    def start(attempt, rank):
+        log = tmp_path / attempt / str(rank) / "error.json"
+        for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 3, "TORCHELASTIC_ERROR_FILE": log}.items():
+            monkeypatch.setenv(name, str(value))
+        return studies.plan(file, tmp_path / "out", data=[text]).corpus.fingerprint
+
+    assert len({start(attempt, rank) for attempt in "ab" for rank in (1, 0, 2)}) == 1
+    assert read.count(text) == 2
+    text.write_text(json_lines(make_documents()[1:]))
+    for rank in (1, 0):
+        with pytest.raises(DataError, match="different inputs"):
+            start("c", rank)
