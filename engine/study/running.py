@@ -8,6 +8,7 @@ from paribus.engine.core.exceptions import Diverged
 from paribus.engine.core.messages import is_first_process, say
 from paribus.engine.device.world import pick_device
 from paribus.engine.runs.run import STOP, Status
+from paribus.engine.runs.shared_status import job_in
 from paribus.engine.study.design import Design
 from paribus.engine.study.listing import REPORT, listing
 from paribus.engine.study.materials import corpus_inputs, open_corpus, read_tasks, with_demo_data
@@ -71,9 +72,10 @@ def run_study(design: Design, out: Path, options: Options, write_report: Callabl
     if not units or not is_first_process():
         return work()
     status: Status = "failed"
-    with folder.job() as end:
-        try:
-            return (status := work())
-        finally:
-            is_partial = status == "finished" and not all(unit.is_done() for unit in study.units if unit not in units)
-            end("partial" if is_partial else status, of_all_jobs=status == "stopped" and is_asked())
+
+    def outcome() -> str:
+        is_partial = status == "finished" and not all(unit.is_done() for unit in study.units if unit not in units)
+        return "partial" if is_partial else status
+
+    with job_in(out, folder.lock(), outcome, is_asked):
+        return (status := work())

@@ -1,23 +1,18 @@
 """A study's folder. Any number of processes may share it."""
 
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from pydantic import BaseModel
 
 from paribus.data.io.files import PARTIAL, write_text
 from paribus.engine.config.settings import Attention, Precision
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.runs.record import read_versioned
-from paribus.engine.runs.run import STATUS, STOP, Status
+from paribus.engine.runs.run import STOP
 
 RECORD, _LOCK = "study.json", ".lock"
-
-StudyStatus = Status | Literal["partial"]
 
 
 class Choices(BaseModel, frozen=True):
@@ -63,32 +58,3 @@ class Folder:
     def lock(self, name: str | None = None) -> FileLock:
         """Of the folder's own files, or of one piece of work. It dies with its process."""
         return FileLock(self.units / f".{name}{_LOCK}" if name else self.path / _LOCK)
-
-    @contextmanager
-    def job(self) -> Iterator[Callable[..., None]]:
-        """Yield a function that takes this job's outcome. The study is `running` until its last job ends."""
-        own = self.lock(f"job-{secrets.token_hex(8)}")
-
-        def end(status: StudyStatus, *, of_all_jobs: bool = False) -> None:
-            with suppress(OSError), self.lock():  # on a full disk, the error that ended the job matters more
-                own.release()
-                if not self._has_jobs() or of_all_jobs:
-                    write_text(self.path / STATUS, f"{status}\n")
-
-        try:
-            with self.lock():
-                own.acquire()
-                write_text(self.path / STATUS, "running\n")
-            yield end
-        finally:
-            own.release()
-
-    def _has_jobs(self) -> bool:
-        """Each job holds a lock. Those that no one holds are removed."""
-        for path in self.units.glob(f".job-*{_LOCK}"):
-            try:
-                with FileLock(path, timeout=0):
-                    path.unlink()
-            except Timeout:
-                return True
-        return False

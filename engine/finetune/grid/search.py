@@ -8,7 +8,6 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from paribus.data.io.files import write_text
 from paribus.data.tasks.catalog import Task
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings
@@ -21,7 +20,8 @@ from paribus.engine.finetune.grid.selection import finished_scores, leader
 from paribus.engine.finetune.grid.trial import Runner
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import Start
-from paribus.engine.runs.run import STATUS, STOP, Status
+from paribus.engine.runs.run import STOP, Status
+from paribus.engine.runs.shared_status import job_in
 from paribus.engine.train.job import deadline_from_now, settle
 from paribus.engine.train.plan import Plan, resolve
 from paribus.engine.train.stop import Test, stop_requests, touched
@@ -57,14 +57,15 @@ def search_from(
             grid.adopt(sibling, data.task.name, (trial.name for trial in axes.trials()))
     codings = {name: task.coding for name, task in grid.tasks().items()}
     status: Status = "failed"
-    try:
-        _set_status(grid, "running")
-        with stop_requests(deadline, is_asked) as should_stop:
-            status = _work(grid, work, axes, Runner(start, settings, ops, world, should_stop, codings), wait)
-    finally:
+
+    def outcome() -> Status:
         if status != "running":
-            _set_status(grid, status)
-    return status
+            return status
+        # This job left the rest to others, and they may have ended before it.
+        return "stopped" if any(pending_trials(grid, data, axes) for data in work) else "finished"
+
+    with job_in(grid.path, grid.lock(), outcome, is_asked), stop_requests(deadline, is_asked) as should_stop:
+        return (status := _work(grid, work, axes, Runner(start, settings, ops, world, should_stop, codings), wait))
 
 
 def _enrol(
@@ -174,8 +175,3 @@ def _try_run(grid: Grid, data: Splits, trial: Trial, axes: Axes, runner: Runner)
             outcome = "no score" if facts.score is None else f"dev {facts.score:.2f}"
             say_aloud(f"{task} {done}/{len(axes.trials())}  {trial.name}  {outcome}  {facts.seconds:,.0f} s")
     return True
-
-
-def _set_status(grid: Grid, status: Status) -> None:
-    with grid.lock():
-        write_text(grid.path / STATUS, f"{status}\n")

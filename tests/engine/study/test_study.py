@@ -17,6 +17,7 @@ from paribus.engine.core.exceptions import Diverged, UserError
 from paribus.engine.device.world import World, pick_device
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.grid.grid import Grid
+from paribus.engine.runs.shared_status import job_in
 from paribus.engine.study.estimate import Estimator
 from paribus.engine.study.study_folder import Folder
 from paribus.engine.study.units import Finetuning
@@ -282,11 +283,10 @@ def test_a_model_that_blew_up_says_so_last_and_heads_the_report(studies, tmp_pat
 def test_each_job_has_its_own_status_and_the_last_to_end_gives_the_studys(studies, tmp_path, monkeypatch):
     file, out = write_study(tmp_path, systems={"A": {}}, tasks=[]), tmp_path / "out"
     (folder := Folder(out)).claim()
-    (folder.units / ".job-killed.lock").touch()
+    (out / ".job-killed.lock").touch()
     monkeypatch.setenv("PARIBUS_STATUS_FILE", str(own := tmp_path / "new" / "own"))
-    with folder.job() as end:
+    with job_in(out, folder.lock(), lambda: "partial", lambda: False):
         command = "study", file, "--out", out, *studies.arguments, "runtime.time_limit=1e-9"
         assert CliRunner().invoke(app, list(map(str, command))).exit_code == 75
         assert (own.read_text(), (out / "status").read_text()) == ("stopped\n", "running\n")
-        end("partial")
-    assert ((out / "status").read_text(), list(folder.units.glob(".job-*"))) == ("partial\n", [])
+    assert ((out / "status").read_text(), list(out.glob(".job-*"))) == ("partial\n", [])

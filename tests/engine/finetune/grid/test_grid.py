@@ -13,6 +13,7 @@ from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.dev_results import leaderboard_tsv
 from paribus.engine.finetune.finetuning import finetune
+from paribus.engine.finetune.grid import search as search_module
 from paribus.engine.finetune.grid import trial as trial_module
 from paribus.engine.finetune.grid.axes import Axes, Trial, grid_settings
 from paribus.engine.finetune.grid.ensembling import ensemble
@@ -133,6 +134,21 @@ def test_starting_again_repeats_nothing_and_a_grid_may_grow(run_grid, trained, t
     assert len(trained) == 4
     run_grid(tmp_path, "seed=1,2,3")
     assert [trial.seed for trial in trained[4:]] == [3, 3]
+
+
+@pytest.mark.parametrize(("limit", "status"), [("1e-9", "stopped"), ("1h", "finished")])
+def test_a_grid_is_running_until_its_last_job_ends(limit, status, run_grid, tmp_path, monkeypatch):
+    work = search_module._work
+
+    def leave_it_to_another_job(*_):
+        monkeypatch.setattr(search_module, "_work", work)
+        assert run_grid(tmp_path, *SINGLE, f"runtime.time_limit={limit}") == status
+        assert (tmp_path / "status").read_text() == "running\n"
+        return "running"
+
+    monkeypatch.setattr(search_module, "_work", leave_it_to_another_job)
+    assert run_grid(tmp_path, *SINGLE) == "running"
+    assert (tmp_path / "status").read_text() == f"{status}\n"
 
 
 @pytest.mark.parametrize(("precision", "split"), [("fp32", "dev"), ("fp16", "test")])
