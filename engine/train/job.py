@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from torch import nn
 
+from paribus.data.io.errors import DataError
 from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Step
 from paribus.data.tokenizer.tokenizer import Tokenizer
@@ -59,10 +60,15 @@ def deadline_from_now(settings: Settings) -> float | None:
     return settings.runtime.time_limit and time.monotonic() + settings.runtime.time_limit
 
 
-def run_job(plan: Plan, material: Material, run: Run, device: torch.device, deadline: float | None) -> Status:
+def run_job(
+    plan: Plan, material: Material, run: Run, device: torch.device, deadline: float | None, damage: str | None = None
+) -> Status:
+    """`damage` is what this rank found in its share of the data. All raise it, or the others would wait for it."""
     plan, ops, findings = _examine(plan, device)
 
     with join(device) as world, closing(run):
+        if found := next(filter(None, world.gather(damage)), None):
+            raise DataError(found)
         check_same_ranks(world.gather(shared_by_ranks(plan, material.fingerprint, material.tokenizer.fingerprint)))
         plan = with_micro_batch(_agreed(plan, findings, world), world)
         checkpoint = world.on_first(partial(_claim, run, plan.settings, material.fingerprint))

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from paribus.data.corpus.corpus import Corpus
+from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.loader.batches import TrainingBatches, validation_step
 from paribus.data.loader.order import subset_rows
@@ -39,11 +40,10 @@ def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch 
         if folder.exists() or (previous and previous.settings.init == str(folder)):
             settings = updated(settings, {"init": str(folder)})  # one spelling, whichever directory resumes the run
     settings = resolve(with_steps(settings, corpus), shape, device, run.settings(), out)
-    corpus.verify(with_other_ranks=True)  # or the run would vouch for a fingerprint that its tokens do not have
+    damage = _damage(corpus)  # or the run would vouch for a fingerprint that its tokens do not have
     text = json_digest(corpus.manifest.recipe.model_dump(include={"inputs", "language", "validation", "overrides"}))
-    return run_job(
-        Plan(settings, shape, given, None, rate_search, text), CorpusMaterial(corpus, settings), run, device, deadline
-    )
+    plan = Plan(settings, shape, given, None, rate_search, text)
+    return run_job(plan, CorpusMaterial(corpus, settings), run, device, deadline, damage)
 
 
 def with_steps(settings: Settings, corpus: Corpus) -> Settings:
@@ -53,6 +53,14 @@ def with_steps(settings: Settings, corpus: Corpus) -> Settings:
     return updated(
         settings, {"train.steps": math.ceil(train.epochs * CorpusMaterial(corpus, settings).size / train.batch_size)}
     )
+
+
+def _damage(corpus: Corpus) -> str | None:
+    try:
+        corpus.verify(with_other_ranks=True)
+    except DataError as error:
+        return str(error)
+    return None
 
 
 def _check_same_corpus(corpus: Corpus, previous: Record, run: Run) -> None:

@@ -173,10 +173,10 @@ def forked(*arguments, fault="", status=0):
     return ended
 
 
-def forked_ranks(ranks, *arguments, fault="", on_last=()):
+def forked_ranks(ranks, *arguments, fault="", on_last=(), **variables):
     """With the variables that torchrun would set, and more arguments `on_last`. Returns each rank's end."""
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
-    shared |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
+    shared |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)} | variables
     waits = [
         fork(*arguments, *(on_last * (rank == ranks - 1)), fault=fault, RANK=str(rank), LOCAL_RANK=str(rank), **shared)
         for rank in range(ranks)

@@ -62,6 +62,17 @@ def test_a_corpus_that_changes_under_one_rank_saves_on_all_and_is_named_once(cor
     assert_same_curves(tmp_path, finished_run)
 
 
+def test_damage_that_one_rank_finds_ends_all_ranks_and_is_named_once(tmp_path):
+    corpus = make_corpus(tmp_path / "corpus")
+    shard = corpus.path / "validation-00000.bin"
+    shard.write_bytes(shard.read_bytes()[2:] + shard.read_bytes()[:2])
+    arguments = pretrain_arguments(corpus, tmp_path / "run")
+    ends = forked_ranks(2, *arguments, TORCHELASTIC_ERROR_FILE=str(tmp_path / "rank" / "error.json"))
+    assert [ended.status for ended in ends] == [2, 2]
+    assert "".join(ended.output for ended in ends).count(f"{shard} is damaged") == 1
+    assert not (tmp_path / "run").exists()
+
+
 @pytest.mark.parametrize("dead", [0, 1])
 def test_when_a_rank_dies_the_other_says_to_run_the_command_again(dead, corpus, tmp_path):
     ends = forked_ranks(2, *pretrain_arguments(corpus, tmp_path), fault=f"kill:2@{dead}")
