@@ -7,7 +7,10 @@ from itertools import filterfalse
 from paribus.data.corpus.manifest import MARKUP, SEPARATORS, WORDS
 from paribus.data.prepare.forms import SEPARATOR
 
-_MARKUP = re.compile(r"</?[a-zA-Z]\w*(\s*/?>| [\w-]+=)|<\|\w+\|>|__[A-Z]+__|\{\{|\[\[|^\s*([-=_*#~%])\2{2,}\s*$")
+_MARKUP = re.compile(
+    r"</?[a-zA-Z]\w*(\s*/?>| [\w-]+=)|<\|\w+\|>|__[A-Z]+__|\{\{|\[\["
+    r"|^\s*(([-=_*#~%])( ?\3){2,}|\[[A-Z_]{2,}\])\s*$"  # a line of its own, such as * * * or [SEP]
+)
 _SIGNS = (*"<_{[=*#~%", "---")  # separators and markup have one, and `in` is far faster than a pattern
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")

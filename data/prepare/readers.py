@@ -26,6 +26,7 @@ _REFUSED = {  # by the first line
     r"<\?xml|<mediawiki|<!doctype html|<html": "is XML or HTML. Extract its text first, as wikiextractor does.",
     r"\{\\rtf\d": "is RTF. Save it as plain text.",
     r"%PDF-\d": "is a PDF. Extract its text first, as pdftotext does.",
+    r"\([ld]p[01]$": f"is a pickle. {_AS_JSON_LINES}",  # of protocol 0, which is all ASCII
     r'\{$|\[$|\[\s*\{\s*"|\[{9}': f"is one JSON value. {_AS_JSON_LINES}",
     r'\{\s*"[^"]*"\s*:': f"is JSON that is broken, or nested too deeply. {_AS_JSON_LINES}",
 }

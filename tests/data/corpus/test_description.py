@@ -85,7 +85,18 @@ def test_empty_articles_and_empty_lines_are_not_lost_records(prepared):
 
 @pytest.mark.parametrize(
     "markup",
-    ['<templatestyles src="a/b.css" />', "a<br>b", "</ref>", "__NOTOC__", "{{x}}", "[[x]]", "<|user|>", "----"],
+    [
+        '<templatestyles src="a/b.css" />',
+        "a<br>b",
+        "</ref>",
+        "__NOTOC__",
+        "{{x}}",
+        "[[x]]",
+        "<|user|>",
+        "----",
+        "* * *",
+        "[SEP]",
+    ],
 )
 def test_markup_is_counted(prepared, markup):
     corpus = prepared([*TEXTS, f"If a < b and c<d, then x_1 -- or [1] -- is > 0.\n{markup}"])

@@ -1,5 +1,6 @@
 import gzip
 import json
+import pickle
 import textwrap
 from collections import Counter
 from itertools import chain
@@ -228,6 +229,7 @@ def test_bad_records_are_counted(file):
         ("<mediawiki>", "XML"),
         ("{\\rtf1\\ansi\n\\f0 Hello there.\\\n}", "is RTF"),
         ("%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n", "is a PDF"),
+        (pickle.dumps(["One text.", "Another."], 0).decode(), "is a pickle"),
         ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )
