@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from paribus.data.corpus.corpus import Corpus
-from paribus.data.corpus.description import describe
+from paribus.data.corpus.description import corpus_warnings, describe
 from paribus.data.corpus.manifest import MANIFEST, PROGRESS
 from paribus.data.demo.python_docs import write_python_docs
 from paribus.data.demo.toy_tasks import write_demo_tasks
@@ -71,6 +71,8 @@ def open_corpus(file: StudyFile, inputs: Sequence[Path], folder: Folder) -> Corp
     with first_on_machine(f"prepare {out}") as is_first, token_meter() as advance:  # it reads all the text and shards
         corpus = prepare(inputs, out, **options, say=say_aloud, advance=advance) if is_first else Corpus.open(out)
     say(describe(corpus))
+    if corpus_warnings(corpus):
+        say("The options above are those of `paribus prepare`. To use one, run that, and give its corpus as --data.")
     return corpus
 
 

@@ -242,7 +242,7 @@ def test_a_study_shows_what_prepare_says_and_its_report_keeps_the_warnings(studi
     file, out = write_study(tmp_path, systems={"A": {"train.steps": 0}}, tasks=[], corpus=corpus), tmp_path / "out"
     studies.run(file, out, data=[])
     prepared, report = Corpus.open(out / "corpus"), (out / "report" / "report.md").read_text()
-    assert describe(prepared) in capsys.readouterr().err
+    assert f"{describe(prepared)}\nThe options above are those of `paribus prepare`" in capsys.readouterr().err
     assert re.search(r"^> text.jsonl: \d+% of tokens are unknown", report, re.MULTILINE)
     assert re.search(r"^> The corpus: validation has [\d.]+% of the tokens", report, re.MULTILINE)
     assert re.search(r"skipped.*: 35", report)
