@@ -35,10 +35,11 @@ def describe_table(path: Path) -> str | None:
     stem += "-task" * (fold(stem) in GLUE)  # a task takes its name from this file
     description: dict[str, Any] = {"train": path.name, "dev": f"dev-{path.name}", "text": text, "label": label}
     description |= _kind(sorted(values[label].values()))
+    style = None if "labels" in description else False  # None puts whatever has only scalars on one line
     return (
         f"{path} holds examples, and a task is a YAML file that describes them. Move some rows to dev-{path.name}, "
         f"below any header. Then check these guesses, save them as {path.with_name(stem)}.yaml, and give that file.\n\n"
-        + yaml.safe_dump(description, sort_keys=False, default_flow_style=None, allow_unicode=True).rstrip()
+        + yaml.safe_dump(description, sort_keys=False, default_flow_style=style, allow_unicode=True).rstrip()
     )
 
 

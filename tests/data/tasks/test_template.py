@@ -30,6 +30,7 @@ def test_a_table_given_as_a_task_shows_a_file_that_works(name, content, labels, 
     dev, file, text = re.search(r"(?s)rows to (\S+), .* save them as (\S+), .*\n\n(.*)", str(refusal.value)).groups()
     shutil.copy(tmp_path / name, tmp_path / dev)
     Path(file).write_text(text)
+    assert text.splitlines()[:2] == [f"train: {name}", f"dev: {dev}"]
 
     (task,), folder = tasks_and_folder([file], None)
     examples = read_examples(task, folder, "dev")
