@@ -13,6 +13,9 @@ from paribus.data.tasks.example_batches import ExampleBatches, encode
 from paribus.data.tasks.examples import read_examples
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.finetuning import finetune
+from paribus.engine.finetune.grid.axes import grid_settings
+from paribus.engine.finetune.grid.grid import Grid
+from paribus.engine.finetune.grid.search import search
 from paribus.engine.finetune.scores import score
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import finetune_settings
@@ -161,6 +164,10 @@ def test_markers_that_a_user_added_are_one_token_in_training_predict_and_the_exp
         (tmp_path / f"reviews-{split}.csv").write_text("body,stars\n[E1] babu [/E1] debu,yes\nbabu [E1]debu[/E1],no\n")
     tune([tmp_path / "bert"], task, tmp_path / "run", "train.epochs=1")
     assert column(tmp_path / "run", "tokens") == [12]
+    grid, options = Grid(tmp_path / "grid"), ["train.seq_len=32", "train.epochs=1", "runtime.device=cpu"]
+    settings, axes = grid_settings([*options, "optim.lr=1e-3", "train.batch_size=2", "seed=1"])
+    search([str(tmp_path / "bert")], [find_task(str(task))], tmp_path, grid, settings, axes)
+    assert grid.facts("reviews", axes.trials()[0].name).tokens == 12
 
     write_huggingface(open_members(str(tmp_path / "run")), tmp_path / "export")
     texts = [("[E1] babu [/E1]",), ("[ E1 ] babu [ /E1 ]",), ("[E2] babu [SEP] debu [MASK]",)]
