@@ -76,12 +76,12 @@ def test_other_code_is_shown_and_only_other_numerics_confound(corpus, finished_r
     assert verdicts([finished_run, tmp_path / "changed"], "code") == {"code": "declared", "numerics": "follows"}
 
 
-def test_a_run_of_the_first_release_is_equal_to_one_of_today(tmp_path):
+def test_a_run_of_the_first_release_differs_from_one_of_today_in_its_numerics_alone(tmp_path):
     stored = shutil.copytree(ROOT / "tests" / "releases" / "5e656bf", tmp_path / "stored")
     pretrain(load_settings(str(stored / "recipe.yaml")), stored / "corpus", tmp_path / "new")
     found = verdicts([stored / "run", tmp_path / "new"], "progress", "initial_weights")  # torch's draws may change
     assert (found["progress"], found["code"]) == ("declared", "rounding")
-    assert [factor for factor, verdict in found.items() if verdict == "confound"] == []
+    assert [factor for factor, verdict in found.items() if verdict == "confound"] == ["numerics"]
 
 
 def test_rates_are_no_confound_if_they_were_tuned_alike(corpus, tmp_path):
