@@ -52,6 +52,7 @@ class Head {
           size(padded_size(a.size)),
           padded_length(round_up(length, BLOCK_ROWS)),
           scale(1 / std::sqrt(float(a.size))),
+          keep_scale(a.dropout.scale),
           sight(a.mask.of(sequence, length)),
           stream(a.dropout, a.keys[start], head),
           log_sum(a.log_sum + head * a.tokens + start),
@@ -77,7 +78,7 @@ class Head {
                 for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
                     const Floats shift = max(top[at / LANES], largest(scores.from(0, i), keys) * to_log2);
                     const Floats decay = exp2(top[at / LANES] - shift);
-                    const Stream::Queries dropout = stream.queries(query + at);
+                    const ScoreDropout dropout(stream, query + at, key, keys);
                     const Lookahead::Column wanted = ahead.next(), also = ahead.next_if(length <= TILE);
                     Floats sum{};
                     for (int j = 0; j < keys; j += DEPTH) {
@@ -85,18 +86,18 @@ class Head {
                         for (int d = 0; d < DEPTH; ++d) {
                             wanted.fetch(j + d), also.fetch(j + d);
                             sum += p[d] = exp2(load(scores[j + d] + i) * to_log2 - shift);
-                            p[d] *= dropout.factors(key + j + d);
+                            p[d] = dropout.drop(p[d], key + j + d);
                         }
                         store(kept[j / DEPTH] + i, W::zip(p));
                     }
                     top[at / LANES] = shift;
                     total[at / LANES] = total[at / LANES] * decay + sum;
-                    rescale(context.from(0, at), decay);
+                    if (key) rescale(context.from(0, at), decay);
                 }
                 multiply<W, ADD_TRANSPOSED>(context.from(0, first), v.from(key / DEPTH), kept, size, count, keys);
             });
 
-            for (int i = 0; i < queries; i += LANES) rescale(context.from(0, i), 1.0f / total[i / LANES]);
+            for (int i = 0; i < queries; i += LANES) rescale(context.from(0, i), keep_scale / total[i / LANES]);
             for (int i = 0; i < std::min(TILE, length - query); ++i) {
                 log_sum[query + i] = top[i / LANES][i % LANES] + std::log2(total[i / LANES][i % LANES]);
             }
@@ -105,8 +106,9 @@ class Head {
         }
     }
 
-    // With P the softmax and D the dropout factors: dV = (P D).T dO, dS = P (D dO V.T - rowsum(dO O)), dQ = dS K
-    // and dK = dS.T Q. Queries beyond the sequence have dO = 0, so they add nothing.
+    // With P the softmax, M the dropout mask and c its scale: dV = c (M P).T dO,
+    // dS = c P (M dO V.T - rowsum(dO O) / c), dQ = dS K and dK = dS.T Q. Queries beyond the sequence have dO = 0,
+    // so they add nothing.
     // Adds dQ and dV to this sequence's row of bias_sums. The keys' bias has no gradient: a softmax ignores a shift.
     void backward(const Head& next, const T* context_grad, T* qkv_grad, float* bias_sums) {
         float *q_sums = bias_sums + (3 * sequence * a.heads + head) * a.size, *v_sums = q_sums + 2 * a.heads * a.size;
@@ -134,7 +136,7 @@ class Head {
             float shifts[TILE] = {}, means[TILE] = {};
             for (int i = 0; i < std::min(TILE, length - query); ++i) {
                 shifts[i] = log_sum[query + i];
-                means[i] = dot(grad, slice<const T>(a.context, 0, 1), query + i);
+                means[i] = dot(grad, slice<const T>(a.context, 0, 1), query + i) / keep_scale;
             }
 
             each_key_tile(query, [&](int key, int keys, int first, int count) {
@@ -142,16 +144,16 @@ class Head {
                 multiply<W, SET>(p_grad, v.from(key), o_grad.from(0, first), keys, count, size);
                 for (int i = 0, at = first; i < count; i += LANES, at += LANES) {
                     const Floats shift = load(shifts + at), mean = load(means + at);
-                    const Stream::Queries dropout = stream.queries(query + at);
+                    const ScoreDropout dropout(stream, query + at, key, keys);
                     const Lookahead::Column wanted = ahead.next(), also = ahead.next_if(length <= TILE);
                     for (int j = 0; j < keys; j += DEPTH) {
                         Floats g[DEPTH];
                         for (int d = 0; d < DEPTH; ++d) {
                             wanted.fetch(j + d), also.fetch(j + d);
                             const Floats p = exp2(load(scores[j + d] + i) * to_log2 - shift);
-                            const Floats factors = dropout.factors(key + j + d);
-                            g[d] = p * (load(p_grad[j + d] + i) * factors - mean);
-                            W::put(kept[j + d], i, p * factors);
+                            const Floats p_kept = dropout.drop(p, key + j + d);
+                            g[d] = p_kept * load(p_grad[j + d] + i) - p * mean;
+                            W::put(kept[j + d], i, p_kept);
                             W::put(s_grad[j + d], i, g[d]);
                         }
                         if (DEPTH > 1) store(s_grad_keys[j / DEPTH] + i, W::zip(g));
@@ -164,12 +166,12 @@ class Head {
             });
 
             transpose(spare, q_grad, size, queries);
-            slice(qkv_grad, 0, 3).set(query, queries, spare, scale);
-            sum_rows(q_sums, spare, std::min(TILE, length - query), scale);
+            slice(qkv_grad, 0, 3).set(query, queries, spare, scale * keep_scale);
+            sum_rows(q_sums, spare, std::min(TILE, length - query), scale * keep_scale);
         }
-        slice(qkv_grad, 1, 3).set(0, length, k_grad, scale);
-        slice(qkv_grad, 2, 3).set(0, length, v_grad, 1);
-        sum_rows(v_sums, v_grad, length, 1);
+        slice(qkv_grad, 1, 3).set(0, length, k_grad, scale * keep_scale);
+        slice(qkv_grad, 2, 3).set(0, length, v_grad, keep_scale);
+        sum_rows(v_sums, v_grad, length, keep_scale);
     }
 
    private:
@@ -275,7 +277,7 @@ class Head {
     const Attention<T>& a;
     const int64_t sequence, start;
     const int length, head, size, padded_length;
-    const float scale;
+    const float scale, keep_scale;
     const Sight sight;
     const Stream stream;
     float* const log_sum;  // in reading order

@@ -28,20 +28,20 @@ class Stream {
 
     // What to multiply by, 0 or the scale, for consecutive columns of one row.
     INLINE Floats along_row(uint32_t row, uint32_t column) const {
-        return factors(Words(lanes()) * WEYL + ((row * MAX_EXTENT + column) * WEYL + uint32_t(bits_)), Words{} + MIX_2);
+        if (!threshold_) return splat(scale_);
+        const Words x = mix(Words(lanes()) * WEYL + (row * MAX_EXTENT + column) * WEYL);
+        return x * MIX_2 >= threshold_ ? splat(scale_) : Floats{};
     }
 
-    // Likewise for the scores of consecutive queries, a key at a time.
-    struct Queries;
-    Queries queries(uint32_t first) const;
-
    private:
-    static constexpr uint32_t WEYL = 0x9E3779B1, MIX_1 = 0x7FEB352D, MIX_2 = 0x846CA68B, STEP = 0x93D765DD, PATCH = 8;
+    friend class ScoreDropout;
+    static constexpr uint32_t WEYL = 0x9E3779B1, MIX_1 = 0x7FEB352D, MIX_2 = 0x846CA68B;
 
-    INLINE Floats factors(Words x, Words multiplier) const {
-        if (!threshold_) return splat(scale_);
+    // All of the hash but its last multiplication.
+    INLINE Words mix(Words counter) const {
+        Words x = counter + uint32_t(bits_);
         x = (x ^ x >> 16 ^ uint32_t(bits_ >> 32)) * MIX_1;
-        return (x ^ x >> 15) * multiplier >= threshold_ ? splat(scale_) : Floats{};
+        return x ^ x >> 15;
     }
 
     uint64_t bits_;
@@ -49,21 +49,31 @@ class Stream {
     float scale_;
 };
 
-struct Stream::Queries {
-    Stream stream;
-    Words counters;
-    Words multipliers[2];  // for a patch's first key, and for its second
-
-    INLINE Floats factors(uint32_t key) const {
-        return stream.factors(counters + (key & ~PATCH) * WEYL, multipliers[key / PATCH % 2]);
+// For the scores of a vector of queries with some keys, which lie within one tile of 64.
+class ScoreDropout {
+   public:
+    INLINE ScoreDropout(const Stream stream, uint32_t first_query, uint32_t first_key, uint32_t keys)
+        : threshold_(stream.threshold_) {
+        const Words query = Words(lanes()) + first_query, counter = (query & ~PATCH) * (MAX_EXTENT * Stream::WEYL);
+        multipliers_[0] = (query & PATCH) != 0 ? Words{} + Stream::MIX_2 * STEP * STEP : Words{} + Stream::MIX_2;
+        multipliers_[1] = multipliers_[0] * STEP;
+        for (uint32_t key = first_key / 16 * 16; threshold_ && key < first_key + keys; key += 16) {
+            Words* const mixed = mixed_[key / 16 % 4];
+            for (uint32_t i = 0; i < PATCH; ++i) mixed[i] = stream.mix(counter + (key + i) * Stream::WEYL);
+        }
     }
-};
 
-INLINE Stream::Queries Stream::queries(uint32_t first) const {
-    const Words query = Words(lanes()) + first;
-    const Words multiplier = (query & PATCH) != 0 ? Words{} + MIX_2 * STEP * STEP : Words{} + MIX_2;
-    return {*this, (query & ~PATCH) * (MAX_EXTENT * WEYL) + uint32_t(bits_), {multiplier, multiplier * STEP}};
-}
+    // The caller applies the scale, to its sums.
+    INLINE Floats drop(Floats weights, uint32_t key) const {
+        if (!threshold_) return weights;
+        return mixed_[key / 16 % 4][key % PATCH] * multipliers_[key / PATCH % 2] >= threshold_ ? weights : Floats{};
+    }
+
+   private:
+    static constexpr uint32_t STEP = 0x93D765DD, PATCH = 8;
+    Words mixed_[4][PATCH], multipliers_[2];
+    uint32_t threshold_;
+};
 
 // Dropout on the features of packed rows.
 struct RowDropout {
