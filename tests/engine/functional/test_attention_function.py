@@ -21,6 +21,9 @@ RULES = [
     {},
     {"mask": "causal"},
     {"mask": "reverse", "prefix": 3},
+    {"mask": "reverse", "prefix": 0},
+    {"mask": "reverse", "prefix": [0, 0, 0, 0]},
+    {"mask": "causal", "prefix": 2**40, "window": 2**40},
     {"window": 0},
     {"window": 9},
     {"mask": "causal", "prefix": [0, 2, 40, 2**40]},
@@ -115,6 +118,12 @@ def test_strided_and_misaligned_inputs_inference_mode_and_no_tokens():
     assert paribus.attention(qkv[:0], cu_seqlens[:1], 0).shape == (0, 2, 16)
 
 
+def test_kernels_get_tensors_that_start_at_16_bytes():
+    """A CPU takes any address, where the CUDA kernels would fault."""
+    shifted = torch.zeros(9, device=DEVICE)[1:]
+    assert attention_op._dense(shifted).data_ptr() % 16 == 0
+
+
 @pytest.mark.slow
 def test_a_compiled_model_has_no_graph_break_and_takes_other_batches():
     def model(qkv, cu_seqlens, longest, prefix):
@@ -130,6 +139,14 @@ def test_a_compiled_model_has_no_graph_break_and_takes_other_batches():
         torch.testing.assert_close(*results)
     with pytest.raises(ValueError, match="max_seqlen is 39"):
         compiled(*arguments[:2], 39, arguments[3])
+
+
+@pytest.mark.slow
+def test_the_compiler_does_not_trace_the_choice_of_kernels(monkeypatch):
+    """On a GPU that choice checks and times them, which no graph can hold."""
+    monkeypatch.setattr(attention_op, "_backend", torch.compiler.disable(attention_op._backend))
+    compiled = torch.compile(lambda *x: paribus.attention(*x), fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(*batch()), paribus.attention(*batch()))
 
 
 def offsets(*values, dtype=torch.int32):

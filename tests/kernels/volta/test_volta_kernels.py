@@ -30,13 +30,13 @@ pytestmark = pytest.mark.compiles
 CUDA = ("cuda", "cuda", "cuda")
 
 
-def check(arch, lengths, mask, rate, tiles=CUDA):
+def check(arch, lengths, mask, rate, tiles=CUDA, std=1.0):
     from paribus.kernels import triton as ops
     from paribus.kernels.triton.tuning import with_tiles
 
     with emulated_gpu(arch):
         subject = Subject("cuda", with_tiles(ops, tiles), torch.float16, torch.device("cpu"))
-        subject.check(attend(lengths, 2, 64, mask, rate))
+        subject.check(attend(lengths, 2, 64, mask, rate, std))
 
 
 @masks
@@ -51,6 +51,10 @@ def test_prefixes_directions_and_windows(compilers, window):
 
 def test_a_window_that_leaves_a_blocks_first_tiles_out(compilers):
     compilers.run(check, 70, [300], Mask(UNBOUNDED, 70), 0.0)
+
+
+def test_scores_far_above_and_below_zero(compilers):
+    compilers.run(check, 70, [1, 2, 3, 2, 1, 40], REVERSE, 0.0, CUDA, 4.0)
 
 
 @pytest.mark.parametrize("tiles", [("cuda", "", "cuda"), ("", "cuda", "")], ids=["triton-between", "cuda-between"])
