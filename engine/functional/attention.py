@@ -1,7 +1,9 @@
 """`paribus.attention`. docs/attention.md shows it in a model."""
 
 import operator
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,28 +38,32 @@ def attention(
     Returns:
         `[tokens, heads, size]`, in the dtype of `qkv`, or in autocast's.
     """
+    max_seqlen, dropout, window, prefix = _plain(max_seqlen), _plain(dropout), _plain(window), _plain(prefix)
     check_arguments(qkv, cu_seqlens, max_seqlen, mask, dropout, window, prefix)
-    if torch.is_autocast_enabled(qkv.device.type) and qkv.dtype != torch.float64:
+    if not qkv.is_meta and torch.is_autocast_enabled(qkv.device.type) and qkv.dtype != torch.float64:
         qkv = qkv.to(torch.get_autocast_dtype(qkv.device.type))
     tokens, _, heads, size = qkv.shape
     if tokens == 0:
         return qkv[:, 2].clone()
 
-    prefixes, reach = (
-        prefix if isinstance(prefix, Tensor) else None,
-        UNBOUNDED if window is None else min(window, UNBOUNDED),
-    )
+    prefixes = prefix if isinstance(prefix, Tensor) else None
+    reach = UNBOUNDED if window is None else min(window, UNBOUNDED - 1)
     shared = min(max(prefix, 1), UNBOUNDED) if isinstance(prefix, int) else UNBOUNDED if mask == "bidirectional" else 1
     rule = cu_seqlens, max_seqlen, prefixes, -shared if mask == "reverse" else shared, reach
     rows = qkv.flatten(1).float() if qkv.is_cpu and qkv.dtype == torch.float16 else qkv.flatten(1)
     context: Tensor
-    if is_fused(rows.device, rows.dtype, operator.index(heads), operator.index(size), reach < UNBOUNDED):
+    if is_fused(rows.device, rows.dtype, operator.index(heads), operator.index(size), window is not None):
         # A sequence's dropout follows from the key in its first row.
         keys = torch.randint(2**62, (tokens,), device=qkv.device) if dropout else None
         context, _ = fused_attention(rows, heads, keys, dropout, *rule)
     else:
         context = _by_sdpa(rows, heads, dropout, *rule)
     return context.view(tokens, heads, size).to(qkv.dtype)
+
+
+def _plain(x: Any) -> Any:
+    """numpy's numbers, and tensors such as `lengths.max()`, as Python's."""
+    return x.item() if isinstance(x, (np.generic, Tensor)) and x.ndim == 0 else x
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

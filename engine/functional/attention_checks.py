@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.utils.weak import WeakIdKeyDictionary
 
 from paribus.kernels.contract.dropout import MAX_EXTENT
@@ -27,6 +28,8 @@ def check_arguments(
     """All that can be told without reading a tensor."""
     if not isinstance(qkv, Tensor) or qkv.ndim != 4 or qkv.shape[1] != 3 or not qkv.shape[2] * qkv.shape[3]:
         raise ValueError(f"qkv must be [tokens, 3, heads, size], and is {_shown(qkv)}. Lay the sequences end to end")
+    if not torch.compiler.is_compiling() and unpack_dual(qkv).tangent is not None:  # torch would take it for 0
+        raise ValueError("qkv has a tangent, and paribus.attention has no forward-mode derivative. Use backward")
     if qkv.dtype not in _DTYPES:
         raise ValueError(f"qkv must be float16, bfloat16, float32 or float64, and is {_shown(qkv)}")
     if (
@@ -71,7 +74,7 @@ def check_arguments(
 
 
 def check_values(tokens: int, cu_seqlens: Tensor, max_seqlen: int, prefixes: Tensor | None) -> None:
-    if cu_seqlens.is_cuda and torch.cuda.is_current_stream_capturing():
+    if cu_seqlens.is_meta or (cu_seqlens.is_cuda and torch.cuda.is_current_stream_capturing()):
         return
     _check_once(_check_offsets, cu_seqlens, tokens, max_seqlen)
     if prefixes is not None:

@@ -1,5 +1,6 @@
 """The fused attention as a torch operator, which autograd differentiates and `torch.compile` calls as it is."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -32,15 +33,22 @@ def _current(device: torch.device) -> AbstractContextManager[object]:
 
 def _proven(trial: CheckCase) -> Backend:
     """As at the start of a run: check the kernels on this GPU, and take the fastest tiles."""
-    ops = load_backend("triton", trial.device, trial.dtype)
-    if reason := missing_tensor_cores(trial.device, trial.dtype):
-        raise BackendUnavailable(reason)
-    if fault := check_op("attention", ops, trial):
-        raise BackendUnavailable(f"the attention kernel {fault}")
-    from paribus.engine.device.choices import choose_tiles
-    from paribus.kernels.triton.tuning import with_tiles
+    with _current(trial.device):
+        ops = load_backend("triton", trial.device, trial.dtype)
+        if reason := missing_tensor_cores(trial.device, trial.dtype):
+            raise BackendUnavailable(reason)
+        if fault := check_op("attention", ops, trial):
+            raise BackendUnavailable(f"the attention kernel {fault}")
+        from paribus.engine.device.choices import choose_tiles
+        from paribus.kernels.triton.tuning import with_tiles
 
-    return with_tiles(ops, choose_tiles(ops, trial, _TIMED_LENGTH, None))
+        return with_tiles(ops, choose_tiles(ops, trial, _TIMED_LENGTH, None))
+
+
+def _prove_apart(trial: CheckCase) -> Backend:
+    """A new thread has none of the caller's modes: autocast, inference, checkpointing, tracing or a default device."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_proven, trial).result()
 
 
 @cache
@@ -51,8 +59,7 @@ def _backend(device: torch.device, dtype: torch.dtype, heads: int, size: int, ha
         if device.type == "cpu":
             return load_backend("cpu", device, dtype)
         mask = Mask(-9, 70 if has_window else UNBOUNDED)
-        with _current(device), torch.device("cpu"), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-            return _proven(CheckCase(device, dtype, heads * size, heads, 0, 0, mask, 0.0, attention_dropout=0.1))
+        return _prove_apart(CheckCase(device, dtype, heads * size, heads, 0, 0, mask, 0.0, attention_dropout=0.1))
     except BackendUnavailable as error:
         say_aloud(f"paribus.attention runs on torch's SDPA, because {str(error).partition('. ')[0]}.")
         return None

@@ -24,7 +24,9 @@ def _library() -> Any:
     try:
         return ctypes.CDLL(str(found[0]) if found else _LIBRARY)
     except OSError:
-        raise RuntimeError("NVRTC 12 is missing. Run pip install nvidia-cuda-nvrtc-cu12") from None
+        raise RuntimeError(
+            "NVRTC 12 is missing. Run pip install nvidia-cuda-nvrtc-cu12, and delete ~/.cache/paribus/choices"
+        ) from None
 
 
 def _output(program: c_void_p, kind: str) -> bytes:

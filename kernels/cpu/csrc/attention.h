@@ -128,10 +128,11 @@ class Head {
 
         for (int query = 0; query < length; query += TILE) {
             const int queries = query_count(query);
-            transpose(q, by_feature(spare, q_slice, query, queries), queries, size / DEPTH);
-            transpose(o_grad, by_feature(spare, grad, query, queries), queries, size / DEPTH);
             by_token(q_tokens, q_slice, query, queries);
             by_token(o_grad_tokens, grad, query, queries);
+            transpose(q, DEPTH == 1 ? q_tokens : by_feature(spare, q_slice, query, queries), queries, size / DEPTH);
+            transpose(o_grad, DEPTH == 1 ? o_grad_tokens : by_feature(spare, grad, query, queries), queries,
+                      size / DEPTH);
             std::fill(q_grad[0], q_grad[size], 0.0f);
             float shifts[TILE] = {}, means[TILE] = {};
             for (int i = 0; i < std::min(TILE, length - query); ++i) {

@@ -84,11 +84,11 @@ DEVICE uint2 to_own_row(const Product& c, int part) {
     return has_second_row() ? uint2{other, second} : uint2{first, other};
 }
 
-#define MMA(LAYOUTS, c, a0, a1, b0, b1)                                                                      \
-    asm("mma.sync.aligned.m8n8k4." LAYOUTS ".f32.f16.f16.f32 "                                               \
-        "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"          \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]), "+f"(c[6]), "+f"(c[7])     \
-        : "r"(a0), "r"(a1), "r"(b0), "r"(b1))
+#define MMA(LAYOUTS, c, a0, a1, b0, b1)                                                                           \
+    asm volatile("mma.sync.aligned.m8n8k4." LAYOUTS ".f32.f16.f16.f32 "                                           \
+                 "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9}, {%10, %11}, {%0, %1, %2, %3, %4, %5, %6, %7};"      \
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]), "+f"(c[4]), "+f"(c[5]), "+f"(c[6]), "+f"(c[7]) \
+                 : "r"(a0), "r"(a1), "r"(b0), "r"(b1))
 
 // scores += own @ tile.T, for the eight rows of the tile that are the columns of product `n`.
 DEVICE void add_scores(Product& scores, const OwnRow& own, const Tile& tile, int n) {

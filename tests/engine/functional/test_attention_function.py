@@ -1,13 +1,16 @@
 import re
+from functools import cache
 from itertools import accumulate, pairwise
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 import paribus
 from paribus.engine.functional import attention_checks, attention_op
-from paribus.kernels.check.oracle import CheckCase
+from paribus.kernels.check.oracle import CheckCase, check_op
 from paribus.kernels.contract.mask import CAUSAL
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from tests.support.ops import TOLERANCE, assert_near
@@ -147,6 +150,36 @@ def test_the_compiler_does_not_trace_the_choice_of_kernels(monkeypatch):
     monkeypatch.setattr(attention_op, "_backend", torch.compiler.disable(attention_op._backend))
     compiled = torch.compile(lambda *x: paribus.attention(*x), fullgraph=True, backend="aot_eager")
     assert torch.equal(compiled(*batch()), paribus.attention(*batch()))
+
+
+@pytest.mark.slow
+def test_a_compiled_function_takes_other_windows():
+    compiled = torch.compile(lambda *x, window: paribus.attention(*x, window=window), fullgraph=True, backend="eager")
+    for window in (3, 5):
+        assert torch.equal(compiled(*batch(), window=window), paribus.attention(*batch(), window=window))
+
+
+def test_numpys_numbers_and_scalar_tensors_are_numbers_and_meta_tensors_get_a_shape():
+    qkv, cu_seqlens, longest = batch()
+    given = paribus.attention(qkv, cu_seqlens, cu_seqlens.diff().max(), "causal", np.float32(0), window=np.int64(4))
+    assert torch.equal(given, paribus.attention(qkv, cu_seqlens, longest, "causal", window=4))
+    assert paribus.attention(qkv.to("meta"), cu_seqlens.to("meta"), longest).shape == given.shape
+
+
+def test_a_forward_mode_derivative_is_refused_and_not_taken_for_zero():
+    qkv, *rest = batch()
+    with pytest.raises(ValueError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda x: paribus.attention(x, *rest), (qkv,), (qkv,))
+
+
+def test_the_first_calls_check_is_hidden_from_activation_checkpointing(monkeypatch):
+    trial, ops = CheckCase(torch.device("cpu"), torch.float32, 16, 1, 0, 0, CAUSAL, 0.0, 0.1), attention_op.load_backend
+    monkeypatch.setattr(
+        attention_op, "_proven", lambda trial: check_op("attention", ops("cpu", trial.device, trial.dtype), trial)
+    )
+    first_call, x = cache(attention_op._prove_apart), torch.ones(3, requires_grad=True)
+    checkpoint(lambda x: first_call(trial) or (x * x).exp(), x, use_reentrant=False).sum().backward()
+    assert x.grad.tolist() == pytest.approx([2 * np.e] * 3)
 
 
 def offsets(*values, dtype=torch.int32):
