@@ -54,6 +54,9 @@ def past_whole(turn: tl.tensor, whole_begin: tl.tensor, whole_end: tl.tensor) ->
 def within(
     index: tl.tensor, first: tl.tensor, last: tl.tensor, OF_KEYS: tl.constexpr, WINDOW: tl.constexpr
 ) -> tl.tensor:
-    """`[owned, walked]`: which of `index` lie in each row's span. Without a window, only one end of it can hide any."""
+    """`[owned, walked]`: which of `index` lie in each row's span. Without a window, only one end of it can hide any.
+
+    Count all three from the tile's start. Otherwise, for sm_90, the compiler packs the answers into bits and back.
+    """
     is_after, is_before = index[None, :] >= first[:, None], index[None, :] <= last[:, None]
     return is_after & is_before if WINDOW else is_after if OF_KEYS else is_before

@@ -49,7 +49,7 @@ def test_a_new_setting_renames_no_unit_stops_no_run_and_confounds_nothing(tmp_pa
     tests = [
         "tests/releases",
         "tests/engine/study/test_design.py::test_units_keep_the_names_that_they_were_released_with",
-        "tests/engine/audit/test_verdicts.py::test_a_run_of_the_first_release_is_equal_to_one_of_today",
+        "tests/engine/audit/test_verdicts.py::test_a_run_of_the_first_release_differs_from_one_of_today_in_its_numerics_alone",
     ]
     command = sys.executable, "-c", LATER_RELEASE, tmp_path / "later.py", "--basetemp", tmp_path / "tests", *tests
     ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
