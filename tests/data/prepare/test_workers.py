@@ -61,7 +61,7 @@ def test_workers_write_the_same_bytes_even_after_a_stop(tmp_path, texts, monkeyp
 def test_a_small_file_that_expands_is_still_taken_a_block_at_a_time(tmp_path, monkeypatch, name):
     texts, path = [TEXTS[0]] * 500, tmp_path / name
     if name == "a.parquet":
-        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path, write_statistics=False)
     else:
         path.write_bytes(gzip.compress(json_lines([text] for text in texts).encode()))
     use_workers(monkeypatch, small_file=8000)
