@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from paribus.bench.compile.meta_step import run_step
 from paribus.bench.compile.occupancy import MULTIPROCESSORS
@@ -13,7 +13,7 @@ from paribus.bench.compile.offline import KernelLaunch, absent_gpu
 from paribus.bench.compile.request import Request
 from paribus.bench.compile.resources import measure
 from paribus.bench.compile.tilings import attention_costs
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.kernels.triton.runtime import VERSION
 
 _LENGTHS = [512] * 30 + [301, 77]
@@ -27,7 +27,7 @@ def record_variants(request: Request) -> dict[str, KernelLaunch]:
         launches.setdefault(launch.kernel, launch)
 
     with absent_gpu(request.arch, record):
-        for objective in get_args(Objective):
+        for objective in OBJECTIVES:
             run_step(request, objective, _LENGTHS)
 
     totals, seen = Counter(kernel.name for kernel in launches), Counter[str]()

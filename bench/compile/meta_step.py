@@ -7,7 +7,7 @@ import torch
 
 from paribus.bench.compile.request import Request
 from paribus.data.loader.batches import Step, make_batch
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.config.settings import OptimSettings
 from paribus.engine.device.world import World
@@ -23,7 +23,7 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _META = torch.device("meta")
 
 
-def run_step(request: Request, objective: Objective, lengths: Sequence[int], seed: int = 0) -> None:
+def run_step(request: Request, objective: ObjectiveName, lengths: Sequence[int], seed: int = 0) -> None:
     """A step under each update rule, on sequences of these lengths, [CLS] and [SEP] included."""
     dtype = DTYPES[request.precision]
     shape = Shape(request.vocabulary, 2, request.hidden, request.heads, intermediate=4 * request.hidden)

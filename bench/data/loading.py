@@ -6,19 +6,21 @@ from pathlib import Path
 
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.loader.batches import TrainingBatches
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 
 BATCH_SIZE, SEQ_LEN = 256, 512
 _MICRO_BATCH_SIZE, _STEPS = 32, 30
 
 
-def _batches(path: Path, objective: Objective) -> TrainingBatches:
+def _batches(path: Path, objective: ObjectiveName) -> TrainingBatches:
     corpus = Corpus.open(path)
-    sizes = {"batch_size": BATCH_SIZE, "micro_batch_size": _MICRO_BATCH_SIZE}
-    return TrainingBatches(corpus.sequences("train", SEQ_LEN), corpus.tokenizer, objective, seed=0, **sizes)
+    sequences = corpus.sequences("train", SEQ_LEN)
+    return TrainingBatches(
+        sequences, corpus.tokenizer, objective, seed=0, batch_size=BATCH_SIZE, micro_batch_size=_MICRO_BATCH_SIZE
+    )
 
 
-def loader_rate(path: Path, objective: Objective) -> float:
+def loader_rate(path: Path, objective: ObjectiveName) -> float:
     """Real tokens a second, the median over steps."""
     batches, rates = _batches(path, objective), []
     for step in range(_STEPS):

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import joblib
 
@@ -13,7 +12,7 @@ from paribus.bench.data.preparing import Usage, copy_texts, time_prepare, time_p
 from paribus.bench.data.sparse import sparse_corpus
 from paribus.bench.harness.processes import in_new_process
 from paribus.bench.harness.synthetic import BERT_VOCABULARY
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.data.prepare.preparation import prepare
 from paribus.engine.core.messages import say
 
@@ -46,7 +45,7 @@ def survey(inputs: Sequence[Path], tokenizer: str | None, rounds: int, scratch: 
     bare, ours, ours_grown, one_core = map(_median, zip(*turns, strict=True))
 
     say(f"Timing the loader, and the first batch of {LARGE_TOKENS:,} tokens.")
-    rates = {objective: loader_rate(corpus.path, objective) for objective in get_args(Objective)}
+    rates: dict[str, float] = {objective: loader_rate(corpus.path, objective) for objective in OBJECTIVES}
     large = sparse_corpus(corpus, scratch / "large", LARGE_TOKENS)
     indexing, indexed = (in_new_process(seconds_to_first_batch, large.path) for _ in range(2))
     return Survey(bare, ours, ours_grown, one_core, joblib.cpu_count(), rates, large.tokens, indexing, indexed)

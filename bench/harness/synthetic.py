@@ -3,7 +3,8 @@
 import numpy as np
 
 from paribus.data.loader.batches import Step, Targets, make_batch
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.loader.objectives.masking import Masking
 from paribus.data.loader.order import share
 from paribus.data.tasks.catalog import Task
 from paribus.data.tasks.example_batches import Encoded
@@ -16,13 +17,22 @@ _MRPC_MEAN, _MRPC_DEVIATION = 53 / 128, 15 / 128  # of an example's length, as s
 
 
 def full_step(
-    step: int, objective: Objective, seq_len: int, batch_size: int, micro_batch_size: int, rank: int, ranks: int
+    step: int,
+    objective: ObjectiveName,
+    seq_len: int,
+    batch_size: int,
+    micro_batch_size: int,
+    rank: int,
+    ranks: int,
+    masking: Masking,
 ) -> Step:
     texts = np.random.default_rng(step).integers(_FIRST_WORD, BERT_VOCABULARY.size, (batch_size, seq_len - 2))
     lengths = np.full(batch_size, seq_len)
     parts = share(lengths, micro_batch_size, rank, ranks)
-    batches = [make_batch(list(texts[part]), BERT_VOCABULARY, objective, samples=part) for part in parts]
-    return Step.of(batches, lengths, len(make_batch(list(texts), BERT_VOCABULARY, objective).targets))
+    batches = [
+        make_batch(list(texts[part]), BERT_VOCABULARY, objective, samples=part, masking=masking) for part in parts
+    ]
+    return Step.of(batches, lengths, len(make_batch(list(texts), BERT_VOCABULARY, objective, masking=masking).targets))
 
 
 def random_examples(task: Task, count: int, seq_len: int) -> Encoded:

@@ -87,7 +87,7 @@ class Workload:
         return Plan(self.settings, self.shape, tuning=tuning)
 
     def steps(self, count: int, rank: int = 0, ranks: int = 1) -> list[Step]:
-        objective, train = self.settings.objective, self.settings.train
+        objective, train, masking = self.settings.objective, self.settings.train, self.settings.mask.after(0)
         share = {
             "batch_size": train.batch_size,
             "micro_batch_size": self.micro_batch_size,
@@ -100,9 +100,11 @@ class Workload:
         elif self.data:
             corpus = Corpus.open(self.data)
             sequences = corpus.sequences("train", train.seq_len)
-            batches = TrainingBatches(sequences, corpus.tokenizer, objective, seed=0, **share)
+            batches = TrainingBatches(
+                sequences, corpus.tokenizer, objective, seed=0, masking_at=lambda _: masking, **share
+            )
         else:
-            return [full_step(step, objective, train.seq_len, **share) for step in range(count)]
+            return [full_step(step, objective, train.seq_len, masking=masking, **share) for step in range(count)]
         return [batches[step] for step in range(count)]
 
     def flops(self, steps: list[Step]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,14 @@ from paribus.data.corpus.sequences import Sequences
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.loader.hashing import Keys, Stream, stream_keys
-from paribus.data.loader.objectives import Int32, Objective, apply_objective, count_targets
+from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives.masking import BERT_MASKING, Masking
+from paribus.data.loader.objectives.packed import Int32, Packed
 from paribus.data.loader.order import check_share, share, shuffled
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.data.tokenizer.vocabulary import Vocabulary
+
+NO_SEQUENCES = "The corpus has no sequences to train on. Prepare it from more text."
 
 Text = NDArray[np.integer]  # the tokens between [CLS] and [SEP]
 Targets = Int32 | NDArray[np.float32]  # tokens or classes, or a regression task's scores
@@ -69,19 +73,18 @@ class Step(Work):
 def make_batch(
     texts: Sequence[Text],
     vocabulary: Vocabulary,
-    objective: Objective,
+    objective: ObjectiveName,
     *,
     seed: int = 0,
     samples: NDArray[np.int64] | None = None,
     stream: Stream = Stream.MASKS,
+    masking: Masking = BERT_MASKING,
 ) -> Batch:
     """Put each text between [CLS] and [SEP] and apply the objective. Sample numbers count from 0 unless given."""
     samples = np.arange(len(texts)) if samples is None else samples
-    tokens, cu_seqlens = _pack(texts, vocabulary)
-    inputs, rows, targets = apply_objective(
-        objective, tokens, cu_seqlens, stream_keys(seed, stream, samples), vocabulary
-    )
-    return packed_batch(inputs, cu_seqlens, samples, rows, targets)
+    text = _pack(texts, vocabulary, stream_keys(seed, stream, samples))
+    inputs, rows, targets = OBJECTIVES[objective].pose(text, masking)
+    return packed_batch(inputs, text.cu_seqlens, samples, rows, targets)
 
 
 class TrainingBatches:
@@ -91,17 +94,18 @@ class TrainingBatches:
         self,
         sequences: Sequences,
         tokenizer: Tokenizer,
-        objective: Objective,
+        objective: ObjectiveName,
         *,
         seed: int,
         batch_size: int,
         micro_batch_size: int,
         rank: int = 0,
         ranks: int = 1,
+        masking_at: Callable[[int], Masking] = lambda _: BERT_MASKING,
     ) -> None:
         if not len(sequences):
-            raise DataError("The corpus has no sequences to train on. Prepare it from more text.")
-        self._sequences, self._seed, self._batch_size = sequences, seed, batch_size
+            raise DataError(NO_SEQUENCES)
+        self._sequences, self._seed, self._batch_size, self._masking_at = sequences, seed, batch_size, masking_at
         self._share = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
 
     def __getitem__(self, step: int) -> Step:
@@ -109,7 +113,7 @@ class TrainingBatches:
             raise IndexError(f"Steps count from 0; got {step}.")
         samples = step * self._batch_size + np.arange(self._batch_size)
         texts = self._sequences.take(shuffled(samples, len(self._sequences), self._seed))
-        return self._share.step(texts, samples, self._seed, Stream.MASKS)
+        return self._share.step(texts, samples, self._seed, Stream.MASKS, self._masking_at(step))
 
     def order_hash(self) -> str:
         """Equal for two runs that see the same sequences at every step."""
@@ -120,18 +124,19 @@ class TrainingBatches:
 def validation_step(
     sequences: Sequences,
     tokenizer: Tokenizer,
-    objective: Objective,
+    objective: ObjectiveName,
     *,
     limit: int,
     micro_batch_size: int,
     rank: int = 0,
     ranks: int = 1,
+    masking: Masking = BERT_MASKING,
 ) -> Step:
     """At most `limit` evenly spaced sequences, with the same masks in every run."""
     count = min(limit, len(sequences))
     rows = np.arange(count) * len(sequences) // max(count, 1)
     mine = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
-    return mine.step(sequences.take(rows), rows, 0, Stream.VALIDATION)
+    return mine.step(sequences.take(rows), rows, 0, Stream.VALIDATION, masking)
 
 
 @dataclass(frozen=True)
@@ -139,7 +144,7 @@ class _Share:
     """One rank's share of a step."""
 
     vocabulary: Vocabulary
-    objective: Objective
+    objective: ObjectiveName
     micro_batch_size: int
     rank: int
     ranks: int
@@ -147,11 +152,13 @@ class _Share:
     def __post_init__(self) -> None:
         check_share(self.micro_batch_size, self.rank, self.ranks)
 
-    def step(self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream) -> Step:
+    def step(
+        self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream, masking: Masking
+    ) -> Step:
         if not texts:
             return Step([Batch.idle()])
-        tokens, cu_seqlens = _pack(texts, self.vocabulary)
-        lengths = np.diff(cu_seqlens).astype(np.int64)
+        whole = _pack(texts, self.vocabulary, stream_keys(seed, stream, samples))
+        lengths = np.diff(whole.cu_seqlens).astype(np.int64)
         batches = [
             make_batch(
                 [texts[i] for i in part],
@@ -160,17 +167,18 @@ class _Share:
                 seed=seed,
                 samples=samples[part],
                 stream=stream,
+                masking=masking,
             )
             for part in share(lengths, self.micro_batch_size, self.rank, self.ranks)
         ]
-        return Step.of(batches, lengths, count_targets(self.objective, tokens, cu_seqlens, self.vocabulary))
+        return Step.of(batches, lengths, OBJECTIVES[self.objective].count_targets(whole, masking))
 
 
 def _offsets(lengths: Sequence[int]) -> Int32:
     return np.cumsum([0, *lengths], dtype=np.int32)
 
 
-def _pack(texts: Sequence[Text], vocabulary: Vocabulary) -> tuple[Int32, Int32]:
+def _pack(texts: Sequence[Text], vocabulary: Vocabulary, keys: Keys) -> Packed:
     cls, sep = np.array([[vocabulary.cls], [vocabulary.sep]], dtype=np.int32)
     tokens = np.concatenate([part for text in texts for part in (cls, text, sep)], dtype=np.int32)
     if tokens.min() < 0 or tokens.max() >= vocabulary.size:
@@ -178,7 +186,7 @@ def _pack(texts: Sequence[Text], vocabulary: Vocabulary) -> tuple[Int32, Int32]:
             f"Found token ids from {tokens.min()} to {tokens.max()}, but the vocabulary has {vocabulary.size} tokens. "
             "The corpus is damaged or has another tokenizer: check it with `paribus inspect`."
         )
-    return tokens, _offsets([len(text) + 2 for text in texts])
+    return Packed(tokens, _offsets([len(text) + 2 for text in texts]), keys, vocabulary)
 
 
 def packed_batch(

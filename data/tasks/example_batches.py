@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.loader.batches import Batch, Step, Targets, packed_batch
-from paribus.data.loader.objectives import Int32
+from paribus.data.loader.objectives.packed import Int32
 from paribus.data.loader.order import check_share, share, shuffled
 from paribus.data.tasks.examples import Examples
 from paribus.data.tokenizer.tokenizer import Tokenizer

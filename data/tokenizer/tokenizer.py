@@ -16,7 +16,7 @@ from paribus.data.io.files import json_digest, write_text
 from paribus.data.io.hub import fetch
 from paribus.data.tokenizer.encoding import Encode, encode, fastest_encode
 from paribus.data.tokenizer.vocab_files import ADDED_TOKENS, BPE_VOCAB, MERGES, read_definition, vocab_of
-from paribus.data.tokenizer.vocabulary import Vocabulary
+from paribus.data.tokenizer.vocabulary import Vocabulary, continuing_ids
 
 DEFINITION, VOCAB, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
 FILES = (DEFINITION, VOCAB, CONFIG, ADDED_TOKENS)
@@ -68,7 +68,6 @@ class Tokenizer:
         self.unk = ids.get("unk")
         self.special_ids = frozenset(id_ for id_, token in backend.get_added_tokens_decoder().items() if token.special)
         self.size: int = max(vocab.values()) + 1
-        self.vocabulary = Vocabulary(self.size, self.cls, self.sep, self.mask, self.special_ids)
 
         backend.post_processor = TemplateProcessing(
             single="cls $A sep",
@@ -146,6 +145,10 @@ class Tokenizer:
         """How many characters `encode` leaves out, as a BPE model with no unknown token does with those it lacks."""
         marking = self._backend_marking_drops
         return sum(ids.count(self.size) for ids in encode(marking, texts)) if marking else 0
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.size, self.cls, self.sep, self.mask, self.special_ids, continuing_ids(self._backend))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from paribus.data.io.plurals import counted
-from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, keys_where
+from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, keys_where, unused
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.finetune.grid.axes import KEYS as AXES
@@ -123,6 +123,7 @@ def _settings(settings: Settings, is_tuning: bool) -> Factors:
     """In fine-tuning, the model decides some of them, and epochs decide the steps."""
     left_out = keys_where(lambda role: role.inherited) if is_tuning else ("model.combine",)
     values: Factors = {key: _text(value) for key, value in defining(settings).items() if key not in left_out}
+    values |= {key: None for key in unused(settings) if key in values}
     return values | ({"train.steps": NONE} if is_tuning and settings.train.epochs else {})
 
 

@@ -128,6 +128,9 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         causes.append("init")
     if key == "train.steps" and shared("train.epochs") not in (None, NONE):
         causes += [cause for cause in own if _role(cause).sizes_epoch]
+    for budget in WORK:
+        if key in ("train.steps", *WORK) and shared(f"train.{budget}") not in (None, NONE):
+            causes += [cause for cause in own if budget in _role(cause).moves and cause not in causes]
     if key == "corpus" and "tokenizer" in own and shared("text"):
         causes.append("tokenizer")
     if key == "model.intermediate" and "model.hidden" in own and _widening(first) == _widening(second):

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from paribus import configs
 from paribus.data.io.yaml_file import Entry, by_key, check_keys, explain, read_yaml
 from paribus.engine.config.other_names import OTHER_NAMES
-from paribus.engine.config.roles import Role
-from paribus.engine.config.settings import ROLES, SHAPE_KEYS, Settings, updated
+from paribus.engine.config.roles import LENGTHS, Role
+from paribus.engine.config.settings import FIELDS, ROLES, SHAPE_KEYS, Settings, unused, updated
 from paribus.engine.core.exceptions import UserError
 
 BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "recipes").glob("*.yaml"))}
@@ -32,15 +32,21 @@ def load_settings(recipe: str, overrides: Sequence[Override] = ()) -> Settings:
         raise UserError(explain(error, entries, {key: role.list_of for key, role in ROLES.items()})) from error
     if settings.init and (clash := [key for key in SHAPE_KEYS if key in given]):
         raise UserError(f"init={settings.init} gives the model's shape, so {clash[0]} cannot be set too. Drop one.")
-    return settings
+    # A recipe or a study serves several objectives. Without their unused values, equal runs have equal settings.
+    idle = unused(settings)
+    for key in (as_entry(override).key for override in overrides if isinstance(override, str)):
+        if key in idle:
+            raise UserError(f"{key} has no effect with {idle[key]}. Drop one.")
+    return updated(settings, {key: FIELDS[key].default for key in idle})
 
 
 def merge(entries: dict[str, Entry], later: dict[str, Entry]) -> dict[str, Entry]:
-    """Steps and epochs both set the length of a run, so the later source's choice replaces the other."""
-    lengths = [entry for key, entry in later.items() if key in ("train.steps", "train.epochs") and entry.value]
+    """Several keys set the length of a run, so the later source's choice replaces the others."""
+    lengths = [entry for key, entry in later.items() if key in LENGTHS and entry.value]
     if len(lengths) > 1:
-        raise UserError(f"train.steps and train.epochs are both set in {lengths[1].origin}. Set one of them.")
-    replaced = ("train.steps", "train.epochs") if lengths else ()
+        keys = " and ".join(sorted((entry.key for entry in lengths[:2]), key=LENGTHS.index))
+        raise UserError(f"{keys} are both set in {lengths[1].origin}. Set one of them.")
+    replaced = LENGTHS if lengths else ()
     return {key: entry for key, entry in entries.items() if key not in replaced} | later
 
 

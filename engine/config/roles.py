@@ -8,6 +8,8 @@ from typing import Literal
 WORK = ("tokens", "flops")
 BATCHES = ("data_order", *WORK)
 
+LENGTHS = ("train.steps", "train.epochs", "train.tokens", "train.flops")  # a run is given one of them
+
 
 @dataclass(frozen=True)
 class Role:

@@ -17,7 +17,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from pydantic.fields import FieldInfo
 
 from paribus.data.io.yaml_file import listed
-from paribus.engine.config.roles import BATCHES, WORK, Role
+from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives.masking import Masking, MaskUnit
+from paribus.engine.config.roles import BATCHES, LENGTHS, WORK, Role
 
 Precision = Literal["fp32", "fp16", "bf16"]
 Attention = Literal["fused", "sdpa"]
@@ -48,10 +50,13 @@ def choices(kind: Any) -> list[Any]:
     return [True, False] if kind is bool else [choice for part in get_args(kind) for choice in choices(part)]
 
 
-Count = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_whole)]
-Steps = Annotated[int, Field(ge=0, lt=2**53), BeforeValidator(_whole)]
+MAX_COUNT = 2**53  # floats count exactly up to here
+
+Count = Annotated[int, Field(ge=1, lt=MAX_COUNT), BeforeValidator(_whole)]
+Steps = Annotated[int, Field(ge=0, lt=MAX_COUNT), BeforeValidator(_whole)]
 Extent = Annotated[int, Field(ge=1, le=2**16)]  # what the dropout generator can count
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 StepList = Annotated[tuple[Count, ...], BeforeValidator(lambda value: listed(value or ()))]
@@ -59,6 +64,8 @@ StepList = Annotated[tuple[Count, ...], BeforeValidator(lambda value: listed(val
 _SHAPE = Role(moves=("initial_weights", "flops"), is_shape=True, inherited=True)
 _EPOCH = Role(moves=BATCHES, sizes_epoch=True)
 _SUBSET = Role(moves=("task", *BATCHES), sizes_epoch=True)
+_LENGTH = Role(moves=(*LENGTHS, *WORK))
+_MASKING = Role(moves=("flops",), inherited=True)
 _CHOSEN = Role(both_stages=True, kept=True)
 
 
@@ -97,11 +104,46 @@ class ModelSettings(Section):
         return self
 
 
+class MaskSettings(Section):
+    rate: Annotated[Share, _MASKING] = 0.15
+    """The share of tokens that a [masked objective](objectives.md#masking) hides and predicts."""
+    final_rate: Annotated[Share | None, _MASKING] = None
+    """With it, the rate moves in a line from `mask.rate` at the first step to this at the last."""
+    validation_rate: Annotated[Share | None, Role(inherited=True)] = None
+    """The rate in validation and `evaluate`. Without it, that of the last step."""
+    unit: Annotated[MaskUnit, _MASKING] = "token"
+    """What is hidden together."""
+    split: Annotated[
+        tuple[NonNegative, NonNegative, NonNegative], Role(inherited=True, list_of="three shares, as in [0.8,0.1,0.1]")
+    ] = (0.8, 0.1, 0.1)
+    """How many of the hidden tokens become `[MASK]`, become a random token, and stay."""
+
+    @model_validator(mode="after")
+    def _split_hides_something(self) -> "MaskSettings":
+        if not math.isclose(sum(self.split), 1, abs_tol=1e-6):
+            raise ValueError(f"the shares of mask.split should add up to 1, and not to {sum(self.split):g}")
+        if not any(self.split[:2]):
+            raise ValueError("mask.split keeps every hidden token, so the model would see all its answers")
+        return self
+
+    def after(self, progress: float) -> Masking:
+        """`progress` is 0 at the first step, and 1 at the last."""
+        return Masking(self.rate + progress * ((self.final_rate or self.rate) - self.rate), self.unit, self.split)
+
+    @property
+    def in_validation(self) -> Masking:
+        return Masking(self.validation_rate or self.final_rate or self.rate, self.unit, self.split)
+
+
 class TrainSettings(Section):
-    steps: Annotated[Steps, Role(moves=("train.epochs", *WORK))] = 1_000_000
+    steps: Annotated[Steps, _LENGTH] = 1_000_000
     """Updates of the weights. 0 saves the initial weights, as a baseline without pre-training."""
-    epochs: Annotated[Annotated[float, Field(gt=0, le=1e5)] | None, Role(moves=("train.steps", *WORK))] = None
-    """Sets the steps, rounded up. An override of either key replaces the recipe's choice."""
+    epochs: Annotated[Annotated[float, Field(gt=0, le=1e5)] | None, _LENGTH] = None
+    """Sets the steps, rounded up. An override of any of the four lengths replaces the recipe's choice."""
+    tokens: Annotated[Count | None, _LENGTH] = None
+    """Sets the steps of pre-training, so that it [reads about this many tokens](training.md#length-and-schedule)."""
+    flops: Annotated[Positive | None, _LENGTH] = None
+    """Sets the steps of pre-training, so that it costs about this many FLOPs."""
     batch_size: Annotated[Count, Field(le=2**20), _EPOCH] = 256
     """Sequences in a step, over all ranks."""
     seq_len: Annotated[int, Field(ge=3, le=2**16), _EPOCH] = 512
@@ -111,7 +153,7 @@ class TrainSettings(Section):
     fp32."""
     attention: Annotated[Attention | Literal["auto"], _CHOSEN] = "auto"
     """`auto` leaves it to [the check at start-up](gpus.md#the-check-at-start-up)."""
-    share: Annotated[float, Field(gt=0, le=1), _SUBSET] = 1.0
+    share: Annotated[Share, _SUBSET] = 1.0
     """Train on this share of the sequences or examples. The subset is drawn from all over the data, and ignores `seed`.
     A smaller one lies within every larger one."""
     max_rows: Annotated[Count | None, _SUBSET] = None
@@ -126,9 +168,13 @@ class OptimSettings(Section):
     name: Literal["adamw", "lamb"] = "adamw"
     """The update rule."""
     lr: NonNegative = 1e-4
-    """The peak learning rate. The rate rises in a line from 0 at the first step, then falls in a line to 0."""
+    """The peak learning rate. The rate rises to it in a line, from 0 at the first step."""
     warmup: NonNegative = 10_000
     """Steps until the peak, or a share of all steps if below 1."""
+    schedule: Literal["linear", "cosine", "constant", "wsd"] = "linear"
+    """[What the rate does](training.md#length-and-schedule) after the peak."""
+    cooldown: Positive = 0.1
+    """Under `wsd`, the last steps, in which the rate falls. Below 1, a share of all steps."""
     betas: Annotated[tuple[Rate, Rate], Role(list_of="two numbers from 0 to below 1, as in [0.9,0.999]")] = (0.9, 0.999)
     """Decay rates of the two moments, which have bias correction."""
     eps: Positive = 1e-6
@@ -139,9 +185,10 @@ class OptimSettings(Section):
     """Limit on the global gradient norm. 0 turns it off."""
 
     @model_validator(mode="after")
-    def _warmup_is_steps_or_share(self) -> "OptimSettings":
-        if self.warmup > 1 and self.warmup % 1:
-            raise ValueError(f"optim.warmup={self.warmup} is neither whole steps nor a fraction below 1")
+    def _phases_are_steps_or_shares(self) -> "OptimSettings":
+        for name, length in [("warmup", self.warmup), ("cooldown", self.cooldown)]:
+            if length > 1 and length % 1:
+                raise ValueError(f"optim.{name}={length} is neither whole steps nor a fraction below 1")
         return self
 
 
@@ -197,13 +244,14 @@ class RuntimeSettings(Section):
 
 
 class Settings(Section):
-    objective: Annotated[Literal["mlm", "l2r", "r2l"], Role(moves=("flops",), inherited=True)] = "mlm"
-    """Masked, left-to-right or right-to-left language modelling."""
+    objective: Annotated[ObjectiveName, Role(moves=("flops",), inherited=True)] = "mlm"
+    """[What the model sees and predicts](objectives.md)."""
     seed: Annotated[int, Field(ge=0, lt=2**63), Role(moves=("initial_weights", *BATCHES))] = 0
     """Decides initial weights, data order, masks and dropout."""
     init: Annotated[str | None, Role(moves=("initial_weights", "flops"), inherited=True)] = None
     """A [model](models.md) that gives the starting weights. Its shape replaces the recipe's."""
     model: ModelSettings = ModelSettings()
+    mask: MaskSettings = MaskSettings()
     train: TrainSettings = TrainSettings()
     optim: OptimSettings = OptimSettings()
     runtime: RuntimeSettings = RuntimeSettings()
@@ -238,6 +286,14 @@ def flatten(settings: Settings) -> dict[str, Any]:
 def defining(settings: Settings) -> dict[str, Any]:
     """The values that say what a run computes. The others say only where and how."""
     return {key: value for key, value in flatten(settings).items() if ROLES[key].changes == "results"}
+
+
+def unused(settings: Settings) -> dict[str, str]:
+    """The keys that have no effect, each with the setting that makes it so."""
+    idle = {} if settings.optim.schedule == "wsd" else {"optim.cooldown": f"optim.schedule={settings.optim.schedule}"}
+    if not OBJECTIVES[settings.objective].masks:
+        idle |= {key: f"objective={settings.objective}" for key in FIELDS if key.startswith("mask.")}
+    return idle
 
 
 def updated(section: S, values: dict[str, Any]) -> S:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import torch
 
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.device.hardware import DTYPES, total_memory
@@ -67,7 +68,9 @@ class Footprint:
             block += shape.hidden * size + 4 * shape.heads  # its padded output
         block_backward = (shape.intermediate + 10 * shape.hidden) * size
 
-        targets = tokens * 0.16 + sequences if self.settings.objective == "mlm" else tokens
+        mask = self.settings.mask
+        hidden = tokens * (max(mask.rate, mask.final_rate or 0) + 0.01) + sequences  # with room for rounding up
+        targets = min(hidden, tokens) if OBJECTIVES[self.settings.objective].masks else tokens
         logits = min(targets * (shape.vocabulary + 64), MAX_LOGITS) * size
         decoder_grad = (shape.vocabulary + 64) * shape.hidden * size  # where the GEMM cannot write fp32
         head = targets * 6 * shape.hidden * size + logits + decoder_grad

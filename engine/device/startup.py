@@ -10,7 +10,7 @@ from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
 from paribus.engine.device.hardware import capability, compute_dtype
 from paribus.engine.device.world import World
-from paribus.engine.model.encoder import MASKS
+from paribus.engine.model.encoder import mask_of
 from paribus.engine.model.shape import Shape
 from paribus.kernels.check.oracle import OPS, CheckCase, check_op
 from paribus.kernels.contract.backend import Backend
@@ -30,7 +30,7 @@ def trial_for(shape: Shape, settings: Settings, device: torch.device) -> CheckCa
     widths = shape.hidden, shape.heads, shape.intermediate, shape.vocabulary
     rates = settings.model.dropout, settings.model.attention_dropout
     dtype = compute_dtype(settings.train.precision, device)
-    return CheckCase(device, dtype, *widths, MASKS[settings.objective], *rates, settings.optim.name == "lamb")
+    return CheckCase(device, dtype, *widths, mask_of(settings.objective), *rates, settings.optim.name == "lamb")
 
 
 def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:

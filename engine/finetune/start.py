@@ -24,6 +24,8 @@ def finetune_settings(overrides: Sequence[Override]) -> Settings:
         if ROLES[entry.key].inherited:
             raise UserError(f"The model to fine-tune decides {entry.key}. Drop that setting from {entry.origin}.")
     settings = load_settings(str(Path(configs.__file__).with_name("finetune.yaml")), overrides)
+    if settings.train.tokens or settings.train.flops:
+        raise UserError("train.tokens and train.flops are for pre-training. Give train.epochs or train.steps.")
     if settings.train.steps == 0:
         raise UserError("Fine-tuning with train.steps=0 would leave the task's head untrained. Give 1 or more.")
     return settings

@@ -7,19 +7,19 @@ from pathlib import Path
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.description import why_no_validation
 from paribus.data.loader.batches import validation_step
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.hardware import configure
 from paribus.engine.device.world import join, pick_device
 from paribus.engine.inference.load import BATCH_TOKENS, fp32_model
 from paribus.engine.runs.sources import open_model
-from paribus.engine.train.plan import check_length
+from paribus.engine.train.plan import check_length, check_words
 from paribus.engine.train.step import mean_loss
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    objective: Objective
+    objective: ObjectiveName
     loss: float  # nats for each target
     targets: int
     tokens: int
@@ -34,6 +34,7 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
     source = open_model(name)
     source.require_head()
     source.require_vocabulary(corpus.tokenizer, data)
+    check_words(source.masking, corpus.tokenizer)
     seq_len = seq_len or source.seq_len
     check_length(seq_len, source.shape, "--seq-len")
     corpus.verify("validation", with_other_ranks=True)
@@ -42,7 +43,9 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
     configure(device)
     with join(device) as world:
         share = {"micro_batch_size": max(1, BATCH_TOKENS // seq_len), "rank": world.rank, "ranks": world.size}
-        sample = validation_step(sequences, corpus.tokenizer, source.objective, limit=limit, **share)
+        sample = validation_step(
+            sequences, corpus.tokenizer, source.objective, limit=limit, masking=source.masking, **share
+        )
         if not sample.targets:
             raise UserError(f"The validation split of {data} has nothing to predict: all its tokens are special.")
         loss = mean_loss(fp32_model([source], device), sample, world)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from paribus.data.loader.batches import Batch
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.tasks.example_batches import encode
 from paribus.data.tasks.examples import Examples
 from paribus.engine.core.exceptions import UserError
@@ -50,7 +50,7 @@ class Model:
         self._source, self._device = members[0].without_weights(), device
         self._tokenizer = self._source.task_tokenizer()
         self._module = fp32_model(members, device)
-        self.objective: Objective = self._source.objective
+        self.objective: ObjectiveName = self._source.objective
         self.labels = self._source.task.labels if self._source.task else ()
 
     def logits(self, texts: Sequence[str]) -> list[Tensor]:

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.inputs import Inputs, Rows
@@ -19,7 +19,6 @@ from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.trainable import Trainable
 from paribus.kernels.contract.backend import Saved
-from paribus.kernels.contract.mask import CAUSAL
 from paribus.kernels.reference.dropout import drop_features
 
 
@@ -57,8 +56,8 @@ class Member(nn.Module):
 
     def pooled_rows(self, inputs: Inputs, sequences: int) -> Rows:
         """The one position that has seen all of its sequence, for so many of the first sequences."""
-        cu_seqlens, is_causal = inputs.packing.cu_seqlens, self.encoder.mask == CAUSAL
-        return Rows(cu_seqlens[1 : sequences + 1] - 1 if is_causal else cu_seqlens[:sequences], inputs.packing)
+        cu_seqlens, is_last = inputs.packing.cu_seqlens, self.encoder.objective.pools_last
+        return Rows(cu_seqlens[1 : sequences + 1] - 1 if is_last else cu_seqlens[:sequences], inputs.packing)
 
     def forward(self, states: Tensor, rows: Rows) -> Tensor:
         """`[sequences, outputs]`, from the encoder's states at the pooled rows."""
@@ -71,7 +70,12 @@ class Member(nn.Module):
 
 class Classifier(Trainable):
     def __init__(
-        self, shape: Shape, objectives: Sequence[Objective], head: TaskHead, compute: Compute, noise: Noise = NO_NOISE
+        self,
+        shape: Shape,
+        objectives: Sequence[ObjectiveName],
+        head: TaskHead,
+        compute: Compute,
+        noise: Noise = NO_NOISE,
     ) -> None:
         super().__init__()
         self.head = head

@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
 from paribus.engine.model import block
 from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward, Compute
@@ -12,20 +12,22 @@ from paribus.engine.model.lending import lending
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.kernels.contract.backend import Saved
-from paribus.kernels.contract.mask import BIDIRECTIONAL, CAUSAL, REVERSE, Mask
+from paribus.kernels.contract.mask import NAMED_MASKS, Mask
 
-MASKS: dict[Objective, Mask] = {"mlm": BIDIRECTIONAL, "l2r": CAUSAL, "r2l": REVERSE}
+
+def mask_of(objective: ObjectiveName) -> Mask:
+    return NAMED_MASKS[OBJECTIVES[objective].attention]
 
 
 class Encoder(nn.Module):
     """BERT's body. The objective decides its attention mask and nothing else."""
 
-    def __init__(self, shape: Shape, objective: Objective, compute: Compute, noise: Noise) -> None:
+    def __init__(self, shape: Shape, objective: ObjectiveName, compute: Compute, noise: Noise) -> None:
         super().__init__()
         self.embedding = Embedding(shape, compute)
         self._stack = [Block(shape, compute) for _ in range(shape.layers)]
         self.blocks = nn.ModuleList(self._stack)
-        self.mask = MASKS[objective]
+        self.objective, self.mask = OBJECTIVES[objective], mask_of(objective)
         self.noise = noise
         self.compute = compute
 

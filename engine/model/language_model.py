@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.head import Head
@@ -12,7 +12,7 @@ from paribus.kernels.contract.backend import NO_TARGET, Saved
 
 
 class LanguageModel(Trainable):
-    def __init__(self, shape: Shape, objective: Objective, compute: Compute, noise: Noise = NO_NOISE) -> None:
+    def __init__(self, shape: Shape, objective: ObjectiveName, compute: Compute, noise: Noise = NO_NOISE) -> None:
         super().__init__()
         self.encoder = Encoder(shape, objective, compute, noise)
         self.head = Head(shape, self.encoder.embedding.word, compute)

@@ -5,7 +5,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.loader.objectives.masking import BERT_MASKING, Masking
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.model.classifier import TaskHead
@@ -18,13 +19,14 @@ class Pretrained:
 
     name: str
     shape: Shape
-    objective: Objective
+    objective: ObjectiveName
     seq_len: int  # the length that it was trained at
     dropout: float
     attention_dropout: float
     weights: dict[str, Tensor]  # fp32: `encoder.*`, and `head.*` and `pooler.*` if the source has them
     tokenizer: Tokenizer | None
     task: TaskHead | None = None  # if it is fine-tuned, and so has `classifier.*`
+    masking: Masking = BERT_MASKING  # as it was validated
 
     def without_weights(self) -> "Pretrained":
         """The same description and weight names, holding no memory."""

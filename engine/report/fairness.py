@@ -5,7 +5,8 @@ from itertools import combinations
 
 from paribus.engine.audit.factors import of_grids, of_history
 from paribus.engine.audit.verdicts import Audit, audit
-from paribus.engine.config.settings import SHAPE_KEYS, flatten
+from paribus.engine.config.roles import LENGTHS
+from paribus.engine.config.settings import SHAPE_KEYS, flatten, unused
 from paribus.engine.finetune.grid.axes import KEYS as AXES
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.report.standings import Results
@@ -13,7 +14,9 @@ from paribus.engine.runs.record import History
 from paribus.engine.study.design import Design, SystemDesign
 from paribus.engine.study.units import Pretraining
 
-_THINGS = {f"pretrain.{key}": "model size" for key in SHAPE_KEYS} | {"pretrain.train.epochs": "train.steps"}
+_THINGS = {f"pretrain.{key}": "model size" for key in SHAPE_KEYS} | {
+    f"pretrain.{key}": "train.steps" for key in LENGTHS
+}
 _THINGS |= dict.fromkeys(["pretrain.seed", "finetune.model.combine"], "")  # these come with ensembles and `joint`
 
 
@@ -38,7 +41,8 @@ def entangled(design: Design) -> Iterator[tuple[SystemDesign, SystemDesign, list
     for first, second in combinations(design.rows, 2):
         models = [model for row in (first, second) for part in row.parts for model in part.models]
         if first.condition == second.condition and all(model.settings.train.steps for model in models):
-            keys = [key for key in design.varied if _values(first, key) != _values(second, key)]
+            idle = {f"pretrain.{key}" for model in models for key in unused(model.settings)}
+            keys = [key for key in design.varied if key not in idle and _values(first, key) != _values(second, key)]
             things = dict.fromkeys(_THINGS.get(key, key.removeprefix("pretrain.")) for key in keys)
             if len(named := list(filter(None, things))) > 1:
                 yield first, second, named

@@ -74,7 +74,7 @@ class Checkpoint:
         weights, tokenizer = self.weights(), Tokenizer.load(self.path)
         whole = Pretrained(name, shape, settings.objective, settings.train.seq_len, *rates, weights, tokenizer)
         if tuning is None:
-            return [whole]
+            return [replace(whole, masking=settings.mask.in_validation)]
         return [
             replace(whole, objective=objective, weights=member_of(weights, index), task=tuning.head)
             for index, objective in enumerate(tuning.objectives)

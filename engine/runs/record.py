@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from paribus.data.loader.batches import Work
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.config.settings import RuntimeSettings, Settings
 from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
@@ -62,7 +62,7 @@ class History(BaseModel, frozen=True):
 class Origin(BaseModel, frozen=True):
     """The models that fine-tuning starts from. The lists have an entry for each."""
 
-    objectives: list[Objective]
+    objectives: list[ObjectiveName]
     sources: list[str]  # as the user named them
     source_hashes: list[str]
     histories: list[History | None] = []  # None for a model that is not a run or a checkpoint

@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from paribus.data.loader.batches import Step, TrainingBatches, Work
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.tasks.example_batches import ExampleBatches
 from paribus.engine.config.settings import Settings, updated
 from paribus.engine.device.hardware import best_precision, seconds
@@ -60,7 +60,7 @@ class Estimator:
         return self._finetuning(unit) if isinstance(unit, Finetuning) else self._pretraining(unit)
 
     def _pretraining(self, unit: Pretraining) -> Cost:
-        settings = with_steps(unit.settings, self._corpus)
+        settings = with_steps(unit.settings, unit.shape, self._corpus)
         steps, size, runtime = settings.train.steps, settings.train.batch_size, settings.runtime
         text, flops_of = (
             CorpusMaterial(self._corpus, settings),
@@ -71,7 +71,7 @@ class Estimator:
             return text.batches(_sized(settings, count), self._world)
 
         sample, sampled = batches(size), min(steps, -(-SAMPLED_SEQUENCES // size))
-        works, scale = [sample[step] for step in range(sampled)], steps / max(sampled, 1)
+        works, scale = [sample[step * steps // sampled] for step in range(sampled)], steps / max(sampled, 1)
         flops = scale * sum(map(flops_of, works))
         saves = -(-steps // runtime.checkpoint_every) if runtime.checkpoint_every else 1
         kept = max(1, min(saves, runtime.keep_checkpoints)) + sum(step < steps for step in runtime.milestones)
@@ -81,7 +81,7 @@ class Estimator:
 
     def _finetuning(self, unit: Finetuning) -> Cost:
         splits, shape, settings = unit.splits, unit.needs[0].shape, unit.settings
-        objectives: list[Objective] = [model.settings.objective for model in unit.needs]
+        objectives: list[ObjectiveName] = [model.settings.objective for model in unit.needs]
         flops_of = partial(finetuning_flops, shape, objectives)
         encoded = {
             split: splits.encoded(split, self._corpus.tokenizer, settings.train.seq_len) for split in ("train", "dev")

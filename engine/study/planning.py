@@ -10,7 +10,8 @@ from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.description import why_no_validation
 from paribus.data.io.files import json_digest
 from paribus.data.tasks.catalog import Task
-from paribus.engine.config.settings import FIELDS, ROLES, Settings, defining, flatten, keys_where, updated
+from paribus.engine.config.roles import LENGTHS
+from paribus.engine.config.settings import FIELDS, ROLES, Settings, defining, flatten, keys_where, unused, updated
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.grid.axes import KEYS as AXES
 from paribus.engine.finetune.grid.grid import Grid
@@ -21,7 +22,7 @@ from paribus.engine.runs.sources import open_model
 from paribus.engine.study.design import Design, ModelDesign, Part, SystemDesign
 from paribus.engine.study.study_folder import Folder
 from paribus.engine.study.units import Finetuning, Pretraining, RateTrial, Unit
-from paribus.engine.train.plan import check_length, shape_from, with_shape
+from paribus.engine.train.plan import check_length, check_words, shape_from, with_shape
 
 TRIAL_WARMUP = 0.1
 
@@ -50,9 +51,9 @@ class Study:
 
     def label(self, model: Pretraining) -> str:
         """Its objective, and the settings that set it apart from the study's base."""
-        base, own = flatten(self.design.base), flatten(model.settings)
+        base, own, idle = flatten(self.design.base), flatten(model.settings), unused(model.settings)
         shown = [key.removeprefix("pretrain.") for key in self.design.varied if key.startswith("pretrain.")]
-        apart = [key for key in dict.fromkeys(shown) if key != "objective" and own[key] != base[key]]
+        apart = [key for key in dict.fromkeys(shown) if key not in ("objective", *idle) and own[key] != base[key]]
         if self.design.file.tune and model.settings.train.steps and not model.needs:  # a trial, or a given rate
             apart = list(dict.fromkeys([*apart, "optim.lr"]))
         return ", ".join([model.settings.objective, *(f"{key}={own[key]}" for key in apart)])
@@ -129,7 +130,7 @@ class _Planner:
                     + why_no_validation(self._corpus)
                 )
             # Models that differ only in length or seed share their trials.
-            short = {"train.steps": tune.steps, "train.epochs": None, "optim.warmup": TRIAL_WARMUP}
+            short = dict.fromkeys(LENGTHS) | {"train.steps": tune.steps, "optim.warmup": TRIAL_WARMUP}
             short |= {"seed": self._design.base.seed, "runtime.keep_checkpoints": 1}
             for rate in sorted(set(tune.rates)):
                 trials.append(self._run(RateTrial, updated(model.settings, short | {"optim.lr": rate}), model.own, ()))
@@ -141,6 +142,7 @@ class _Planner:
         shape, weights = self._start_of(settings.init) if settings.init else (None, None)
         shape = shape or shape_from(settings, corpus.tokenizer.size)
         check_length(settings.train.seq_len, shape, "train.seq_len")
+        check_words(settings.mask.in_validation, corpus.tokenizer)
         values = _identity(with_shape(settings, shape), own, ("init", "optim.lr") if trials else ("init",))
         identity = values, weights, corpus.fingerprint, corpus.tokenizer.fingerprint, [t.path.name for t in trials]
         path = unit_path(self._folder, ("tune" if kind is RateTrial else "pretrain", settings.objective), identity)

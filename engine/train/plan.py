@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from paribus.data.loader.objectives.masking import Masking
+from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, flatten, keys_where, updated
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.hardware import best_precision
@@ -55,6 +57,14 @@ def check_length(seq_len: int, shape: Shape, option: str) -> None:
     if seq_len > shape.positions:
         raise UserError(
             f"{option} is {seq_len}, but the model has {shape.positions} positions (model.positions). Lower it."
+        )
+
+
+def check_words(masking: Masking, tokenizer: Tokenizer) -> None:
+    if masking.unit != "token" and tokenizer.vocabulary.continuing_ids is None:
+        raise UserError(
+            f"mask.unit={masking.unit} needs to know which tokens form a word, and the corpus's tokenizer marks none "
+            "with ##, Ġ or ▁. Use mask.unit=token, or another tokenizer."
         )
 
 

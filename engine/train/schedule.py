@@ -4,10 +4,25 @@ from paribus.engine.config.settings import OptimSettings
 
 
 def warmup_steps(optim: OptimSettings, steps: int) -> int:
-    return math.ceil(round(optim.warmup * steps, 6)) if optim.warmup < 1 else int(optim.warmup)
+    return _steps_in(optim.warmup, steps)
+
+
+def _steps_in(phase: float, steps: int) -> int:
+    return math.ceil(round(phase * steps, 6)) if phase < 1 else int(phase)
 
 
 def learning_rate(optim: OptimSettings, done: int, steps: int) -> float:
-    """The rate after `done` of `steps` steps: up from 0, then down to 0, in straight lines, as in BERT."""
+    """The rate after `done` of `steps` steps."""
     warmup = warmup_steps(optim, steps)
-    return optim.lr * (done / warmup if done < warmup else (steps - done) / (steps - warmup))
+    if done < warmup:
+        return optim.lr * (done / warmup)
+    left = (steps - done) / (steps - warmup)
+    match optim.schedule:
+        case "linear":
+            return optim.lr * left
+        case "cosine":
+            return optim.lr * (1 - math.cos(math.pi * left)) / 2
+        case "constant":
+            return optim.lr
+        case "wsd":  # a cooldown that would begin within the warm-up begins at its end
+            return optim.lr * min(1, max(left, (steps - done) / max(_steps_in(optim.cooldown, steps), 1)))

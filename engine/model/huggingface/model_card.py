@@ -1,5 +1,6 @@
 """The README of an export: what the model is, and the code that runs it in Transformers."""
 
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.engine.model.pretrained import Pretrained
 
 _TEMPLATE = """# {title}
@@ -15,11 +16,6 @@ inputs = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt") 
 {usage}
 ```
 """
-_TITLES = {
-    "mlm": "A masked language model",
-    "l2r": "A left-to-right language model",
-    "r2l": "A right-to-left language model",
-}
 _WARNING = (
     "**Use the code below.** `pipeline` and the usual call run without an error, and give nonsense for this model."
 )
@@ -39,6 +35,10 @@ _GENERATE = """
 # The tokenizer puts no [SEP] after a text, so that the model can go on from it. For that, pad on the left.
 prompts = tokenizer(text, padding=True, padding_side="left", return_tensors="pt")
 continued = tokenizer.batch_decode(model.generate(**prompts, max_new_tokens=8), skip_special_tokens=True)"""
+_FILL_FROM_BEFORE = """
+
+# The logits at a position predict the token after it. So a mask is filled from the position before it.
+filled = logits[:, :-1][inputs["input_ids"][:, 1:] == tokenizer.mask_token_id].argmax(-1)"""
 _JOINT = """# Two models fine-tuned together
 
 Exported by paribus. `paribus.load(folder)` opens both as one. For Transformers, run the models in the folders `0` and
@@ -49,28 +49,39 @@ Exported by paribus. `paribus.load(folder)` opens both as one. For Transformers,
 def architecture(model: Pretrained) -> str:
     if model.task:
         return "BertForSequenceClassification"
-    return "BertForMaskedLM" if model.objective == "mlm" else "BertLMHeadModel"
+    return "BertLMHeadModel" if OBJECTIVES[model.objective].is_directional else "BertForMaskedLM"
 
 
 def needs_its_snippet(model: Pretrained) -> bool:
-    """A BERT in Transformers has no mask for `r2l`, and pools only its first token."""
-    return model.objective == "r2l" or (model.objective == "l2r" and model.task is not None)
+    """A BERT in Transformers has no reverse mask, pools only its first token, and fills a mask from its own row."""
+    objective = OBJECTIVES[model.objective]
+    if model.task:
+        return objective.is_directional
+    return objective.attention == "reverse" or (objective.masks and objective.offset != 0)
+
+
+def generates(model: Pretrained) -> bool:
+    return OBJECTIVES[model.objective].attention == "causal" and not model.task
 
 
 def card(model: Pretrained) -> str:
-    task, title, notes = model.task, _TITLES[model.objective], [_WARNING] * needs_its_snippet(model)
-    usage = "logits = model(**inputs).logits" + {"mlm": "", "l2r": _GENERATE, "r2l": ".flip(1)"}[model.objective]
+    objective, task, notes = OBJECTIVES[model.objective], model.task, [_WARNING] * needs_its_snippet(model)
+    title, usage, flips = objective.title, "logits = model(**inputs).logits", objective.attention == "reverse"
     if task:
         title += f", fine-tuned on {task.task}"
-        usage = usage if model.objective == "mlm" else _POOL_LAST
+        usage = _POOL_LAST if objective.is_directional else usage
         if task.score_range:
             notes.append("paribus also clips a final score to the range of {:g} to {:g}.".format(*task.score_range))
+    elif objective.is_directional:
+        usage += ".flip(1)" if flips else _GENERATE
+    elif objective.offset:
+        usage += _FILL_FROM_BEFORE
     return _TEMPLATE.format(
         title=title,
         notes="".join(f"\n\n{note}" for note in notes),
         architecture=architecture(model),
         texts="text, second_text" if task and task.texts == 2 else "text",
-        usage=_FLIP + usage if model.objective == "r2l" else usage,
+        usage=_FLIP + usage if flips else usage,
     )
 
 

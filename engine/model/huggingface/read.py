@@ -6,7 +6,8 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 from torch import Tensor
 
 from paribus.data.io.hub import fetch
-from paribus.data.loader.objectives import Objective
+from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.loader.objectives.masking import BERT_MASKING, Masking
 from paribus.data.tokenizer.tokenizer import FILES, Tokenizer, has_tokenizer
 from paribus.engine.config.settings import Rate
 from paribus.engine.core.exceptions import UserError, first_fault
@@ -27,9 +28,10 @@ class Provenance(BaseModel):
     """The `paribus` entry of an exported config.json. Transformers has no field for a model's direction."""
 
     version: int = Field(default=1, le=1)
-    objective: Objective
+    objective: ObjectiveName
     seq_len: PositiveInt
     task: TaskHead | None = None
+    masking: Masking = BERT_MASKING
 
 
 class _Kind(BaseModel, protected_namespaces=()):
@@ -95,7 +97,7 @@ def read_huggingface(name: str) -> Pretrained:
         objective="l2r" if config.is_decoder else "mlm", seq_len=min(shape.positions, 512)
     )
     rates = config.hidden_dropout_prob, config.attention_probs_dropout_prob
-    return Pretrained(name, shape, origin.objective, origin.seq_len, *rates, weights, tokenizer, task)
+    return Pretrained(name, shape, origin.objective, origin.seq_len, *rates, weights, tokenizer, task, origin.masking)
 
 
 def _read_json(path: Path, model: type[M]) -> M:

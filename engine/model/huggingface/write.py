@@ -11,12 +11,14 @@ from torch import Tensor
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import file_digest
+from paribus.data.loader.objectives import OBJECTIVES
+from paribus.data.loader.objectives.masking import BERT_MASKING
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.atomic import atomic_folder
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.model.classifier import Coding
-from paribus.engine.model.huggingface.model_card import architecture, card, joint_card
+from paribus.engine.model.huggingface.model_card import architecture, card, generates, joint_card
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
 from paribus.engine.model.huggingface.read import Provenance, read_huggingface_members
 from paribus.engine.model.pretrained import Pretrained
@@ -73,9 +75,9 @@ def _write_all(members: Sequence[Pretrained], folder: Path) -> None:
 
 
 def _write(model: Pretrained, folder: Path) -> None:
-    tokenizer, generates = model.task_tokenizer(), model.objective == "l2r" and not model.task
+    tokenizer, is_open = model.task_tokenizer(), generates(model)
     # A "[SEP]" in a task's text is text. A prompt that ends in [SEP] is a text that is over.
-    tokenizer.save(folder, open_ended=generates, model_max_length=model.seq_len, split_special_tokens=bool(model.task))
+    tokenizer.save(folder, open_ended=is_open, model_max_length=model.seq_len, split_special_tokens=bool(model.task))
     model = _unstandardized(model)
     if model.task:  # the second half of a concatenation has no bias of its own
         weights = {"classifier.bias": torch.zeros(model.task.outputs), **model.weights}
@@ -84,7 +86,7 @@ def _write(model: Pretrained, folder: Path) -> None:
     save_file(their_tensors(weights), folder / "model.safetensors", metadata={"format": "pt"})
     config = _config(model, tokenizer)
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    if generates:  # or a pipeline runs past the last position
+    if is_open:  # or a pipeline runs past the last position
         limits = {key: value for key, value in config.items() if key.endswith("_token_id")} | {
             "max_length": model.seq_len
         }
@@ -114,6 +116,7 @@ def their_tensors(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 def _config(model: Pretrained, tokenizer: Tokenizer) -> dict[str, object]:
     labels = (model.task.labels or ("score",)) if model.task else ()
     classes = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
+    origin = Provenance(objective=model.objective, seq_len=model.seq_len, task=model.task, masking=model.masking)
     return {
         "architectures": [architecture(model)],
         "model_type": "bert",
@@ -121,12 +124,12 @@ def _config(model: Pretrained, tokenizer: Tokenizer) -> dict[str, object]:
         "hidden_act": "gelu",
         "hidden_dropout_prob": model.dropout,
         "attention_probs_dropout_prob": model.attention_dropout,
-        "is_decoder": model.objective != "mlm",
+        "is_decoder": OBJECTIVES[model.objective].is_directional,
         "tie_word_embeddings": True,
         "pad_token_id": tokenizer.pad,
         "bos_token_id": tokenizer.cls,
         "eos_token_id": tokenizer.sep,
         **(classes if labels else {}),
         **({"problem_type": "regression"} if len(labels) == 1 else {}),  # or a pipeline takes a score's sigmoid
-        "paribus": Provenance(objective=model.objective, seq_len=model.seq_len, task=model.task).model_dump(),
+        "paribus": origin.model_dump(exclude={"masking"} if model.masking == BERT_MASKING else None),
     }

@@ -268,3 +268,16 @@ def test_one_rank_of_a_machine_reads_the_raw_text_at_each_start(studies, tmp_pat
     for rank in (1, 0):
         with pytest.raises(DataError, match="different inputs"):
             start("c", rank)
+
+
+def test_an_objective_that_masks_nothing_is_trained_once_for_all_mask_rates(studies, tmp_path):
+    vary = {"mask.rate": [0.15, 0.4], "objective": ["mlm", "l2r"]}
+    study = studies.plan(write_study(tmp_path, systems=None, vary=vary), tmp_path / "out")
+    assert sorted(map(study.label, study.models)) == ["l2r", "mlm", "mlm, mask.rate=0.4"]
+
+
+def test_rate_trials_keep_their_steps_under_a_budget(studies, tmp_path):
+    file = write_study(tmp_path, systems=None, tune={"rates": [1e-3, 1e-2], "steps": 2})
+    *trials, model = (unit.settings.train for unit in studies.plan(file, tmp_path / "out", "train.flops=1e9").units[:3])
+    assert [(train.steps, train.flops) for train in trials] == [(2, None)] * 2
+    assert model.flops == 1e9

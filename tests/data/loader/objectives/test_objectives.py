@@ -1,10 +1,16 @@
+import re
+from typing import get_args
+
 import numpy as np
 import pytest
 
 from paribus.data.corpus.sequences import MAX_SEQ_LEN
 from paribus.data.loader.batches import make_batch
-from paribus.data.loader.objectives import count_targets
+from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives.masking import Masking
+from paribus.data.loader.objectives.packed import Packed
 from paribus.data.tokenizer.vocabulary import Vocabulary
+from tests.support.runs import ROOT
 
 UNK, CLS, SEP, MASK, LATE_SPECIAL = 1, 2, 3, 4, 999
 VOCABULARY = Vocabulary(1000, CLS, SEP, MASK, frozenset({0, UNK, LATE_SPECIAL}))
@@ -54,7 +60,8 @@ def test_mlm_never_targets_a_special_token():
     sample = [np.array([UNK, UNK]), np.array([UNK, 7, LATE_SPECIAL])] * 50
     batch = make_batch(sample, VOCABULARY, "mlm")
     assert batch.targets.tolist() == [7] * 50
-    assert count_targets("mlm", make_batch(sample, VOCABULARY, "l2r").tokens, batch.cu_seqlens, VOCABULARY) == 50
+    text = Packed(make_batch(sample, VOCABULARY, "l2r").tokens, batch.cu_seqlens, batch.keys, VOCABULARY)
+    assert OBJECTIVES["mlm"].count_targets(text, Masking()) == 50
 
 
 def test_masks_are_fresh_for_each_seed_and_sample():
@@ -64,3 +71,23 @@ def test_masks_are_fresh_for_each_seed_and_sample():
         for sample in (0, 1, 2**32)
     ]
     assert len(set(masks)) == 6
+
+
+def test_mntp_hides_what_mlm_hides_and_predicts_it_from_the_position_before():
+    masked, shifted = (make_batch(texts(1, 40, 7), VOCABULARY, objective) for objective in ("mlm", "mntp"))
+    assert np.array_equal(shifted.tokens, masked.tokens)
+    assert np.array_equal(shifted.targets, masked.targets)
+    assert np.array_equal(shifted.positions[shifted.target_rows], masked.positions[masked.target_rows] - 1)
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_a_target_is_the_token_at_the_stated_offset(name):
+    batch, original = (make_batch(texts(1, 40, 7), VOCABULARY, objective) for objective in (name, "l2r"))
+    assert np.array_equal(batch.targets, original.tokens[batch.target_rows + OBJECTIVES[name].offset])
+
+
+def test_no_source_compares_an_objectives_name():
+    assert list(get_args(ObjectiveName)) == list(OBJECTIVES)
+    compared = re.compile(rf"""[=!]= "({"|".join(OBJECTIVES)})"|"({"|".join(OBJECTIVES)})" [=!]=""")
+    sources = [path for top in ("bench", "data", "engine") for path in (ROOT / top).rglob("*.py")]
+    assert [path.name for path in sources if compared.search(path.read_text(encoding="utf-8"))] == []

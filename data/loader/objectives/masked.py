@@ -1,0 +1,22 @@
+from paribus.data.loader.objectives.masking import Masking
+from paribus.data.loader.objectives.objective import Exercise, Objective
+from paribus.data.loader.objectives.packed import Packed
+
+
+class Masked(Objective):
+    """BERT's objective: hide some tokens, and predict each from both sides."""
+
+    title, attention, offset, masks = "A masked language model", "bidirectional", 0, True
+
+    def pose(self, text: Packed, masking: Masking) -> Exercise:
+        inputs, hidden = masking.apply(text)
+        return Exercise(inputs, hidden - self.offset, text.tokens[hidden])
+
+    def count_targets(self, text: Packed, masking: Masking) -> int:
+        return masking.count(text)
+
+
+class MaskedNextToken(Masked):
+    """The position before a hidden token predicts it, as in a causal model. [CLS] is never hidden, so there is one."""
+
+    title, offset = "A masked next-token model", 1
