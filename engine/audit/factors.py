@@ -1,8 +1,10 @@
 """Everything that could make one result differ from another, as text by name.
 
-A name is a stage, `pretrain` or `finetune`, and then a setting or a fact. None stands for "does not apply".
+A name is a stage, and then a setting or a fact. The stages are `pretrain`, `finetune`, and those of what a run started
+from, such as `parent`. None stands for "does not apply".
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -24,6 +26,7 @@ from paribus.engine.runs.run import Run
 Factors = dict[str, str | None]
 
 NONE, UNKNOWN = "none", "unknown"
+PARENT = "parent"
 
 _SHORT = 12  # digits of a hash
 
@@ -72,7 +75,15 @@ def of_history(history: History) -> Factors:
     }
     if steps == 0:
         own |= dict.fromkeys(["optim.lr", "tuning_trials"])
-    return _staged("pretrain", own)
+    earlier = of_history(run.parent) if run.parent else {}
+    return _staged("pretrain", own) | {
+        f"{PARENT}-{name}".replace("-pretrain.", "."): value for name, value in earlier.items()
+    }
+
+
+def when_absent(name: str) -> str | None:
+    """Only some runs have a parent. Any other factor that a run lacks was not recorded."""
+    return None if name.startswith(PARENT) else UNKNOWN
 
 
 def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
@@ -113,7 +124,7 @@ def _with_origins(own: Factors, origins: Sequence[tuple[Origin, Shape]]) -> Fact
             known: Factors = {key: str(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
             known |= {"objective": objective, "progress": UNKNOWN}
             earlier = of_history(history) if history else _staged("pretrain", known)
-            members.append({name.replace("finetune.", "transfer.", 1): value for name, value in earlier.items()})
+            members.append({re.sub(r"^finetune\.", "transfer.", name): value for name, value in earlier.items()})
         hashes += [digest[:_SHORT] for digest in origin.source_hashes]
     own = own | {"models": str(len(members)), "initial_weights": " + ".join(hashes)}
     return _merged(members) | _staged("finetune", own)
@@ -148,7 +159,7 @@ def _merged(members: Sequence[Factors]) -> Factors:
     """One value where the members agree, and otherwise each one's."""
     merged: Factors = {}
     for name in dict.fromkeys(name for member in members for name in member):
-        values = [value for member in members if (value := member.get(name, UNKNOWN)) is not None]
+        values = [value for member in members if (value := member.get(name, when_absent(name))) is not None]
         merged[name] = " + ".join(dict.fromkeys(values)) or None
     return merged
 

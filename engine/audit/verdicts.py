@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import Literal, get_args
 
 from paribus.data.io.nearest import advice_on
-from paribus.engine.audit.factors import NONE, UNKNOWN, Factors
+from paribus.engine.audit.factors import NONE, PARENT, UNKNOWN, Factors, when_absent
 from paribus.engine.config.roles import BATCHES, WORK, Role
 from paribus.engine.config.settings import ROLES
 from paribus.engine.core.exceptions import UserError
@@ -77,11 +77,12 @@ def check_declared(vary: Sequence[str], runs: Sequence[Factors]) -> None:
 def audit(runs: Mapping[str, Factors], vary: Sequence[str]) -> Audit:
     """Judges every pair of runs, so a difference is excused only by what differs between those two."""
     names = list(dict.fromkeys(name for factors in runs.values() for name in factors))
-    filled = [dict.fromkeys(names, UNKNOWN) | factors for factors in runs.values()]
+    filled = [{name: when_absent(name) for name in names} | factors for factors in runs.values()]
     judged: dict[str, list[tuple[Verdict, str]]] = {name: [] for name in names}
     for first, second in combinations(filled, 2):
         differing = [name for name in names if first[name] != second[name] and first[name] and second[name]]
         declared = [name for name in differing if any(_covers(key, name) for key in vary)]
+        declared += _meant_by_init(differing, declared, first, second)
         for name in differing:
             judged[name].append(("declared", "") if name in declared else _judge(name, declared, first, second))
 
@@ -105,8 +106,21 @@ def _covers(key: str, name: str) -> bool:
     return any(f"{text}.".startswith(f"{key}.") for text in (name, name.partition(".")[2]))
 
 
+def _meant_by_init(differing: Sequence[str], declared: Sequence[str], first: Factors, second: Factors) -> list[str]:
+    """To vary `init` is to compare parents, so they may differ in one thing, with what follows from it."""
+    theirs = [name for name in differing if name.startswith(PARENT)]
+
+    def confounds(given: Sequence[str]) -> bool:
+        return any(_judge(name, given, first, second)[0] == "confound" for name in theirs if name not in given)
+
+    if "pretrain.init" not in declared or set(theirs) & set(declared) or not confounds([]):
+        return []
+    return [name for name in theirs if not confounds([name])][:1]
+
+
 def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) -> tuple[Verdict, str]:
     stage, _, key = name.partition(".")
+    is_tuning = stage.endswith(("finetune", "transfer"))
 
     def shared(key: str) -> str | None:
         return value if (value := first.get(f"{stage}.{key}")) == second.get(f"{stage}.{key}") else None
@@ -115,10 +129,11 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         return "rounding", ""
     if key == "text" and shared("corpus"):
         return "follows", "the form of its files"
-    if name == "pretrain.optim.lr" and shared("tuning_trials") not in (None, NONE):
+    if key == "optim.lr" and not is_tuning and shared("tuning_trials") not in (None, NONE):
         return "follows", "equal tuning"
-    if key == "initial_weights" and stage != "pretrain":
-        if any(UNKNOWN in (factors.get("pretrain.progress") or "") for factors in (first, second)):
+    if key == "initial_weights" and is_tuning:
+        progress = f"{stage.rpartition('-')[0] or 'pretrain'}.progress"
+        if any(UNKNOWN in (factors.get(progress) or "") for factors in (first, second)):
             return "confound", "only a run or a checkpoint records how a model was pre-trained"
         return "follows", "pre-training"
 

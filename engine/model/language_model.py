@@ -1,4 +1,6 @@
-from torch import Tensor
+from collections.abc import Mapping
+
+from torch import Tensor, nn
 
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.model.compute import Backward, Compute
@@ -17,6 +19,13 @@ class LanguageModel(Trainable):
         self.encoder = Encoder(shape, objective, compute, noise)
         self.head = Head(shape, self.encoder.embedding.word, compute)
         self.lay_out(compute)
+
+    def carry_pooler(self, weights: Mapping[str, Tensor]) -> None:
+        """If `weights` have a pooler, store it untrained with the model, so that fine-tuning still finds it."""
+        if "pooler.weight" in weights:
+            self.pooler = nn.Module()
+            for name in ("weight", "bias"):
+                self.pooler.register_buffer(name, weights[f"pooler.{name}"].clone())
 
     def summed_loss(self, inputs: Inputs, backward: Backward | None) -> Tensor:
         indices, targets = inputs.target_rows, inputs.targets

@@ -38,7 +38,7 @@ def histories(study: Study) -> dict[Pretraining, History]:
 
 
 def compute_of(system: System, known: dict[Pretraining, History]) -> SystemCost:
-    models = [known[model] for model in system.models if model in known]
+    models = [each for model in system.models if model in known for each in known[model].lineage()]
     trials = {trial for model in system.models for trial in model.needs if trial in known}
     runs = [
         facts

@@ -59,7 +59,8 @@ def compute_section(costs: Mapping[str, SystemCost]) -> Iterator[Block]:
     header = ["System", "Models", "Pre-training tokens", "Pre-training", "Rate trials", "Fine-tuning", "All FLOPs"]
     caption = (
         "Real tokens, and the FLOPs of training's GEMMs, forward and backward. Fine-tuning counts the whole "
-        "grid. A system pays in full for each model in it, so an ensemble costs as much as all its members."
+        "grid. A system pays in full for each model in it, so an ensemble costs as much as all its members. "
+        "Pre-training includes any run that a model started from."
     )
     table = Table(header, caption=caption)
     for system, cost in costs.items():

@@ -58,6 +58,11 @@ class History(BaseModel, frozen=True):
     def flops(self) -> int:
         return self.run.flops(self.position)
 
+    def lineage(self) -> list["History"]:
+        """This training, and all that is known to have gone into the weights before it."""
+        earlier = self.run.tuning.histories if self.run.tuning else [self.run.parent]
+        return [self, *(each for history in earlier if history for each in history.lineage())]
+
 
 class Origin(BaseModel, frozen=True):
     """The models that fine-tuning starts from. The lists have an entry for each."""
@@ -74,11 +79,12 @@ class Tuning(Origin, frozen=True):
 
 class Record(BaseModel, frozen=True):
     format: Literal["paribus-run"] = "paribus-run"
-    version: int = 2  # 1 had no `Coding` in a task's head
+    version: int = 2  # 1 had no `Coding` in a task's head, and no `parent`
     settings: Settings  # with no `auto` left
     shape: Shape
     tuning: Tuning | None = None
     rate_search: RateSearch | None = None
+    parent: History | None = None  # of `init`, if that is a run or a checkpoint
     corpus_fingerprint: str  # in fine-tuning, of the train and dev examples
     text_fingerprint: str | None = None  # of what the corpus was prepared from, whatever its tokenizer
     tokenizer_fingerprint: str

@@ -130,10 +130,14 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
             if tuning
             else LanguageModel(plan.shape, settings.objective, compute, noise)
         )
+    weights = checkpoint.weights() if checkpoint else plan.given_weights
+    if isinstance(model, LanguageModel):
+        model.carry_pooler(weights)
     if checkpoint:
-        model.load_state_dict(checkpoint.weights())
+        model.load_state_dict(weights)
     else:
-        initialize(model, settings.seed, plan.given_weights)
+        initialize(model, settings.seed, weights)
+    weights.clear()
     plan.given_weights.clear()
     optimizer = Optimizer(compute, settings.optim, pick_library(settings.runtime.optimizer, world.device))
     trainer = Trainer(model, optimizer, world, settings.runtime.allreduce_16bit)
@@ -198,6 +202,7 @@ def record_of(
         shape=plan.shape,
         tuning=plan.tuning,
         rate_search=plan.rate_search,
+        parent=plan.parent,
         corpus_fingerprint=data_fingerprint,
         text_fingerprint=plan.text_fingerprint,
         tokenizer_fingerprint=tokenizer.fingerprint,

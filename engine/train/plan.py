@@ -14,7 +14,7 @@ from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, flatt
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.hardware import best_precision
 from paribus.engine.model.shape import Shape
-from paribus.engine.runs.record import RateSearch, Tuning
+from paribus.engine.runs.record import History, RateSearch, Tuning
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Plan:
     tuning: Tuning | None = None  # None in pre-training
     rate_search: RateSearch | None = None
     text_fingerprint: str | None = None
+    parent: History | None = None
 
     def updated(self, values: dict[str, Any]) -> "Plan":
         return replace(self, settings=updated(self.settings, values))

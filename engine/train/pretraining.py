@@ -1,6 +1,7 @@
 """Pre-training: a language model on a corpus."""
 
 import math
+from operator import attrgetter
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from paribus.data.corpus.corpus import Corpus
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.loader.batches import NO_SEQUENCES, TrainingBatches, Work, validation_step
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.data.loader.order import subset_rows
 from paribus.engine.config.settings import MAX_COUNT, Settings, updated
 from paribus.engine.core.exceptions import UserError
@@ -16,9 +18,9 @@ from paribus.engine.core.messages import say
 from paribus.engine.device.world import World, pick_device
 from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.shape import Shape
-from paribus.engine.runs.record import RateSearch, Record
+from paribus.engine.runs.record import History, RateSearch, Record
 from paribus.engine.runs.run import Run, Status
-from paribus.engine.runs.sources import open_model
+from paribus.engine.runs.sources import open_with_history
 from paribus.engine.train.job import deadline_from_now, run_job
 from paribus.engine.train.loop import Validate
 from paribus.engine.train.plan import Plan, check_length, check_words, resolve, shape_from
@@ -35,7 +37,7 @@ def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch 
     previous = run.record()
     if previous:
         _check_same_corpus(corpus, previous, run)
-    shape, given = _start(settings, corpus, previous if run.checkpoints.paths() else None)
+    shape, given, parent = _start(settings, corpus, previous if run.checkpoints.paths() else None)
     check_length(settings.train.seq_len, shape, "train.seq_len")
     check_words(settings.mask.in_validation, corpus.tokenizer)
 
@@ -46,7 +48,7 @@ def pretrain(settings: Settings, data: Path, out: Path, rate_search: RateSearch 
     settings = resolve(with_steps(settings, shape, corpus), shape, device, run.settings(), out)
     damage = _damage(corpus)  # or the run would vouch for a fingerprint that its tokens do not have
     text = json_digest(corpus.manifest.recipe.model_dump(include={"inputs", "language", "validation", "overrides"}))
-    plan = Plan(settings, shape, given, None, rate_search, text)
+    plan = Plan(settings, shape, given, None, rate_search, text, parent)
     return run_job(plan, CorpusMaterial(corpus, settings), run, device, deadline, damage)
 
 
@@ -88,17 +90,30 @@ def _check_same_corpus(corpus: Corpus, previous: Record, run: Run) -> None:
         )
 
 
-def _start(settings: Settings, corpus: Corpus, resumed: Record | None) -> tuple[Shape, dict[str, Tensor]]:
-    """The model's shape, and the weights that are given."""
+def _start(
+    settings: Settings, corpus: Corpus, resumed: Record | None
+) -> tuple[Shape, dict[str, Tensor], History | None]:
+    """The model's shape, the weights that are given, and how those came about."""
     if settings.init is None:
-        return shape_from(settings, corpus.tokenizer.size), {}
+        return shape_from(settings, corpus.tokenizer.size), {}, None
     if resumed:
-        return resumed.shape, {}  # `init` is not needed again, and may be gone
-    source = open_model(settings.init)
+        return resumed.shape, {}, resumed.parent  # `init` is not needed again, and may be gone
+    source, parent = open_with_history(settings.init)
     source.require_vocabulary(corpus.tokenizer, corpus.path)
     fresh = "" if "head.bias" in source.weights else " It has no language-model head, so that starts fresh."
     say(f"Starting from {source.name}.{fresh}")
-    return source.shape, source.weights
+    then, now = (OBJECTIVES[name].attention for name in (source.objective, settings.objective))
+    if then != now:
+        say(f"Its attention was {then} ({source.objective}), and is now {now} ({settings.objective}).")
+    if parent and settings.train.steps and _replays(parent, settings, corpus):
+        say("This run reads the corpus in the order that its parent did. Set another seed to avoid that.")
+    return source.shape, source.weights, parent
+
+
+def _replays(parent: History, settings: Settings, corpus: Corpus) -> bool:
+    order = attrgetter("seed", "train.seq_len", "train.share", "train.max_rows")
+    is_same = (parent.run.corpus_fingerprint, order(parent.run.settings)) == (corpus.fingerprint, order(settings))
+    return is_same and parent.position.step > 0
 
 
 class CorpusMaterial:
