@@ -13,21 +13,21 @@ from paribus.bench.compile.offline import KernelLaunch, absent_gpu
 from paribus.bench.compile.request import Request
 from paribus.bench.compile.resources import measure
 from paribus.bench.compile.tilings import attention_costs
-from paribus.data.loader.objectives import OBJECTIVES
+from paribus.data.loader.objectives import COMBINABLE
 from paribus.kernels.triton.runtime import VERSION
 
 _LENGTHS = [512] * 30 + [301, 77]
 
 
 def record_variants(request: Request) -> dict[str, KernelLaunch]:
-    """The first launch of each variant, over one step of each objective. A kernel's variants are numbered in order."""
+    """The first launch of each variant, over a step of each language model. A kernel's variants are numbered."""
     launches: dict[Any, KernelLaunch] = {}
 
     def record(launch: KernelLaunch) -> None:
         launches.setdefault(launch.kernel, launch)
 
     with absent_gpu(request.arch, record):
-        for objective in OBJECTIVES:
+        for objective in COMBINABLE:
             run_step(request, objective, _LENGTHS)
 
     totals, seen = Counter(kernel.name for kernel in launches), Counter[str]()

@@ -12,7 +12,7 @@ from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.config.settings import OptimSettings
 from paribus.engine.device.world import World
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.electra import pretraining_model
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.optimizer import Optimizer
@@ -29,7 +29,7 @@ def run_step(request: Request, objective: ObjectiveName, lengths: Sequence[int],
     shape = Shape(request.vocabulary, 2, request.hidden, request.heads, intermediate=4 * request.hidden)
     compute = Compute(load_backend("triton", _META, dtype), dtype)
     with _META:
-        model = LanguageModel(shape, objective, compute, Noise(request.dropout, request.dropout, seed))
+        model = pretraining_model(shape, objective, compute, Noise(request.dropout, request.dropout, seed))
     vocabulary = Vocabulary(request.vocabulary, cls=0, sep=1, mask=2)
     texts = [np.full(length - 2, vocabulary.ordinary_ids[0]) for length in lengths]
     batch = make_batch(texts, vocabulary, objective, seed=seed)

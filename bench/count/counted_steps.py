@@ -12,7 +12,7 @@ from paribus.bench.harness.peer import padded, their_model
 from paribus.bench.harness.workload import DEFAULT_BATCH, Workload
 from paribus.engine.device.world import World
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.electra import pretraining_model
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.optimizer import Optimizer
@@ -36,7 +36,7 @@ def gpu_trainer(workload: Workload, shape: Shape, device: torch.device) -> Train
     ops = use_blas(load_backend("triton", _META, dtype), "torch" if dtype == torch.float32 else "cublas")
     compute, noise = Compute(ops, dtype), Noise(settings.model.dropout, settings.model.attention_dropout)
     with device:
-        model = LanguageModel(shape, settings.objective, compute, noise)
+        model = pretraining_model(shape, settings.objective, compute, noise)
     return Trainer(model, Optimizer(compute, settings.optim), World(device))
 
 

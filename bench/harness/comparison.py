@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from paribus.bench.harness.worker import Entrant, Turn, take_turns
 from paribus.bench.harness.workload import Workload
+from paribus.data.loader.objectives.notation import plain
 from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.core.messages import say
 from paribus.engine.device.hardware import total_memory
@@ -125,7 +126,7 @@ class _Comparison:
         low, rate, high = statistics.quantiles(own, method="inclusive")
         rivals = [] if index in self._baselines else [rates(each, tokens[each]) for each in self._baselines]
         return Throughput(
-            *(workload.settings.objective, entry.contender, entry.ranks, train.batch_size, train.seq_len),
+            *(plain(workload.settings.objective), entry.contender, entry.ranks, train.batch_size, train.seq_len),
             tokens_per_s=rate,
             quartiles=(low, high),
             peak_mib=max(heat[index][-1].peak_bytes for heat in heats) >> 20,

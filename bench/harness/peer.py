@@ -16,8 +16,8 @@ from torch import Tensor
 
 from paribus.bench.harness.workload import Workload
 from paribus.data.loader.batches import Batch, Step
-from paribus.data.loader.objectives import OBJECTIVES
-from paribus.engine.core.exceptions import UserError
+from paribus.data.loader.objectives import objective_named
+from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.device.hardware import keep_freed_memory
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS
 
@@ -37,11 +37,16 @@ def require_transformers(otherwise: str = "") -> None:
 
 
 def their_model(workload: Workload) -> Any:
-    """Transformers has no reverse mask, so for `r2l` it does the same work from left to right."""
+    """Transformers has no reverse mask, so for `r2l` it does the same work from left to right.
+
+    It has no prefixes or weights either. There it attends both ways, and takes the plain mean over the same targets.
+    """
     from transformers import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertLMHeadModel
 
     settings, shape = workload.settings, workload.shape
-    is_causal = OBJECTIVES[settings.objective].is_directional
+    if objective_named(settings.objective).detects and not workload.task:
+        raise TrainingError(f"Transformers has no class that trains {settings.objective}.")
+    is_causal = objective_named(settings.objective).is_directional
     fields: dict[str, Any] = {theirs: getattr(shape, ours) for ours, theirs in SHAPE_FIELDS.items()}
     fields |= {"hidden_dropout_prob": settings.model.dropout, "is_decoder": is_causal, "use_cache": False}
     fields |= {"attention_probs_dropout_prob": settings.model.attention_dropout}
@@ -69,7 +74,7 @@ def padded(batch: Batch, workload: Workload, device: torch.device) -> Padded:
     if workload.task:
         inputs["token_type_ids"] = pad(batch.segments)
         labels = torch.from_numpy(batch.targets).to(torch.int64 if workload.task.labels else torch.float32)
-    elif OBJECTIVES[workload.settings.objective].masks:
+    elif not objective_named(workload.settings.objective).is_directional:
         targets = np.full(len(batch.tokens), _IGNORED)
         targets[batch.target_rows] = batch.targets
         labels = pad(targets, _IGNORED)
@@ -87,7 +92,7 @@ class Peer:
         self.model = their_model(workload).to(self._device).train()
         self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=workload.settings.optim.lr, fused=True)
         self._scaler = torch.amp.GradScaler(self._device.type, init_scale=1024.0, enabled=self._dtype == torch.float16)
-        is_masked = OBJECTIVES[workload.settings.objective].masks and not workload.task
+        is_masked = not (objective_named(workload.settings.objective).is_directional or workload.task)
         loss = self._target_rows_head if is_masked and mode != "stock" else self._whole_head
         self.loss: Callable[[Padded], Any] = torch.compile(loss) if mode == "compiled" else loss
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from paribus.data.loader.batches import Step, Targets, make_batch
+from paribus.data.loader.batches import RankShare, Step, Targets
+from paribus.data.loader.hashing import Stream
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.loader.objectives.masking import Masking
-from paribus.data.loader.order import share
 from paribus.data.tasks.catalog import Task
 from paribus.data.tasks.example_batches import Encoded
 from paribus.data.tokenizer.vocabulary import Vocabulary
@@ -27,12 +27,8 @@ def full_step(
     masking: Masking,
 ) -> Step:
     texts = np.random.default_rng(step).integers(_FIRST_WORD, BERT_VOCABULARY.size, (batch_size, seq_len - 2))
-    lengths = np.full(batch_size, seq_len)
-    parts = share(lengths, micro_batch_size, rank, ranks)
-    batches = [
-        make_batch(list(texts[part]), BERT_VOCABULARY, objective, samples=part, masking=masking) for part in parts
-    ]
-    return Step.of(batches, lengths, len(make_batch(list(texts), BERT_VOCABULARY, objective, masking=masking).targets))
+    mine = RankShare(BERT_VOCABULARY, objective, micro_batch_size, rank, ranks)
+    return mine.step(list(texts), np.arange(batch_size), 0, Stream.MASKS, masking)
 
 
 def random_examples(task: Task, count: int, seq_len: int) -> Encoded:

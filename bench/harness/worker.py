@@ -13,6 +13,8 @@ from paribus.bench.harness.ceiling import matmul_ceiling
 from paribus.bench.harness.contenders import contender
 from paribus.bench.harness.processes import in_new_processes
 from paribus.bench.harness.workload import Workload
+from paribus.data.loader.objectives.notation import plain
+from paribus.data.loader.plugins import load_plugins
 from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.device.hardware import seconds
 from paribus.engine.device.memory import explain_out_of_memory
@@ -31,7 +33,8 @@ class Entrant:
 
     def __str__(self) -> str:
         settings, ranks = self.workload.settings, f" on {self.ranks} ranks" * (self.ranks > 1)
-        return f"{self.contender} {settings.objective} {settings.train.batch_size} × {settings.train.seq_len}{ranks}"
+        batch = f"{settings.train.batch_size} × {settings.train.seq_len}"
+        return f"{self.contender} {plain(settings.objective)} {batch}{ranks}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ def _time_turns(entry: Entrant, turns: Sequence[int], with_ceiling: bool) -> Ite
     from torch._dynamo.exc import TorchDynamoException
 
     workload, device = entry.workload, entry.workload.device
+    load_plugins(workload.plugins)
     with join(device) as world, explain_out_of_memory(workload.micro_batch_size):
         steps = iter(workload.steps(sum(turns), world.rank, world.size))
         ready = contender(entry.contender, workload, world)

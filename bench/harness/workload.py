@@ -35,6 +35,7 @@ class Workload:
     settings: Settings
     data: Path | None = None  # a corpus, or with a task the folder of GLUE; without it, tokens are random
     task: Task | None = None  # None in pre-training
+    plugins: tuple[Path, ...] = ()  # which each process must load
 
     @classmethod
     def parse(cls, recipe: str, overrides: list[str], data: Path | None = None, task: str | None = None) -> "Workload":
@@ -42,6 +43,8 @@ class Workload:
         settings = load_settings(recipe, overrides)
         if settings.init:
             raise UserError("Benchmarks start from random weights. Give the model's shape in place of init.")
+        if settings.earlier_phases:
+            raise UserError("A benchmark times one objective. Drop earlier_phases, and give each in turn.")
         device = pick_device(settings.runtime.device)
         defaults = [f"train.batch_size={DEFAULT_BATCH[device.type]}"]
         if task:
@@ -88,7 +91,7 @@ class Workload:
 
     def steps(self, count: int, rank: int = 0, ranks: int = 1) -> list[Step]:
         objective, train, masking = self.settings.objective, self.settings.train, self.settings.mask.after(0)
-        share = {
+        share: dict[str, Any] = {
             "batch_size": train.batch_size,
             "micro_batch_size": self.micro_batch_size,
             "rank": rank,

@@ -1,6 +1,6 @@
 """`python -m paribus.bench step`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
@@ -18,7 +18,7 @@ from paribus.bench.harness.bench_options import (
     Warmup,
     sets_objective,
 )
-from paribus.engine.cli.options import JsonOption
+from paribus.engine.cli.options import JsonOption, PluginOption
 from paribus.engine.core.exceptions import UserError
 
 
@@ -36,6 +36,7 @@ def step(
     apart: Apart = False,
     out: Out = RESULTS,
     as_json: JsonOption = False,
+    plugins: PluginOption = None,
 ) -> None:
     """Time whole steps beside Hugging Face Transformers: each objective, unless one or a task is set."""
     from paribus.bench.harness.comparison import HEADERS, Method, compare
@@ -44,13 +45,16 @@ def step(
     from paribus.bench.harness.results import new_stem, new_table, publish
     from paribus.bench.harness.worker import Entrant
     from paribus.bench.harness.workload import Workload
+    from paribus.data.loader.plugins import load_plugins
 
     modes = [mode for mode in dict.fromkeys(peers.split(",")) if mode != "none"]
     if unknown := [mode for mode in modes if mode not in MODES]:
         raise UserError(f"--peers has '{unknown[0]}'. Choose from {', '.join(MODES)}, or none.")
     if modes:
         require_transformers(", or pass --peers none")
-    workload, stem = Workload.parse(recipe, overrides or [], data, task), new_stem(out, "step")
+    load_plugins(plugins or [])
+    workload = replace(Workload.parse(recipe, overrides or [], data, task), plugins=tuple(plugins or ()))
+    stem = new_stem(out, "step")
     method = Method.suited_to(workload, rounds, warmup, steps, apart)
     is_chosen = task or sets_objective(overrides)
 

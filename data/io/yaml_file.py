@@ -55,6 +55,12 @@ class Entry(NamedTuple):
     def items(self) -> list["Entry"]:
         return [self._replace(value=value) for value in listed(self.checked().value)]
 
+    def inline(self) -> "Entry":
+        """With its `key: value` lines as one text."""
+        if not isinstance(self.value, Nested):
+            return self
+        return self._replace(value="{" + ", ".join(f"{line.key}: {line.value}" for line in self.below()) + "}")
+
     def checked(self) -> "Entry":
         """Refuses a number with a thousands comma, which a list would take for several."""
         if number := _THOUSANDS.search(",".join(map(str, listed(self.value))).replace(" ", "")):

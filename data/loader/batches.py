@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +12,16 @@ from paribus.data.corpus.sequences import Sequences
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.loader.hashing import Keys, Stream, stream_keys
-from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives import ObjectiveName, objective_named
 from paribus.data.loader.objectives.masking import BERT_MASKING, Masking
-from paribus.data.loader.objectives.packed import Int32, Packed
+from paribus.data.loader.objectives.objective import Totals
+from paribus.data.loader.objectives.packed import Float32, Int32, Packed
 from paribus.data.loader.order import check_share, share, shuffled
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.data.tokenizer.vocabulary import Vocabulary
 
 NO_SEQUENCES = "The corpus has no sequences to train on. Prepare it from more text."
+OPTIONAL = ("weights", "prefixes", "draws", "token_weights")  # of a batch's arrays
 
 Text = NDArray[np.integer]  # the tokens between [CLS] and [SEP]
 Targets = Int32 | NDArray[np.float32]  # tokens or classes, or a regression task's scores
@@ -36,6 +38,11 @@ class Batch:
     keys: Keys  # [S], for dropout; distinct for each sample of a run
     target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`; in fine-tuning, sequences
     targets: Targets  # [N]
+    # As in `Exercise`.
+    weights: Float32 = field(default_factory=lambda: np.empty(0, np.float32))
+    prefixes: Int32 = field(default_factory=lambda: np.empty(0, np.int32))
+    draws: Float32 = field(default_factory=lambda: np.empty(0, np.float32))
+    token_weights: Float32 = field(default_factory=lambda: np.empty(0, np.float32))
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
@@ -62,6 +69,18 @@ class Work:
 @dataclass(frozen=True)
 class Step(Work):
     micro_batches: list[Batch]  # this rank's; never empty
+    totals: Totals | None = None  # without them, each target counts once
+
+    @property
+    def divisor(self) -> int:
+        """Of the summed loss."""
+        return max(self.totals.divisor if self.totals else self.targets, 1)
+
+    def mean_losses(self, sums: Sequence[float]) -> tuple[float, dict[str, float]]:
+        """From what a model gave for all micro-batches: the loss, and that of each part which the step has."""
+        parts = zip(self.totals.parts if self.totals else (), sums, strict=False)
+        means = {part.name: value / self.divisor / part.share for part, value in parts if part.share}
+        return sum(sums) / self.divisor, means
 
     @classmethod
     def of(cls, micro_batches: list[Batch], lengths: NDArray[np.int64], targets: int) -> Step:
@@ -80,11 +99,9 @@ def make_batch(
     stream: Stream = Stream.MASKS,
     masking: Masking = BERT_MASKING,
 ) -> Batch:
-    """Put each text between [CLS] and [SEP] and apply the objective. Sample numbers count from 0 unless given."""
+    """Some texts as a whole step. Sample numbers count from 0 unless given."""
     samples = np.arange(len(texts)) if samples is None else samples
-    text = _pack(texts, vocabulary, stream_keys(seed, stream, samples))
-    inputs, rows, targets = OBJECTIVES[objective].pose(text, masking)
-    return packed_batch(inputs, text.cu_seqlens, samples, rows, targets)
+    return RankShare(vocabulary, objective, len(texts)).step(texts, samples, seed, stream, masking).micro_batches[0]
 
 
 class TrainingBatches:
@@ -102,18 +119,20 @@ class TrainingBatches:
         rank: int = 0,
         ranks: int = 1,
         masking_at: Callable[[int], Masking] = lambda _: BERT_MASKING,
+        phase_at: Callable[[int], ObjectiveName | None] = lambda _: None,
     ) -> None:
         if not len(sequences):
             raise DataError(NO_SEQUENCES)
-        self._sequences, self._seed, self._batch_size, self._masking_at = sequences, seed, batch_size, masking_at
-        self._share = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
+        self._sequences, self._seed, self._batch_size = sequences, seed, batch_size
+        self._masking_at, self._phase_at = masking_at, phase_at
+        self._share = RankShare(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
 
     def __getitem__(self, step: int) -> Step:
         if step < 0:
             raise IndexError(f"Steps count from 0; got {step}.")
         samples = step * self._batch_size + np.arange(self._batch_size)
         texts = self._sequences.take(shuffled(samples, len(self._sequences), self._seed))
-        return self._share.step(texts, samples, self._seed, Stream.MASKS, self._masking_at(step))
+        return self._share.step(texts, samples, self._seed, Stream.MASKS, self._masking_at(step), self._phase_at(step))
 
     def order_hash(self) -> str:
         """Equal for two runs that see the same sequences at every step."""
@@ -131,47 +150,51 @@ def validation_step(
     rank: int = 0,
     ranks: int = 1,
     masking: Masking = BERT_MASKING,
+    phase: ObjectiveName | None = None,
 ) -> Step:
     """At most `limit` evenly spaced sequences, with the same masks in every run."""
     count = min(limit, len(sequences))
     rows = np.arange(count) * len(sequences) // max(count, 1)
-    mine = _Share(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
-    return mine.step(sequences.take(rows), rows, 0, Stream.VALIDATION, masking)
+    mine = RankShare(tokenizer.vocabulary, objective, micro_batch_size, rank, ranks)
+    return mine.step(sequences.take(rows), rows, 0, Stream.VALIDATION, masking, phase)
 
 
 @dataclass(frozen=True)
-class _Share:
+class RankShare:
     """One rank's share of a step."""
 
     vocabulary: Vocabulary
-    objective: ObjectiveName
+    objective: ObjectiveName  # the model's own
     micro_batch_size: int
-    rank: int
-    ranks: int
+    rank: int = 0
+    ranks: int = 1
 
     def __post_init__(self) -> None:
         check_share(self.micro_batch_size, self.rank, self.ranks)
 
     def step(
-        self, texts: Sequence[Text], samples: NDArray[np.int64], seed: int, stream: Stream, masking: Masking
+        self,
+        texts: Sequence[Text],
+        samples: NDArray[np.int64],
+        seed: int,
+        stream: Stream,
+        masking: Masking,
+        phase: ObjectiveName | None = None,
     ) -> Step:
-        if not texts:
+        """Put each text between [CLS] and [SEP], and apply the objective, or that of an earlier `phase`."""
+        if not len(texts):
             return Step([Batch.idle()])
         whole = _pack(texts, self.vocabulary, stream_keys(seed, stream, samples))
-        lengths = np.diff(whole.cu_seqlens).astype(np.int64)
-        batches = [
-            make_batch(
-                [texts[i] for i in part],
-                self.vocabulary,
-                self.objective,
-                seed=seed,
-                samples=samples[part],
-                stream=stream,
-                masking=masking,
-            )
-            for part in share(lengths, self.micro_batch_size, self.rank, self.ranks)
-        ]
-        return Step.of(batches, lengths, OBJECTIVES[self.objective].count_targets(whole, masking))
+        objective, lengths = objective_named(phase or self.objective), np.diff(whole.cu_seqlens).astype(np.int64)
+        totals, batches = objective.totals(whole, masking), []
+        for part in share(lengths, self.micro_batch_size, self.rank, self.ranks):
+            text = _pack([texts[i] for i in part], self.vocabulary, whole.keys[part])
+            posed = objective.weighed(objective.pose(text, masking), totals)
+            if objective.attention != objective_named(self.objective).attention:
+                posed = posed._replace(prefixes=objective.prefixes_of(posed, text))
+            batch = packed_batch(posed.inputs, text.cu_seqlens, samples[part], posed.rows, posed.targets)
+            batches.append(replace(batch, **{name: getattr(posed, name) for name in OPTIONAL}))
+        return replace(Step.of(batches, lengths, totals.targets), totals=totals)
 
 
 def _offsets(lengths: Sequence[int]) -> Int32:

@@ -28,6 +28,11 @@ def draw(keys: Keys, counters: NDArray[np.integer] | int) -> Keys:
     return x ^ (x >> np.uint64(31))
 
 
+def uniform(bits: Keys) -> NDArray[np.float64]:
+    """In [0, 1)."""
+    return (bits >> np.uint64(11)).astype(np.int64) * np.float64(2.0**-53)
+
+
 def stream_keys(seed: int, stream: Stream, counters: NDArray[np.integer]) -> Keys:
     """One key for each counter."""
     return draw(draw(np.array([seed % 2**64], dtype=np.uint64), stream), counters)

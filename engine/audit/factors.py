@@ -10,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from paribus.data.io.plurals import counted
+from paribus.data.loader.objectives.notation import digests, plain
 from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, keys_where, unused
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
@@ -71,6 +72,7 @@ def of_history(history: History) -> Factors:
         "corpus": run.corpus_fingerprint[:_SHORT],
         "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
         "initial_weights": run.initial_weights_hash[:_SHORT],
+        **_objectives(run.settings.objective, run.settings.earlier_phases),
         "tuning_trials": f"{_text(search.rates)} for {counted(search.steps, 'step')}" if search else NONE,
     }
     if steps == 0:
@@ -104,6 +106,12 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
     return _with_origins(own, [(s.origin, s.shape) for part in parts for s in part[0].require_record().searches])
 
 
+def _objectives(objective: str, earlier: str | None) -> Factors:
+    """A plug-in's file is a factor of its own, so that varying `objective` excuses no edit to it."""
+    files = ", ".join(dict.fromkeys(digests(f"{objective} {earlier}"))) or NONE
+    return {"objective": plain(objective), "earlier_phases": plain(earlier or NONE), "plugin": files}
+
+
 def _task(name: str, fingerprint: str, coding: Coding) -> str:
     return f"{name} {fingerprint[:_SHORT]}" + " standardized" * ((coding.mean, coding.deviation) != (0, 1))
 
@@ -122,7 +130,7 @@ def _with_origins(own: Factors, origins: Sequence[tuple[Origin, Shape]]) -> Fact
         histories = origin.histories or [None] * len(origin.objectives)
         for objective, history in zip(origin.objectives, histories, strict=True):
             known: Factors = {key: str(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
-            known |= {"objective": objective, "progress": UNKNOWN}
+            known |= _objectives(objective, UNKNOWN) | {"progress": UNKNOWN}
             earlier = of_history(history) if history else _staged("pretrain", known)
             members.append({re.sub(r"^finetune\.", "transfer.", name): value for name, value in earlier.items()})
         hashes += [digest[:_SHORT] for digest in origin.source_hashes]

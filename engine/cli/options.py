@@ -11,6 +11,12 @@ ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A run, a checkpoint, a Hugging Face BERT folder, or a Hub name.")
 ]
 DataOption = Annotated[Path, typer.Option("--data", metavar="CORPUS", help="A folder made by `paribus prepare`.")]
+PluginOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--plugin", metavar="FILE.py", help="A file of your own objectives, which is run. Repeat it for more."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 GlueOption = Annotated[
     Path | None,

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from paribus.engine.cli.exits import exit_if_stopped
-from paribus.engine.cli.options import DataOption
+from paribus.engine.cli.options import DataOption, PluginOption
 
 
 def pretrain(
@@ -18,10 +18,13 @@ def pretrain(
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as in objective=r2l optim.lr=2e-4.")
     ] = None,
+    plugins: PluginOption = None,
 ) -> None:
     """Pre-train a model, alone or under torchrun."""
+    from paribus.data.loader.plugins import load_plugins
     from paribus.engine.config.recipe import load_settings
 
+    load_plugins(plugins or [])
     settings = load_settings(recipe, overrides or [])
 
     from paribus.engine.train.pretraining import pretrain

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from paribus.engine.cli.exits import exit_if_stopped
+from paribus.engine.cli.options import PluginOption
 
 
 def study(
@@ -25,11 +26,14 @@ def study(
         list[str] | None, typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report.")
     ] = None,
     leaderboard: Annotated[Path | None, typer.Option(metavar="CSV", help="Test scores to add to the report.")] = None,
+    plugins: PluginOption = None,
 ) -> None:
     """Pre-train, fine-tune, ensemble, audit and report a whole comparison, alone or under torchrun."""
+    from paribus.data.loader.plugins import load_plugins
     from paribus.engine.study.study_file import read_study
 
     file = read_study(name)
+    load_plugins(plugins or [])
 
     from paribus.engine.report.assemble import reporter
     from paribus.engine.study.design import design_of

@@ -1,5 +1,6 @@
 """Settings from a YAML recipe and KEY=VALUE overrides."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,8 @@ def settings_in(lines: Iterable[Entry], keys: Mapping[str, Role] = ROLES, prefix
             yield from settings_in(line.below(), keys, f"{key}.")
         else:
             check_keys({key: line}, keys, OTHER_NAMES)
-            yield Entry(key, _or_none(line.value), line.origin).checked()
+            value = line.inline().value if keys[key].takes_mapping else line.value
+            yield Entry(key, _or_none(value), line.origin).checked()
 
 
 def as_entry(override: Override) -> Entry:
@@ -77,8 +79,8 @@ def parse_override(text: str, keys: Mapping[str, Role] = ROLES) -> Entry:
 
 
 def each_value(entry: Entry) -> list[Entry]:
-    """An entry for each value of a list, which may be written as `1,2`."""
-    values = entry.value if isinstance(entry.value, list) else str(entry.value).strip("[]").split(",")
+    """An entry for each value of a list, which may be written as `1,2`. A value may be a mapping in braces."""
+    values = entry.value if isinstance(entry.value, list) else re.split(r",(?![^{]*})", str(entry.value).strip("[]"))
     return [entry._replace(value=_or_none(str(value).strip())) for value in values or [""]]
 
 

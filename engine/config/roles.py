@@ -27,6 +27,7 @@ class Role:
     # because the run records only that one, or because all must catch up with their devices at the same steps.
     ranks: Literal["own", "alike", "first"] = "own"
     list_of: str | None = None  # what it holds, if it is a list
+    takes_mapping: bool = False  # such as {mntp: 15, l2r: 1}, which it holds as that text
 
     @staticmethod
     def among(metadata: Iterable[object]) -> "Role":

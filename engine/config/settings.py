@@ -17,7 +17,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from pydantic.fields import FieldInfo
 
 from paribus.data.io.yaml_file import listed
-from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives import ObjectiveName, combined, notation, objective_named
 from paribus.data.loader.objectives.masking import Masking, MaskUnit
 from paribus.engine.config.roles import BATCHES, LENGTHS, WORK, Role
 
@@ -43,6 +43,17 @@ def _seconds(value: Any) -> Any:
     raise ValueError("should be seconds, or a time such as 30m, 4h or 01:30:00")
 
 
+def _phases(value: Any) -> str | None:
+    if value is None:
+        return None
+    phases = combined(value)
+    if any(length > 1 and length % 1 for _, length in phases):
+        raise ValueError("should give each phase whole steps, or a share below 1")
+    if sum(length for _, length in phases if length < 1) >= 1:
+        raise ValueError("should leave a share of the steps for `objective`, which comes last")
+    return notation.mapping(phases)
+
+
 def choices(kind: Any) -> list[Any]:
     """The values that a type lists."""
     if get_origin(kind) is Literal:
@@ -66,6 +77,7 @@ _EPOCH = Role(moves=BATCHES, sizes_epoch=True)
 _SUBSET = Role(moves=("task", *BATCHES), sizes_epoch=True)
 _LENGTH = Role(moves=(*LENGTHS, *WORK))
 _MASKING = Role(moves=("flops",), inherited=True)
+_OBJECTIVE = Role(moves=("flops", "plugin"), inherited=True, takes_mapping=True)
 _CHOSEN = Role(both_stages=True, kept=True)
 
 
@@ -244,8 +256,12 @@ class RuntimeSettings(Section):
 
 
 class Settings(Section):
-    objective: Annotated[ObjectiveName, Role(moves=("flops",), inherited=True)] = "mlm"
-    """[What the model sees and predicts](objectives.md)."""
+    objective: Annotated[ObjectiveName, _OBJECTIVE] = "mlm"
+    """[What the model sees and predicts](objectives.md): `mlm`, `l2r`, `r2l`, `mntp`, `prefix`, `diffusion`, `electra`,
+    the name of a plug-in's objective, or a mixture such as `{mntp: 15, l2r: 1}`."""
+    earlier_phases: Annotated[str | None, BeforeValidator(_phases), _OBJECTIVE] = None
+    """[Objectives that come first](objectives.md#phases), each with its steps, or its share of all steps if below 1:
+    `{l2r: 0.25}`."""
     seed: Annotated[int, Field(ge=0, lt=2**63), Role(moves=("initial_weights", *BATCHES))] = 0
     """Decides initial weights, data order, masks and dropout."""
     init: Annotated[str | None, Role(moves=("initial_weights", "flops"), inherited=True)] = None
@@ -255,6 +271,21 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     optim: OptimSettings = OptimSettings()
     runtime: RuntimeSettings = RuntimeSettings()
+
+    @property
+    def earlier(self) -> list[tuple[ObjectiveName, float]]:
+        return notation.pairs(self.earlier_phases) if self.earlier_phases else []
+
+    @property
+    def objectives(self) -> list[ObjectiveName]:
+        """Of all phases."""
+        return [*(name for name, _ in self.earlier), self.objective]
+
+    @model_validator(mode="after")
+    def _phases_train_one_model(self) -> "Settings":
+        if self.earlier_phases and objective_named(self.objective).detects:
+            raise ValueError(f"objective={self.objective} trains another model than earlier_phases do. Use init")
+        return self
 
 
 def _fields(section: type[Section], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -291,8 +322,11 @@ def defining(settings: Settings) -> dict[str, Any]:
 def unused(settings: Settings) -> dict[str, str]:
     """The keys that have no effect, each with the setting that makes it so."""
     idle = {} if settings.optim.schedule == "wsd" else {"optim.cooldown": f"optim.schedule={settings.optim.schedule}"}
-    if not OBJECTIVES[settings.objective].masks:
-        idle |= {key: f"objective={settings.objective}" for key in FIELDS if key.startswith("mask.")}
+    cause = f"objective={notation.plain(settings.objective)}"
+    if not any(objective_named(name).masks for name in settings.objectives):
+        idle |= {key: cause for key in FIELDS if key.startswith("mask.")}
+    if objective_named(settings.objective).detects:
+        idle["mask.split"] = cause
     return idle
 
 

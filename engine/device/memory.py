@@ -8,7 +8,7 @@ from functools import cached_property
 
 import torch
 
-from paribus.data.loader.objectives import OBJECTIVES
+from paribus.data.loader.objectives import objective_named
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.device.hardware import DTYPES, total_memory
@@ -41,7 +41,7 @@ class Footprint:
 
     @cached_property
     def _parameters(self) -> int:
-        return sum(math.prod(size) for size in weight_shapes(self.shape).values())
+        return sum(math.prod(size) for size in weight_shapes(self.shape, self.settings.objective).values())
 
     def state(self) -> int:
         """Masters, two moments, gradients, 16-bit copies, and the 16-bit gradients that ranks may exchange."""
@@ -70,8 +70,11 @@ class Footprint:
 
         mask = self.settings.mask
         hidden = tokens * (max(mask.rate, mask.final_rate or 0) + 0.01) + sequences  # with room for rounding up
-        targets = min(hidden, tokens) if OBJECTIVES[self.settings.objective].masks else tokens
+        objectives = [objective_named(name) for name in self.settings.objectives]
+        targets = min(hidden, tokens) if all(each.is_sparse for each in objectives) else tokens
         logits = min(targets * (shape.vocabulary + 64), MAX_LOGITS) * size
+        if objectives[-1].detects:  # sampling takes two fp32 copies, and the discriminator's head reads every token
+            logits += 8 * logits // size + tokens * (4 * shape.hidden + 64) * size
         decoder_grad = (shape.vocabulary + 64) * shape.hidden * size  # where the GEMM cannot write fp32
         head = targets * 6 * shape.hidden * size + logits + decoder_grad
         return self.encoders * int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from paribus.data.loader.objectives import objective_named
 from paribus.engine.config.settings import Attention, Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
@@ -30,7 +31,9 @@ def trial_for(shape: Shape, settings: Settings, device: torch.device) -> CheckCa
     widths = shape.hidden, shape.heads, shape.intermediate, shape.vocabulary
     rates = settings.model.dropout, settings.model.attention_dropout
     dtype = compute_dtype(settings.train.precision, device)
-    return CheckCase(device, dtype, *widths, mask_of(settings.objective), *rates, settings.optim.name == "lamb")
+    is_lamb = settings.optim.name == "lamb"
+    has_prefixes = objective_named(settings.objective).has_prefixes or bool(settings.earlier_phases)
+    return CheckCase(device, dtype, *widths, mask_of(settings.objective), *rates, is_lamb, has_prefixes)
 
 
 def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:
@@ -48,7 +51,9 @@ def examine(ops: Backend, shape: Shape, settings: Settings, device: torch.device
     """CPU kernels and the reference need no check: the tests run that very code."""
     if device.type != "cuda" or settings.runtime.backend == "reference":
         return Findings()
-    return examine_launches(ops, trial_for(shape, settings, device), settings.train.attention)
+    shapes = [shape, shape.of_generator()] if objective_named(settings.objective).detects else [shape]
+    found = [examine_launches(ops, trial_for(each, settings, device), settings.train.attention) for each in shapes]
+    return replace(found[0], faults=found[-1].faults | found[0].faults)
 
 
 def examine_launches(ops: Backend, trial: CheckCase, wanted: str) -> Findings:

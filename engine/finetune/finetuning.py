@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -62,7 +61,8 @@ class _Labelled:
 
     def validation(self, module: nn.Module, settings: Settings, world: World) -> Validate:
         assert isinstance(module, Classifier)
-        return partial(self._validate, module, prediction_tokens(settings, self._train, world), world)
+        tokens = prediction_tokens(settings, self._train, world)
+        return lambda step: self._validate(module, tokens, world, is_last=step == settings.train.steps)
 
     def _validate(self, classifier: Classifier, batch_tokens: int, world: World, is_last: bool) -> dict[str, float]:
         outputs = outputs_of(classifier, self._dev, batch_tokens, world).cpu()

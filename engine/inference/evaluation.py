@@ -3,18 +3,20 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.description import why_no_validation
 from paribus.data.loader.batches import validation_step
 from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.loader.objectives.notation import plain
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.hardware import configure
 from paribus.engine.device.world import join, pick_device
 from paribus.engine.inference.load import BATCH_TOKENS, fp32_model
 from paribus.engine.runs.sources import open_model
 from paribus.engine.train.plan import check_length, check_words
-from paribus.engine.train.step import mean_loss
+from paribus.engine.train.step import mean_losses
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
     if not corpus.shards("validation"):
         raise UserError(f"{data} has no validation split. {why_no_validation(corpus)}")
     source = open_model(name)
-    source.require_head()
+    source.require_own_heads()
     source.require_vocabulary(corpus.tokenizer, data)
     check_words(source.masking, corpus.tokenizer)
     seq_len = seq_len or source.seq_len
@@ -42,13 +44,17 @@ def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> E
 
     configure(device)
     with join(device) as world:
-        share = {"micro_batch_size": max(1, BATCH_TOKENS // seq_len), "rank": world.rank, "ranks": world.size}
+        share: dict[str, Any] = {
+            "micro_batch_size": max(1, BATCH_TOKENS // seq_len),
+            "rank": world.rank,
+            "ranks": world.size,
+        }
         sample = validation_step(
             sequences, corpus.tokenizer, source.objective, limit=limit, masking=source.masking, **share
         )
         if not sample.targets:
             raise UserError(f"The validation split of {data} has nothing to predict: all its tokens are special.")
-        loss = mean_loss(fp32_model([source], device), sample, world)
+        loss, _ = mean_losses(fp32_model([source], device), sample, world)
     if not math.isfinite(loss):
         raise UserError(f"The loss of {name} is not finite: its weights have diverged.")
-    return Evaluation(source.objective, loss, sample.targets, sample.tokens, min(limit, len(sequences)), seq_len)
+    return Evaluation(plain(source.objective), loss, sample.targets, sample.tokens, min(limit, len(sequences)), seq_len)

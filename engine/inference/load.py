@@ -8,6 +8,7 @@ from torch import Tensor
 
 from paribus.data.loader.batches import Batch
 from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.loader.objectives.notation import plain
 from paribus.data.tasks.example_batches import encode
 from paribus.data.tasks.examples import Examples
 from paribus.engine.core.exceptions import UserError
@@ -15,10 +16,11 @@ from paribus.engine.device.world import World, pick_device
 from paribus.engine.inference.predictions import outputs_of, predictions_from
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.encoder import Encoder
+from paribus.engine.model.electra import pretraining_model
 from paribus.engine.model.inputs import Inputs, to_device
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.pretrained import Pretrained
+from paribus.engine.model.trainable import Trainable
 from paribus.engine.model.weights import initialize, joined
 from paribus.engine.runs.sources import open_members
 from paribus.kernels.dispatch.sdpa import with_sdpa
@@ -29,16 +31,16 @@ BATCH_TOKENS = 4096
 T = TypeVar("T")
 
 
-def fp32_model(members: Sequence[Pretrained], device: torch.device) -> LanguageModel | Classifier:
+def fp32_model(members: Sequence[Pretrained], device: torch.device) -> Trainable:
     ops, first = load_backend("auto", device, torch.float32), members[0]
     # On a GPU the fused attention runs only where a start-up check has passed, and fp32 would gain nothing from it.
     compute = Compute(with_sdpa(ops) if device.type == "cuda" else ops, torch.float32)
-    model: LanguageModel | Classifier
+    model: Trainable
     with device:
         if first.task:
             model = Classifier(first.shape, [member.objective for member in members], first.task, compute)
         else:
-            model = LanguageModel(first.shape, first.objective, compute)
+            model = pretraining_model(first.shape, first.objective, compute)
     initialize(model, 0, joined([member.weights for member in members]) if first.task else first.weights)
     return model.eval()
 
@@ -50,7 +52,7 @@ class Model:
         self._source, self._device = members[0].without_weights(), device
         self._tokenizer = self._source.task_tokenizer()
         self._module = fp32_model(members, device)
-        self.objective: ObjectiveName = self._source.objective
+        self.objective: ObjectiveName = plain(self._source.objective)
         self.labels = self._source.task.labels if self._source.task else ()
 
     def logits(self, texts: Sequence[str]) -> list[Tensor]:
@@ -61,7 +63,7 @@ class Model:
 
     def encode(self, texts: Sequence[str]) -> list[Tensor]:
         """One fp32 `[tokens, hidden]` tensor for each text. Two joint encoders give their states side by side."""
-        encoders = [module for module in self._module.modules() if isinstance(module, Encoder)]
+        encoders = [module for name, module in self._module.named_modules() if name.endswith("encoder")]
         return self._run(lambda inputs: torch.cat([encoder(inputs) for encoder in encoders], 1), texts)
 
     def predict(self, examples: Sequence[str | Sequence[str]]) -> Tensor:

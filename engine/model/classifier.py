@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.model.compute import Backward, Compute
+from paribus.engine.model.embedding import Embedding
 from paribus.engine.model.encoder import Encoder
 from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
@@ -81,7 +82,7 @@ class Classifier(Trainable):
         self.head = head
         self._each: list[Member] = []
         for index, objective in enumerate(objectives):
-            encoder = Encoder(shape, objective, compute, replace(noise, model=index))
+            encoder = Encoder(shape, objective, compute, replace(noise, model=index), Embedding(shape, compute))
             # One layer on two concatenated vectors is the sum of a layer on each, with a single bias.
             has_bias = index == 0 or head.combine == "mixture"
             self._each.append(Member(encoder, shape.hidden, head.outputs, has_bias))

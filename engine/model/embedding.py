@@ -1,10 +1,11 @@
 from functools import cached_property
 
+import torch
 from torch import Tensor, nn
 
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.inputs import Inputs
-from paribus.engine.model.layers import LayerNorm, parameter
+from paribus.engine.model.layers import Dense, LayerNorm, parameter
 from paribus.engine.model.shape import Shape
 from paribus.kernels.contract.backend import Norm, Saved, Tables
 from paribus.kernels.contract.dropout import Dropout
@@ -32,6 +33,30 @@ class Embedding(nn.Module):
         ops, dtype = self.compute.ops, self.compute.dtype
         return ops.embedding(inputs.tokens, inputs.segments, *self.weights, inputs.packing, dropout, dtype)
 
-    def backward(self, grad: Tensor, saved: Saved) -> None:
+    def backward(self, grad: Tensor, saved: Saved, adds: bool) -> None:
+        """The gradients of tables and vectors always add."""
         ops, (tables, vectors) = self.compute.ops, self.grads
         ops.add_sums([ops.embedding_backward(grad, saved, tables)], vectors)
+
+
+class SharedEmbedding(nn.Module):
+    """Another encoder's embedding, projected to this one's width if that differs."""
+
+    def __init__(self, source: Embedding, width: int) -> None:
+        super().__init__()
+        self._source, self.compute = [source], source.compute  # in a list, or its parameters would count twice
+        self.projection = Dense(source.word.shape[1], width) if width != source.word.shape[1] else None
+
+    def forward(self, inputs: Inputs, dropout: Dropout) -> tuple[Tensor, Saved]:
+        x, saved = self._source[0].forward(inputs, dropout)
+        if not (layer := self.projection):
+            return x, (x, saved)
+        return self.compute.ops.linear(x, self.compute.cast(layer.weight), self.compute.cast(layer.bias)), (x, saved)
+
+    def backward(self, grad: Tensor, saved: Saved, adds: bool) -> None:
+        (x, saved), compute = saved, self.compute
+        if layer := self.projection:
+            compute.grad_of(layer.bias).add_(grad.sum(0, dtype=torch.float32))
+            compute.ops.linear_weight_grad(grad, x, compute.grad_of(layer.weight), adds)
+            grad = compute.ops.linear_input_grad(grad, compute.cast(layer.weight))
+        self._source[0].backward(grad, saved, adds)

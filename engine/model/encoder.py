@@ -2,11 +2,11 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives import ObjectiveName, objective_named
 from paribus.engine.model import block
 from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward, Compute
-from paribus.engine.model.embedding import Embedding
+from paribus.engine.model.embedding import Embedding, SharedEmbedding
 from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.lending import lending
 from paribus.engine.model.noise import NO_NOISE, Noise
@@ -16,18 +16,25 @@ from paribus.kernels.contract.mask import NAMED_MASKS, Mask
 
 
 def mask_of(objective: ObjectiveName) -> Mask:
-    return NAMED_MASKS[OBJECTIVES[objective].attention]
+    return NAMED_MASKS[objective_named(objective).attention]
 
 
 class Encoder(nn.Module):
     """BERT's body. The objective decides its attention mask and nothing else."""
 
-    def __init__(self, shape: Shape, objective: ObjectiveName, compute: Compute, noise: Noise) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        objective: ObjectiveName,
+        compute: Compute,
+        noise: Noise,
+        embedding: Embedding | SharedEmbedding,
+    ) -> None:
         super().__init__()
-        self.embedding = Embedding(shape, compute)
+        self.embedding = embedding
         self._stack = [Block(shape, compute) for _ in range(shape.layers)]
         self.blocks = nn.ModuleList(self._stack)
-        self.objective, self.mask = OBJECTIVES[objective], mask_of(objective)
+        self.objective, self.mask = objective_named(objective), mask_of(objective)
         self.noise = noise
         self.compute = compute
 
@@ -37,13 +44,14 @@ class Encoder(nn.Module):
         """The `[tokens, hidden]` states, or `only` some rows. A `tape` gets what backward needs."""
         noise, last, spare = self.noise if self.training else NO_NOISE, self._stack[-1], None
         keep: Callable[[Saved], None] = (lambda _: None) if tape is None else tape.append
+        mask = self.mask if inputs.prefixes is None else Mask(inputs.prefixes)
         x, saved = self.embedding.forward(inputs, noise.embedding())
         keep(saved)
         for index, each in enumerate(self._stack):
             rows, ops = only if each is last else None, self.compute.ops
             ops = ops if spare is None else lending(ops, spare)
             spare = each.spare if replaces_grads else None  # for the block above, whose backward comes first
-            x, saved = block.forward(x, each.weights, self.mask, inputs.packing, noise.block(index), rows, ops)
+            x, saved = block.forward(x, each.weights, mask, inputs.packing, noise.block(index), rows, ops)
             keep(saved)
             del saved
         return x
@@ -53,4 +61,4 @@ class Encoder(nn.Module):
         for each in reversed(self._stack):
             grad = block.backward(grad, each.weights, tape.pop(), each.grads, how.adds, self.compute.ops)
             how.on_final(each.grads.end)
-        self.embedding.backward(grad, tape.pop())
+        self.embedding.backward(grad, tape.pop(), how.adds)

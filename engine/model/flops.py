@@ -4,21 +4,29 @@ They describe the model and not the engine, so every block counts on all rows, t
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 
 from paribus.data.loader.batches import Work
-from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives import ObjectiveName, objective_named
 from paribus.engine.model.shape import Shape
 
 
 def pretraining_flops(shape: Shape, objective: ObjectiveName, work: Work) -> int:
-    return _encoder(shape, objective, work) + 6 * work.targets * shape.hidden * (shape.vocabulary + shape.hidden)
+    own, width = objective_named(objective), shape.hidden
+    flops = _encoder(shape, own.visible_pairs, work)
+    if own.detects:
+        generator = shape.of_generator()
+        width, projection = generator.hidden, generator.hidden if generator.hidden != shape.hidden else 0
+        flops += _encoder(generator, own.visible_pairs, work)
+        flops += 6 * work.tokens * shape.hidden * (projection + shape.hidden + 1)  # with the discriminator's head
+    return flops + 6 * work.targets * shape.hidden * (shape.vocabulary + width)
 
 
 def finetuning_flops(shape: Shape, objectives: Sequence[ObjectiveName], work: Work) -> int:
-    return sum(_encoder(shape, objective, work) + 6 * work.targets * shape.hidden**2 for objective in objectives)
+    visible = (Fraction(1, 2 if objective_named(name).is_directional else 1) for name in objectives)
+    return sum(_encoder(shape, pairs, work) + 6 * work.targets * shape.hidden**2 for pairs in visible)
 
 
-def _encoder(shape: Shape, objective: ObjectiveName, work: Work) -> int:
+def _encoder(shape: Shape, visible_pairs: Fraction, work: Work) -> int:
     dense = work.tokens * shape.hidden * (4 * shape.hidden + 2 * shape.intermediate)
-    attention = work.pairs * shape.hidden * (1 if OBJECTIVES[objective].is_directional else 2)  # half are masked
-    return 6 * shape.layers * (dense + attention)
+    return int(6 * shape.layers * (dense + 2 * visible_pairs * work.pairs * shape.hidden))

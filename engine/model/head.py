@@ -4,6 +4,7 @@ The logits are the largest tensor of a step, so they never exist whole. Each chu
 and is multiplied out at once.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +17,12 @@ from paribus.engine.model.shape import Shape
 from paribus.kernels.contract.backend import Backend, Norm, Saved
 
 MAX_LOGITS = 1 << 27  # elements in a chunk
+
+
+class HeadTargets(NamedTuple):
+    ids: Tensor
+    weights: Tensor | None = None  # as in a `Batch`
+    peek: Callable[[Tensor], None] = lambda logits: None  # is shown each chunk, padded and without the bias
 
 
 class HeadWeights(NamedTuple):
@@ -52,21 +59,24 @@ def transform_backward(
 
 
 def decode(
-    x: Tensor, targets: Tensor, decoder: Affine, scale: Tensor, into: Affine | None, ops: Backend
+    x: Tensor, targets: HeadTargets, decoder: Affine, scale: Tensor, into: Affine | None, ops: Backend
 ) -> tuple[Tensor, list[Tensor]]:
-    """The summed cross-entropy. If the decoder's gradients have a place to go `into`, also each chunk's of `x`."""
+    """The sum of cross-entropies. If the decoder's gradients go `into` a place, also each chunk's gradient of `x`."""
     chunks = -(-len(x) // max(1, MAX_LOGITS // len(decoder.weight)))
     losses, x_grads = [], []
-    for rows, row_targets in zip(x.tensor_split(chunks), targets.tensor_split(chunks), strict=True):
+    weights = None if targets.weights is None else targets.weights.view(len(x), -1)
+    scales = [scale] * chunks if weights is None else (scale * weights.sum(1)).tensor_split(chunks)
+    for rows, ids, row_scale in zip(x.tensor_split(chunks), targets.ids.tensor_split(chunks), scales, strict=True):
         logits = ops.linear(rows, decoder.weight)
-        row_losses, bias_sums = ops.cross_entropy(logits, decoder.bias, row_targets, scale)
+        targets.peek(logits)
+        row_losses, bias_sums = ops.cross_entropy(logits, decoder.bias, ids, row_scale)
         losses.append(row_losses)
         if into:
             ops.add_sums([bias_sums], into.bias)
             ops.linear_weight_grad(logits, rows, into.weight, True)
             x_grads.append(ops.linear_input_grad(logits, decoder.weight))
         del logits
-    return _joined(losses).sum(), x_grads
+    return _joined(losses).sum() if weights is None else (_joined(losses)[:, None] * weights).sum(0), x_grads
 
 
 def _joined(chunks: list[Tensor]) -> Tensor:
@@ -75,10 +85,11 @@ def _joined(chunks: list[Tensor]) -> Tensor:
 
 class Head(nn.Module):
     def __init__(self, shape: Shape, word: Tensor, compute: Compute) -> None:
+        """It maps the states to the width of `word`, the embeddings that its decoder shares."""
         super().__init__()
         self.bias = parameter(shape.vocabulary)
-        self.transform = Dense(shape.hidden, shape.hidden)
-        self.norm = LayerNorm(shape.hidden, shape.eps)
+        self.transform = Dense(shape.hidden, word.shape[1])
+        self.norm = LayerNorm(word.shape[1], shape.eps)
         self.compute = compute
         self._tied = [word]  # in a list, or it would count as a parameter of this module too
 
@@ -93,11 +104,12 @@ class Head(nn.Module):
         decoder = Affine(grad_of(self._tied[0], padded=True), grad_of(self.bias, padded=True))
         return HeadGrads(grad_of(self.transform.weight), vectors, decoder)
 
-    def loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, hidden: Tensor, targets: HeadTargets) -> Tensor:
         w, ops = self.weights, self.compute.ops
-        return decode(transform(hidden, w, ops)[0], targets, w.decoder, w.decoder.bias.new_ones([]), None, ops)[0]
+        x, _ = transform(hidden, w, ops)
+        return decode(x, targets, w.decoder, w.decoder.bias.new_ones([]), None, ops)[0]
 
-    def loss_and_grad(self, hidden: Tensor, targets: Tensor, how: Backward) -> tuple[Tensor, Tensor]:
+    def loss_and_grad(self, hidden: Tensor, targets: HeadTargets, how: Backward) -> tuple[Tensor, Tensor]:
         """The summed loss, and the gradient of `hidden`."""
         w, into, ops = self.weights, self.grads, self.compute.ops
         x, saved = transform(hidden, w, ops)

@@ -5,7 +5,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.loader.objectives import ObjectiveName, objective_named
 from paribus.data.loader.objectives.masking import BERT_MASKING, Masking
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.exceptions import UserError
@@ -23,7 +23,7 @@ class Pretrained:
     seq_len: int  # the length that it was trained at
     dropout: float
     attention_dropout: float
-    weights: dict[str, Tensor]  # fp32: `encoder.*`, and `head.*` and `pooler.*` if the source has them
+    weights: dict[str, Tensor]  # fp32: `encoder.*`, and whatever heads and `pooler.*` the source has
     tokenizer: Tokenizer | None
     task: TaskHead | None = None  # if it is fine-tuned, and so has `classifier.*`
     masking: Masking = BERT_MASKING  # as it was validated
@@ -35,6 +35,16 @@ class Pretrained:
     def require_head(self) -> None:
         if "head.bias" not in self.weights:
             raise UserError(f"{self.name} has no language-model head. It can encode text, or serve as `init`.")
+
+    def has_heads_for(self, objective: ObjectiveName) -> bool:
+        return ("generator_head.bias" if objective_named(objective).detects else "head.bias") in self.weights
+
+    def require_own_heads(self) -> None:
+        """Those that it was pre-trained with."""
+        if not objective_named(self.objective).detects:
+            self.require_head()
+        elif not self.has_heads_for(self.objective):
+            raise UserError(f"{self.name} has no generator. It can encode text, be fine-tuned, or serve as `init`.")
 
     def require_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

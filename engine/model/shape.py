@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,3 +13,9 @@ class Shape:
     positions: int = 512
     segments: int = 2
     eps: float = 1e-12
+
+    def of_generator(self) -> "Shape":
+        """ELECTRA's has a quarter of the heads, rounded up to a power of two. That gives the paper's three widths."""
+        heads = 1 << ((self.heads - 1) // 4).bit_length()
+        intermediate = -(-self.intermediate * heads // self.heads)
+        return replace(self, heads=heads, hidden=self.hidden // self.heads * heads, intermediate=intermediate)

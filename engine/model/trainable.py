@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from torch import Tensor, nn
 
@@ -16,8 +17,15 @@ class Trainable(nn.Module, ABC):
         dense = [layer.weight for layer in self.modules() if isinstance(layer, Dense)]
         self.compute, compute.flat = compute, Flat(self, dense, compute.dtype)
 
+    def carry_pooler(self, weights: Mapping[str, Tensor]) -> None:
+        """If `weights` have a pooler, store it untrained with the model, so that fine-tuning still finds it."""
+        if "pooler.weight" in weights:
+            self.pooler = nn.Module()
+            for name in ("weight", "bias"):
+                self.pooler.register_buffer(name, weights[f"pooler.{name}"].clone())
+
     def forward(self, inputs: Inputs, backward: Backward | None = None) -> Tensor:
-        """The loss summed over the targets, and if asked, the gradients."""
+        """The loss summed over the targets, or a sum for each of its parts; and if asked, the gradients."""
         if backward and not backward.adds:
             flat = self.compute.flat
             flat.grads[flat.dense_end :].zero_()  # a dense layer's GEMM can overwrite, and all else only adds

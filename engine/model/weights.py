@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.electra import pretraining_model
 from paribus.engine.model.shape import Shape
 from paribus.kernels import reference
 
 INIT_STD = 0.02
 
 
-def weight_shapes(shape: Shape) -> dict[str, torch.Size]:
+def weight_shapes(shape: Shape, objective: ObjectiveName = "mlm") -> dict[str, torch.Size]:
     with torch.device("meta"):
-        model = LanguageModel(shape, "mlm", Compute(reference, torch.float32))
+        model = pretraining_model(shape, objective, Compute(reference, torch.float32))
     return {name: parameter.shape for name, parameter in model.named_parameters()}
 
 

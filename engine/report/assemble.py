@@ -90,7 +90,7 @@ def _notes(results: Results, known: Container[Pretraining], audited: Mapping[str
     if failed := [study.label(model) for model in study.models if model.has_failed()]:
         yield Paragraph(f"Pre-training diverged or failed for: {'; '.join(failed)}.", "warning")
     for model in finished:
-        if warning := blow_up(model.path, model.shape.vocabulary):
+        if warning := blow_up(model.path, model.settings.objective, model.shape.vocabulary):
             yield Paragraph(f"{study.label(model)}: {warning}", "warning")
     yield from (Paragraph(text, "warning") for text in corpus_notes(study.corpus))
     if pairs := list(entangled(study.design)):

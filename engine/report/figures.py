@@ -58,11 +58,11 @@ def scores_figure(
 
 def losses_figure(name: str, caption: str, panels: Mapping[str, Mapping[str, tuple[Curve, Curve]]]) -> Figure:
     """A panel for each objective, with each model's training and validation losses."""
+    rows, columns = -(-len(panels) // 3), min(len(panels), 3)
 
     def draw(canvas: Canvas) -> None:
-        for axes, (title, models) in zip(
-            canvas.subplots(1, len(panels), squeeze=False).flat, panels.items(), strict=True
-        ):
+        for place, (title, models) in enumerate(panels.items()):
+            axes = canvas.add_subplot(rows, columns, place + 1)
             lines = []
             for at, (training, validation) in enumerate(models.values(), 1):
                 parts = np.array_split(np.array(training), min(len(training), _POINTS))
@@ -71,12 +71,11 @@ def losses_figure(name: str, caption: str, panels: Mapping[str, Mapping[str, tup
             legend = axes.legend(lines, ["model"] * len(lines), frameon=False, fontsize=8)
             for text, label in zip(legend.get_texts(), models, strict=True):
                 text.set_text(_short(label))  # given at first, one that starts with `_` would be dropped
-            axes.set(title=title, xlabel="step")
+            axes.set(title=title, xlabel="step", ylabel="" if place % columns else "loss, nats a target")
             axes.locator_params("x", nbins=4)
             axes.grid()
-        canvas.axes[0].set_ylabel("loss, nats a target")
 
-    return _render(name, caption, (0.4 + 2.9 * len(panels), 2.8), draw)
+    return _render(name, caption, (0.4 + 2.9 * columns, 2.8 * rows), draw)
 
 
 def _render(name: str, caption: str, inches: tuple[float, float], draw: Callable[[Canvas], None]) -> Figure:

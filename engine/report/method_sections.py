@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from paribus.data.io.plurals import counted
+from paribus.data.loader.objectives.notation import plain
 from paribus.engine.audit.verdicts import Audit, Difference
 from paribus.engine.core.display import Table
 from paribus.engine.report.cost import SystemCost
@@ -21,7 +22,10 @@ def loss_curves(study: Study) -> Curves:
     for model in study.models:
         if training := read_column(model.path, "loss"):
             validation = read_column(model.path, "validation_loss")
-            curves.setdefault(model.settings.objective, {})[study.label(model)] = training, validation
+            curves.setdefault(plain(", then ".join(model.settings.objectives)), {})[study.label(model)] = (
+                training,
+                validation,
+            )
     return curves
 
 

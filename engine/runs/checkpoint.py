@@ -15,6 +15,7 @@ from torch import Tensor
 
 from paribus.data.io.files import file_digest, json_digest
 from paribus.data.tokenizer.tokenizer import Tokenizer
+from paribus.engine.config.phases import objective_of_step
 from paribus.engine.core.atomic import PARTIAL, atomic_folder, remove_folder
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
@@ -72,7 +73,8 @@ class Checkpoint:
         shape, settings, tuning = self.manifest.run.shape, self.manifest.run.settings, self.manifest.run.tuning
         rates = settings.model.dropout, settings.model.attention_dropout
         weights, tokenizer = self.weights(), Tokenizer.load(self.path)
-        whole = Pretrained(name, shape, settings.objective, settings.train.seq_len, *rates, weights, tokenizer)
+        last = objective_of_step(settings, self.manifest.position.step)
+        whole = Pretrained(name, shape, last, settings.train.seq_len, *rates, weights, tokenizer)
         if tuning is None:
             return [replace(whole, masking=settings.mask.in_validation)]
         return [
@@ -95,7 +97,7 @@ class Checkpoints:
     def paths(self) -> list[Path]:
         """Newest first."""
         found = [path for path in self._folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
-        return sorted(found, key=lambda path: int(path.name.removeprefix("step-")), reverse=True)
+        return sorted(found, key=_step_of, reverse=True)
 
     def newest(self, say: Callable[[str], None], *, weights_only: bool = False) -> Checkpoint | None:
         """The newest one that is sound. None only if the run never saved one."""
@@ -109,6 +111,14 @@ class Checkpoints:
         if self.paths():
             raise UserError(f"No checkpoint in {self._folder} is sound. Restore one, or {self._way_out}.")
         return None
+
+    def reach(self, step: int) -> bool:
+        return any(_step_of(path) >= step for path in self.paths())
+
+    def latest_up_to(self, step: int) -> Checkpoint | None:
+        """Of the sound ones."""
+        early = (path for path in self.paths() if 0 < _step_of(path) <= step)
+        return next(filter(None, (_opened(path, weights_only=False) for path in early)), None)
 
     def final(self, steps: int) -> Checkpoint | None:
         """That of the last step, if its weights are sound."""
@@ -163,6 +173,10 @@ class Checkpoints:
         copies = len(list(self._folder.glob(f"{path.name}.{suffix}*")))
         renamed = path.rename(path.with_name(f"{path.name}.{suffix}{copies or ''}"))
         say_aloud(f"Renamed {path} to {renamed.name}. The run does not use it, and never deletes it.")
+
+
+def _step_of(path: Path) -> int:
+    return int(path.name.removeprefix("step-"))
 
 
 def _opened(path: Path, *, weights_only: bool) -> Checkpoint | None:

@@ -1,8 +1,8 @@
 """Where a pre-training run's loss ended."""
 
-import math
 from pathlib import Path
 
+from paribus.data.loader.objectives import ObjectiveName, objective_named
 from paribus.engine.runs.metrics import read_column
 
 _FAR_ABOVE = 1.5  # times the loss of a uniform guess, which an untrained model exceeds by a few hundredths of it
@@ -12,9 +12,10 @@ def last_logged(folder: Path, name: str) -> float | None:
     return column[-1][1] if (column := read_column(folder, name)) else None
 
 
-def blow_up(folder: Path, vocabulary: int) -> str | None:
+def blow_up(folder: Path, objective: ObjectiveName, vocabulary: int) -> str | None:
     """A warning for a loss that stayed finite, and so failed no run, but is much worse than no training at all."""
-    loss, untrained = last_logged(folder, "validation_loss") or last_logged(folder, "loss"), math.log(vocabulary)
+    loss = last_logged(folder, "validation_loss") or last_logged(folder, "loss")
+    untrained = objective_named(objective).untrained_loss(vocabulary)
     if loss is None or loss <= _FAR_ABOVE * untrained:
         return None
     return (

@@ -37,6 +37,13 @@ class Metrics:
         scalars = [Summary.Value(tag=name, simple_value=value) for name, value in finite.items()]
         self._show(step=step, summary=Summary(value=scalars))
 
+    def take_over(self, folder: Path, until: int) -> None:
+        """Another run's lines up to a step, apart from those of its checkpoints."""
+        path = folder / METRICS
+        for line in path.read_bytes().splitlines(keepends=True) if path.exists() else []:
+            if _step_of(line) <= until and "checkpoint_s" not in (values := json.loads(line)):
+                self.write(values.pop("step"), **{key: math.nan if x is None else x for key, x in values.items()})
+
     def sync(self) -> None:
         """Call before a checkpoint, so that no crash leaves the log shorter than the run."""
         with naming(self._path):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from paribus.data.loader.batches import Work
 from paribus.data.loader.objectives import ObjectiveName
+from paribus.engine.config.phases import phases_of
 from paribus.engine.config.settings import RuntimeSettings, Settings
 from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
@@ -79,7 +80,7 @@ class Tuning(Origin, frozen=True):
 
 class Record(BaseModel, frozen=True):
     format: Literal["paribus-run"] = "paribus-run"
-    version: int = 2  # 1 had no `Coding` in a task's head, and no `parent`
+    version: int = 2  # 1 had three objectives, no `Coding` in a task's head, and no `parent`
     settings: Settings  # with no `auto` left
     shape: Shape
     tuning: Tuning | None = None
@@ -92,10 +93,15 @@ class Record(BaseModel, frozen=True):
     data_order_hash: str
     launches: list[Launch] = []
 
-    def flops(self, work: Work) -> int:
+    def flops(self, position: Position) -> int:
+        """Of all steps up to there. Attention counts as if each phase's sequences were as long as the others'."""
         if self.tuning:
-            return finetuning_flops(self.shape, self.tuning.objectives, work)
-        return pretraining_flops(self.shape, self.settings.objective, work)
+            return finetuning_flops(self.shape, self.tuning.objectives, position)
+        return sum(
+            pretraining_flops(self.shape, objective, position) * (min(end, position.step) - start) // position.step
+            for objective, start, end in phases_of(self.settings)
+            if start < position.step
+        )
 
 
 History.model_rebuild()

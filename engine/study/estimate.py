@@ -10,6 +10,7 @@ import numpy as np
 from paribus.data.loader.batches import Step, TrainingBatches, Work
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.tasks.example_batches import ExampleBatches
+from paribus.engine.config.phases import objective_of_step, phases_of
 from paribus.engine.config.settings import Settings, updated
 from paribus.engine.device.hardware import best_precision, seconds
 from paribus.engine.device.world import World
@@ -19,7 +20,7 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
 from paribus.engine.runs.record import Tuning
 from paribus.engine.study.planning import Study
-from paribus.engine.study.units import Finetuning, Pretraining, Unit
+from paribus.engine.study.units import Finetuning, Pretraining, Sharing, Unit
 from paribus.engine.train.job import build_trainer, settle
 from paribus.engine.train.plan import Plan
 from paribus.engine.train.pretraining import CorpusMaterial, with_steps
@@ -52,9 +53,9 @@ class _Pace:
 
 class Estimator:
     def __init__(self, study: Study, world: World) -> None:
-        self._corpus, self._world = study.corpus, world
+        self._corpus, self._sharing, self._world = study.corpus, study.sharing, world
         self._paces: dict[object, _Pace] = {}
-        self._parameters = cache(lambda shape: sum(map(math.prod, weight_shapes(shape).values())))
+        self._parameters = cache(lambda *model: sum(map(math.prod, weight_shapes(*model).values())))
 
     def cost(self, unit: Unit) -> Cost:
         return self._finetuning(unit) if isinstance(unit, Finetuning) else self._pretraining(unit)
@@ -62,22 +63,27 @@ class Estimator:
     def _pretraining(self, unit: Pretraining) -> Cost:
         settings = with_steps(unit.settings, unit.shape, self._corpus)
         steps, size, runtime = settings.train.steps, settings.train.batch_size, settings.runtime
-        text, flops_of = (
-            CorpusMaterial(self._corpus, settings),
-            partial(pretraining_flops, unit.shape, settings.objective),
-        )
+        text, sharing = CorpusMaterial(self._corpus, settings), self._sharing.get(unit, Sharing())
+
+        def flops_of(work: Work, step: int = 0) -> int:
+            return pretraining_flops(unit.shape, objective_of_step(settings, step + 1), work)
 
         def batches(count: int) -> TrainingBatches:
             return text.batches(_sized(settings, count), self._world)
 
-        sample, sampled = batches(size), min(steps, -(-SAMPLED_SEQUENCES // size))
-        works, scale = [sample[step * steps // sampled] for step in range(sampled)], steps / max(sampled, 1)
-        flops = scale * sum(map(flops_of, works))
+        sample, tokens, flops = batches(size), 0.0, 0.0
+        for phase in phases_of(settings):
+            own = range(max(phase.start, sharing.steps), phase.end)
+            sampled = min(len(own), -(-SAMPLED_SEQUENCES // size))
+            for step in (own[index * len(own) // sampled] for index in range(sampled)):
+                work, scale = sample[step], len(own) / sampled
+                tokens, flops = tokens + scale * work.tokens, flops + scale * flops_of(work, step)
         saves = -(-steps // runtime.checkpoint_every) if runtime.checkpoint_every else 1
-        kept = max(1, min(saves, runtime.keep_checkpoints)) + sum(step < steps for step in runtime.milestones)
-        disk = 12 * self._parameters(unit.shape) * kept  # weights and moments
+        milestones = {step for step in (*runtime.milestones, *sharing.followed_at) if step < steps}
+        kept = max(1, min(saves, runtime.keep_checkpoints)) + len(milestones)
+        disk = 12 * self._parameters(unit.shape, settings.objective) * kept  # weights and moments
         pace = self._pace(Plan(settings, unit.shape), lambda count: batches(count)[0], flops_of)
-        return Cost(scale * sum(work.tokens for work in works), flops, disk, pace.seconds(steps, flops))
+        return Cost(tokens, flops, disk, pace.seconds(steps - sharing.steps, flops))
 
     def _finetuning(self, unit: Finetuning) -> Cost:
         splits, shape, settings = unit.splits, unit.needs[0].shape, unit.settings

@@ -37,6 +37,8 @@ def _description(study: Study, unit: Unit) -> str:
     after = f", after {' '.join(needed.path.name for needed in unit.needs)}" if unit.needs else ""
     if isinstance(unit, Finetuning):
         return f"{counted(len(unit.axes.trials()), 'run')} of {' + '.join(map(study.label, unit.needs))}{after}"
+    if (sharing := study.sharing.get(unit)) and sharing.leader:
+        after += f", from step {sharing.steps:,} of {sharing.leader.name}"
     return study.label(unit) + after
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.description import why_no_validation
 from paribus.data.io.files import json_digest
+from paribus.data.loader.objectives.notation import mapping, plain, word
 from paribus.data.tasks.catalog import Task
+from paribus.engine.config.phases import phases_of
 from paribus.engine.config.roles import LENGTHS
 from paribus.engine.config.settings import FIELDS, ROLES, Settings, defining, flatten, keys_where, unused, updated
 from paribus.engine.core.exceptions import UserError
@@ -20,9 +22,11 @@ from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import hash_weights
 from paribus.engine.runs.sources import open_model
 from paribus.engine.study.design import Design, ModelDesign, Part, SystemDesign
+from paribus.engine.study.shared_phases import plan_sharing
 from paribus.engine.study.study_folder import Folder
-from paribus.engine.study.units import Finetuning, Pretraining, RateTrial, Unit
+from paribus.engine.study.units import Finetuning, Pretraining, RateTrial, Sharing, Unit
 from paribus.engine.train.plan import check_length, check_words, shape_from, with_shape
+from paribus.engine.train.pretraining import with_steps
 
 TRIAL_WARMUP = 0.1
 
@@ -44,6 +48,7 @@ class Study:
     tasks: list[Task]
     systems: list[System]
     units: list[Unit]  # each after those that it needs, and all pre-training first
+    sharing: dict[Pretraining, Sharing]  # of the models that have a part in it
 
     @property
     def models(self) -> list[Pretraining]:
@@ -56,14 +61,16 @@ class Study:
         apart = [key for key in dict.fromkeys(shown) if key not in ("objective", *idle) and own[key] != base[key]]
         if self.design.file.tune and model.settings.train.steps and not model.needs:  # a trial, or a given rate
             apart = list(dict.fromkeys([*apart, "optim.lr"]))
-        return ", ".join([model.settings.objective, *(f"{key}={own[key]}" for key in apart)])
+        return plain(", ".join([model.settings.objective, *(f"{key}={own[key]}" for key in apart)]))
 
 
 def plan_study(design: Design, folder: Folder, corpus: Corpus, tasks: Sequence[Splits]) -> Study:
     planner = _Planner(design, folder, corpus)
     systems = [planner.system(row, tasks) for row in design.rows]
     units = sorted(planner.units.values(), key=lambda unit: isinstance(unit, Finetuning))
-    return Study(design, folder, corpus, [splits.task for splits in tasks], systems, units)
+    models = [unit for unit in units if type(unit) is Pretraining]
+    sharing = plan_sharing(models, lambda model: planner.with_steps(model.settings, model.shape))
+    return Study(design, folder, corpus, [splits.task for splits in tasks], systems, units, sharing)
 
 
 def unit_path(folder: Folder, words: Sequence[str], identity: object) -> Path:
@@ -86,6 +93,7 @@ class _Planner:
         self._capped: dict[tuple[str, int], Splits] = {}
         self._start_of = cache(self._open)
         self._model = cache(self._pretraining)
+        self.with_steps = cache(partial(with_steps, corpus=corpus))
 
     def system(self, row: SystemDesign, tasks: Sequence[Splits]) -> System:
         models = dict.fromkeys(self._model(model) for part in row.parts for model in part.models)
@@ -114,7 +122,7 @@ class _Planner:
         in_fingerprint = keys_where(lambda role: "task" in role.moves)  # the rows that they pick are in `data`
         settings = _identity(part.settings, part.own, (*in_fingerprint, *AXES)) | axes
         data = splits.fingerprint, task.metric, task.labels, task.score_range
-        words = "glue", *(model.settings.objective for model in models), task.name
+        words = "glue", *(word(model.settings.objective) for model in models), task.name
         identity = [[model.path.name for model in models], settings, data]
         path, sibling = unit_path(self._folder, words, identity), None
         if (stored := Grid(path).record()) and not part.axes.includes(stored.searches[0].axes):
@@ -132,21 +140,32 @@ class _Planner:
             # Models that differ only in length or seed share their trials.
             short = dict.fromkeys(LENGTHS) | {"train.steps": tune.steps, "optim.warmup": TRIAL_WARMUP}
             short |= {"seed": self._design.base.seed, "runtime.keep_checkpoints": 1}
+            if model.settings.earlier_phases:  # a trial has them in the same proportions
+                *earlier, last = phases_of(self.with_steps(model.settings, self._start(model.settings)[0]))
+                shares = [(name, (end - start) / last.end) for name, start, end in earlier]
+                short["earlier_phases"] = mapping(shares) if shares else None
             for rate in sorted(set(tune.rates)):
                 trials.append(self._run(RateTrial, updated(model.settings, short | {"optim.lr": rate}), model.own, ()))
         return self._run(Pretraining, model.settings, model.own, tuple(trials))
 
     def _run(self, kind: type[U], settings: Settings, own: Collection[str], trials: tuple[RateTrial, ...]) -> U:
         assert issubclass(kind, Pretraining)
-        corpus = self._corpus
-        shape, weights = self._start_of(settings.init) if settings.init else (None, None)
-        shape = shape or shape_from(settings, corpus.tokenizer.size)
+        corpus, (shape, weights) = self._corpus, self._start(settings)
         check_length(settings.train.seq_len, shape, "train.seq_len")
         check_words(settings.mask.in_validation, corpus.tokenizer)
+        self.with_steps(settings, shape)  # for what it refuses
         values = _identity(with_shape(settings, shape), own, ("init", "optim.lr") if trials else ("init",))
         identity = values, weights, corpus.fingerprint, corpus.tokenizer.fingerprint, [t.path.name for t in trials]
-        path = unit_path(self._folder, ("tune" if kind is RateTrial else "pretrain", settings.objective), identity)
+        path = unit_path(
+            self._folder, ("tune" if kind is RateTrial else "pretrain", word(settings.objective)), identity
+        )
         return self._add(kind(path, settings, shape, corpus.path, trials))
+
+    def _start(self, settings: Settings) -> tuple[Shape, str | None]:
+        """The shape, and the hash of any weights that are given."""
+        if settings.init:
+            return self._start_of(settings.init)
+        return shape_from(settings, self._corpus.tokenizer.size), None
 
     def _open(self, init: str) -> tuple[Shape, str]:
         source = open_model(init)

@@ -17,10 +17,10 @@ from paribus.engine.core.exceptions import Diverged, UserError
 from paribus.engine.core.messages import say
 from paribus.engine.device.hardware import best_precision
 from paribus.engine.device.world import World, join, pick_device, ranks
-from paribus.engine.runs.run import Status
+from paribus.engine.runs.run import Run, Status
 from paribus.engine.study.planning import Study
 from paribus.engine.study.study_folder import Choices
-from paribus.engine.study.units import Finetuning, Unit
+from paribus.engine.study.units import Finetuning, Sharing, Unit
 from paribus.engine.train.job import settle
 from paribus.engine.train.plan import Plan
 
@@ -79,9 +79,11 @@ def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Ca
         say(f"\n{unit.path.name}: {' + '.join(map(study.label, unit.needs))}")
         return unit.run(choices, wait)
 
+    sharing = study.sharing.get(unit, Sharing())
+
     def pretrain() -> Status:
         say(f"\n{unit.path.name}: {study.label(unit)}")
-        return unit.run(choices)
+        return unit.run(choices, sharing)
 
     if ranks() > 1:  # no rank may turn back alone, so a request to stop is met after the first step
         while not all(trial.is_done() for trial in unit.needs):  # the first rank is writing the last one's outcome
@@ -89,6 +91,9 @@ def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Ca
         return pretrain()
     while not should_stop():
         try:
+            if sharing.leader and not unit.path.exists() and not Run(sharing.leader).checkpoints.reach(sharing.steps):
+                with study.folder.lock(sharing.leader.name).acquire(timeout=_POLL_S * wait):
+                    pass  # no one is on the way there
             claim = study.folder.lock(unit.path.name).acquire(timeout=_POLL_S * wait)
         except Timeout:
             if not wait:
@@ -116,7 +121,7 @@ def _choose(study: Study, world: World) -> Choices:
     train = study.design.base.train
     precision = best_precision(world.device) if train.precision == "auto" else train.precision
     values = {"train.precision": precision, "train.attention": train.attention}
-    kinds = {(model.shape, model.settings.objective): model for model in study.models}
+    kinds = {(model.shape, *model.settings.objectives): model for model in study.models}
     plans = [settle(Plan(updated(model.settings, values), model.shape), world)[0] for model in kinds.values()]
     is_fused = all(plan.settings.train.attention == "fused" for plan in plans)
     return Choices(precision=precision, attention="fused" if is_fused else "sdpa")

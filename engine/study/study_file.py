@@ -130,7 +130,9 @@ def _levels(factor: Entry, folder: Path) -> Levels:
     if isinstance(factor.value, Nested):
         groups = [(line.key, line.below()) for line in factor.below()]
     else:
-        groups = [(",".join(_texts(item)), [item]) for item in factor.items()]
+        takes_mapping = factor.key in KEYS and KEYS[factor.key].takes_mapping
+        items = [item.inline() if takes_mapping else item for item in factor.items()]
+        groups = [(",".join(_texts(item)), [item]) for item in items]
     if not groups or len(dict(groups)) < len(groups):
         raise UserError(f"{factor.origin}: list each value of {factor.key[:100]} once.")
     return {label: _compared(lines, folder) for label, lines in groups}

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from paribus.data.io.files import write_text
+from paribus.data.loader.objectives.notation import plain
 from paribus.engine.config.settings import Settings, updated
 from paribus.engine.core.exceptions import Diverged, UserError
 from paribus.engine.core.messages import is_first_process, say
@@ -32,6 +33,15 @@ class _Outcome(BaseModel, frozen=True):
     validation_loss: float | None  # None if it diverged
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """A model's part in phases that are trained once."""
+
+    leader: Path | None = None  # the model that trains its first steps
+    steps: int = 0  # so many
+    followed_at: tuple[int, ...] = ()  # the steps from which other models go on
+
+
 @dataclass(frozen=True, eq=False)
 class Pretraining:
     path: Path
@@ -49,17 +59,18 @@ class Pretraining:
     def _status(self) -> str | None:
         return (self.path / STATUS).read_text().strip() if (self.path / STATUS).is_file() else None
 
-    def run(self, choices: Choices) -> Status:
-        settings = _chosen(self.settings, choices)
+    def run(self, choices: Choices, sharing: Sharing) -> Status:
+        milestones = dict.fromkeys([*self.settings.runtime.milestones, *sharing.followed_at])
+        settings = updated(_chosen(self.settings, choices), {"runtime.milestones": list(milestones)})
         if not self.needs:
-            return pretrain(settings, self.corpus, self.path)
+            return pretrain(settings, self.corpus, self.path, leader=sharing.leader)
         rates, losses = [trial.settings.optim.lr for trial in self.needs], [trial.loss() for trial in self.needs]
         scored = [(loss, rate) for loss, rate in zip(losses, rates, strict=True) if loss is not None]
         if not scored:
-            raise Diverged(f"Every trial rate of {settings.objective} diverged. Give `tune` lower rates.")
+            raise Diverged(f"Every trial rate of {plain(settings.objective)} diverged. Give `tune` lower rates.")
         say(f"Of the rates {rates}, {min(scored)[1]} gave the lowest validation loss.")
         search = RateSearch(rates=rates, steps=self.needs[0].settings.train.steps, losses=losses)
-        return pretrain(updated(settings, {"optim.lr": min(scored)[1]}), self.corpus, self.path, search)
+        return pretrain(updated(settings, {"optim.lr": min(scored)[1]}), self.corpus, self.path, search, sharing.leader)
 
 
 class RateTrial(Pretraining):
@@ -69,10 +80,10 @@ class RateTrial(Pretraining):
     def loss(self) -> float | None:
         return read_versioned(self.path / _OUTCOME, _Outcome).validation_loss
 
-    def run(self, choices: Choices) -> Status:
+    def run(self, choices: Choices, sharing: Sharing) -> Status:
         diverged = False
         try:
-            if super().run(choices) == "stopped":
+            if super().run(choices, sharing) == "stopped":
                 return "stopped"
         except Diverged:
             say(f"The rate {self.settings.optim.lr} diverged, and so loses.")

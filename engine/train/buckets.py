@@ -3,7 +3,10 @@
 The filling is whole sequences that no target depends on. It changes no loss and no gradient, except by rounding.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from paribus.data.loader.batches import Batch
 from paribus.kernels.contract.backend import NO_TARGET, round_up
@@ -38,4 +41,14 @@ def filled(batch: Batch, max_seqlen: int) -> Batch:
         keys=np.concatenate([batch.keys, np.zeros(spare, batch.keys.dtype)]),
         target_rows=rows,
         targets=targets,
+        weights=_padded(batch.weights, len(targets), 0),
+        prefixes=_padded(batch.prefixes, sequences + spare, 1),
+        draws=_padded(batch.draws, len(targets), 1),
+        token_weights=_padded(batch.token_weights, count + extra, 0),
     )
+
+
+def _padded(array: NDArray[Any], length: int, value: int) -> NDArray[Any]:
+    """One that is not used stays so."""
+    filling = np.full((length - len(array) if len(array) else 0, *array.shape[1:]), value, array.dtype)
+    return np.concatenate([array, filling])

@@ -85,7 +85,7 @@ class Graphs:
     def ready(self, run: Callable[[Inputs, bool], None], batch: Batch, adds: bool, replays: bool) -> Work:
         """The work of `run(inputs, adds)` on a batch. Getting it ready may overwrite the outputs."""
         batch = filled(batch, self._max_seqlen)
-        bucket = len(batch.tokens), len(batch.keys), len(batch.targets), adds
+        bucket = *(array.shape for array in vars(batch).values()), adds
 
         def eager() -> None:
             run(to_device(batch, self._device, self._max_seqlen), adds)

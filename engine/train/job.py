@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from paribus.data.io.errors import DataError
 from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Step
+from paribus.data.loader.objectives.notation import plain
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings, flatten, keys_where
 from paribus.engine.core.exceptions import UserError
@@ -20,13 +22,14 @@ from paribus.engine.device.memory import Footprint, explain_out_of_memory
 from paribus.engine.device.world import World, join
 from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.compute import Compute
-from paribus.engine.model.language_model import LanguageModel
+from paribus.engine.model.electra import Electra, pretraining_model
 from paribus.engine.model.noise import Noise
-from paribus.engine.model.weights import hash_weights, initialize
+from paribus.engine.model.weights import hash_weights, initial_weight, initialize, weight_shapes
 from paribus.engine.runs.checkpoint import Checkpoint
 from paribus.engine.runs.record import Launch, Position, Record
 from paribus.engine.runs.run import STOP, Run, Status
 from paribus.engine.runs.version import NUMERICS
+from paribus.engine.train.forking import find_fork
 from paribus.engine.train.journal import Journal, RunJournal
 from paribus.engine.train.loop import Validate, train
 from paribus.engine.train.optim.optimizer import Optimizer, pick_library, pick_optimizer
@@ -72,6 +75,10 @@ def run_job(
         check_same_ranks(world.gather(shared_by_ranks(plan, material.fingerprint, material.tokenizer.fingerprint)))
         plan = with_micro_batch(_agreed(plan, findings, world), world)
         checkpoint = world.on_first(partial(_claim, run, plan.settings, material.fingerprint))
+        leader = None if checkpoint else plan.leader
+        if leader:
+            checkpoint = world.on_first(partial(find_fork, plan.settings, material.fingerprint, leader))
+            leader = leader if checkpoint else None
         settings, position = plan.settings, checkpoint.manifest.position if checkpoint else Position()
         if checkpoint and position.step == settings.train.steps:
             world.on_first(partial(run.end, "finished"))
@@ -85,8 +92,10 @@ def run_job(
                 journal = Journal()
                 if world.is_first:
                     record = record_of(plan, material.fingerprint, material.tokenizer, batches, trainer, checkpoint)
-                    _announce(record, material.size)
-                    journal = RunJournal(run, record, material.tokenizer, trainer, position)
+                    if leader:
+                        record = record.model_copy(update={"rate_search": plan.rate_search})
+                    _announce(record, material.size, leader)
+                    journal = RunJournal(run, record, material.tokenizer, trainer, position, leader)
                 return train(trainer, batches.__getitem__, settings, position, journal, validate, should_stop)
 
 
@@ -128,17 +137,20 @@ def build_trainer(plan: Plan, ops: Backend, world: World, checkpoint: Checkpoint
         model = (
             Classifier(plan.shape, tuning.objectives, tuning.head, compute, noise)
             if tuning
-            else LanguageModel(plan.shape, settings.objective, compute, noise)
+            else pretraining_model(plan.shape, settings.objective, compute, noise)
         )
     weights = checkpoint.weights() if checkpoint else plan.given_weights
-    if isinstance(model, LanguageModel):
+    if not tuning:
         model.carry_pooler(weights)
     if checkpoint:
         model.load_state_dict(weights)
     else:
         initialize(model, settings.seed, weights)
+    is_headless = isinstance(model, Electra) and not checkpoint
+    head = {name: x.clone() for name, x in weights.items() if is_headless and name.startswith("head.")}
     weights.clear()
     plan.given_weights.clear()
+    plan.given_weights.update(head)  # for `_starting_hash`
     optimizer = Optimizer(compute, settings.optim, pick_library(settings.runtime.optimizer, world.device))
     trainer = Trainer(model, optimizer, world, settings.runtime.allreduce_16bit)
     if settings.runtime.graphs is True:
@@ -206,20 +218,31 @@ def record_of(
         corpus_fingerprint=data_fingerprint,
         text_fingerprint=plan.text_fingerprint,
         tokenizer_fingerprint=tokenizer.fingerprint,
-        initial_weights_hash=hash_weights(trainer.module.state_dict()),
+        initial_weights_hash=_starting_hash(plan, trainer.module),
         data_order_hash=batches.order_hash(),
         launches=[launch],
     )
 
 
-def _announce(record: Record, sequences: int) -> None:
+def _starting_hash(plan: Plan, module: nn.Module) -> str:
+    """ELECTRA's is that of a language model with the same start, so that the audit can compare the two."""
+    weights = module.state_dict()
+    if isinstance(module, Electra):
+        weights = {name: x for name, x in weights.items() if name.startswith(("encoder.", "pooler."))}
+        for name, size in weight_shapes(plan.shape).items():
+            if name not in weights:
+                weights[name] = plan.given_weights.pop(name, initial_weight(name, size, plan.settings.seed))
+    return hash_weights(weights)
+
+
+def _announce(record: Record, sequences: int, leader: Path | None) -> None:
     shape, settings, launch, tuning = record.shape, record.settings, record.launches[-1], record.tuning
     length, runtime = settings.train, settings.runtime
-    title = f"{' + '.join(tuning.objectives)} on {tuning.head.task}" if tuning else settings.objective
+    title = f"{' + '.join(tuning.objectives)} on {tuning.head.task}" if tuning else ", then ".join(settings.objectives)
     steps_per_epoch = -(-sequences // length.batch_size) if tuning else sequences / length.batch_size
     epochs = length.epochs or length.steps / steps_per_epoch
     say(
-        f"{title}: {counted(shape.layers, 'layer')}, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
+        f"{plain(title)}: {counted(shape.layers, 'layer')}, {shape.hidden} wide, vocabulary {shape.vocabulary:,}; "
         f"{counted(length.steps, 'step')} of {counted(length.batch_size, 'sequence')}, {epochs:,.2f} epochs"
     )
     say(
@@ -227,7 +250,9 @@ def _announce(record: Record, sequences: int) -> None:
         f"{length.attention} attention, {runtime.optimizer} {settings.optim.name}, "
         f"micro-batches of {runtime.micro_batch_size}{', CUDA graphs' if runtime.graphs else ''}"
     )
-    if launch.step:
+    if leader:
+        say(f"Going on from step {launch.step:,} of {leader.name}, since the two are the same up to there.")
+    elif launch.step:
         say(f"Resuming from step {launch.step:,}.")
     if 0 < length.steps <= warmup_steps(settings.optim, length.steps):
         say("The run ends within optim.warmup, so its rate never reaches optim.lr.")

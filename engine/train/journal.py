@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from paribus.data.io.files import write_text
 from paribus.data.io.plurals import counted
@@ -41,13 +42,18 @@ class Journal:
 
 
 class RunJournal(Journal):
-    def __init__(self, run: Run, record: Record, tokenizer: Tokenizer, trainer: Trainer, start: Position) -> None:
+    def __init__(
+        self, run: Run, record: Record, tokenizer: Tokenizer, trainer: Trainer, start: Position, leader: Path | None
+    ) -> None:
+        """`leader` is the run that took the steps before `start`, if that was another."""
         self._run, self._record, self._tokenizer, self._trainer = run, record, tokenizer, trainer
         self._steps, self._runtime = record.settings.train.steps, record.settings.runtime
         self._tokens, self._flops, self._seconds, self._waited = 0, 0, 0.0, 0.0  # since the last logged step
         self._meter = Meter(trainer.world, trainer.compute.dtype)
         run.begin(record, tokenizer)
-        self._metrics = Metrics(run.path, start.step)
+        self._metrics, self._spent = Metrics(run.path, 0 if leader else start.step), record.flops(start)
+        if leader:
+            self._metrics.take_over(leader, start.step)
         self._progress = ProgressReport(self._steps, self._meter)
         self._profiling, self._profiled = ExitStack(), 0
 
@@ -60,7 +66,8 @@ class RunJournal(Journal):
         if outcome.stop or position.step == min(self._steps, (self._runtime.profile or (0, 0))[1]):
             self._profiling.close()
         self._tokens += work.tokens
-        self._flops += (flops := self._record.flops(work))
+        flops = self._record.flops(position) - self._spent
+        self._flops, self._spent = self._flops + flops, self._spent + flops
         self._seconds += seconds
         self._waited += waited
         scale = self._trainer.loss_scale
@@ -72,6 +79,7 @@ class RunJournal(Journal):
             self._metrics.write(
                 position.step,
                 loss=outcome.loss,
+                **{f"loss_{name}": loss for name, loss in outcome.parts.items()},
                 lr=lr,
                 grad_norm=outcome.grad_norm,
                 tokens=position.tokens,
@@ -107,7 +115,8 @@ class RunJournal(Journal):
             self._progress.say(f"Stopped and saved at step {position.step:,}. Run the same command to go on.")
         elif status == "finished":
             done = f"{counted(position.step, 'step')} and {position.tokens:,} tokens"
-            warning = None if self._record.tuning else blow_up(self._run.path, self._record.shape.vocabulary)
+            objective, vocabulary = self._record.settings.objective, self._record.shape.vocabulary
+            warning = None if self._record.tuning else blow_up(self._run.path, objective, vocabulary)
             self._progress.say(f"Finished {done} in {self._run.path}" + (f", but {warning}" if warning else ""))
 
     @contextmanager

@@ -20,8 +20,8 @@ from paribus.engine.train.loss_scale import DIVERGED, check_divergence
 from paribus.engine.train.schedule import learning_rate
 from paribus.engine.train.step import Outcome, Trainer
 
-Validate = Callable[[bool], dict[str, float]]
-"""Measures the model on every rank. It is told whether the last step is done."""
+Validate = Callable[[int], dict[str, float]]
+"""Measures the model on every rank. It is told how many steps are done."""
 
 # Whether the host queues a step before it hears of the last. A GPU then always has work; a CPU would gain nothing.
 RUNS_AHEAD = {"cuda": True, "cpu": False}
@@ -79,7 +79,7 @@ def train(
                 journal.step(position, outcome, step.lr, step.batch, time.perf_counter() - started, step.waited)
                 check_divergence(trainer.loss_scale, is_last)
                 if validate and validates:
-                    journal.validation(position, measures := validate(is_last))
+                    journal.validation(position, measures := validate(number))
                     if is_last and not math.isfinite(measures["validation_loss"]):  # no later step would notice
                         raise Diverged(f"The validation loss is not finite: {DIVERGED}")
                 # Saving waits for a good step, so that endless overflow cannot push good checkpoints out.

@@ -26,6 +26,7 @@ class Plan:
     rate_search: RateSearch | None = None
     text_fingerprint: str | None = None
     parent: History | None = None
+    leader: Path | None = None  # a run that may have taken this one's first steps already
 
     def updated(self, values: dict[str, Any]) -> "Plan":
         return replace(self, settings=updated(self.settings, values))

@@ -1,14 +1,17 @@
 import math
 
+from paribus.engine.config.phases import steps_in
 from paribus.engine.config.settings import OptimSettings
 
 
 def warmup_steps(optim: OptimSettings, steps: int) -> int:
-    return _steps_in(optim.warmup, steps)
+    return steps_in(optim.warmup, steps)
 
 
-def _steps_in(phase: float, steps: int) -> int:
-    return math.ceil(round(phase * steps, 6)) if phase < 1 else int(phase)
+def steps_before_decay(optim: OptimSettings, steps: int) -> int:
+    """Until then, the rate depends on the warm-up alone."""
+    stable_until = {"constant": steps, "wsd": steps - steps_in(optim.cooldown, steps)}.get(optim.schedule, 0)
+    return max(warmup_steps(optim, steps), stable_until)
 
 
 def learning_rate(optim: OptimSettings, done: int, steps: int) -> float:
@@ -25,4 +28,4 @@ def learning_rate(optim: OptimSettings, done: int, steps: int) -> float:
         case "constant":
             return optim.lr
         case "wsd":  # a cooldown that would begin within the warm-up begins at its end
-            return optim.lr * min(1, max(left, (steps - done) / max(_steps_in(optim.cooldown, steps), 1)))
+            return optim.lr * min(1, max(left, (steps - done) / max(steps_in(optim.cooldown, steps), 1)))

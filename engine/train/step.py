@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from paribus.data.loader.batches import Batch, Step
+from paribus.data.loader.objectives.mixture import MAX_PARTS
 from paribus.engine.device.world import World
 from paribus.engine.model.compute import Backward
 from paribus.engine.model.inputs import Inputs, to_device
@@ -30,6 +31,7 @@ class Outcome:
     grad_norm: float  # before clipping
     skipped: bool
     stop: bool  # whether any rank was asked to stop
+    parts: dict[str, float] = field(default_factory=dict)  # of the loss
 
 
 class Trainer:
@@ -37,10 +39,10 @@ class Trainer:
         self.module, self.compute, self.optimizer, self.world = module, module.compute, optimizer, world
         self.graphs: Graphs | None = None
         self.replays = True  # otherwise the batches that graphs would get run eagerly
-        # What the host hears of a step. The first three are summed over the ranks.
-        self._report = torch.zeros(6, device=world.device)
-        self._sums = self._report[:3]
-        self._loss, self._norm, self._stops, self._finite, self._loss_scale, self._good_steps = self._report.unbind()
+        # What the host hears of a step. The losses, the norm and the stops are summed over the ranks.
+        self._report = torch.zeros(MAX_PARTS + 5, device=world.device)
+        self._losses, self._sums = self._report[:MAX_PARTS], self._report[: MAX_PARTS + 2]
+        self._norm, self._stops, self._finite, self._loss_scale, self._good_steps = self._report[MAX_PARTS:].unbind()
         self._scale = torch.ones([], device=world.device)  # of the summed loss
         self._goes_on = torch.ones([], dtype=torch.bool, device=world.device)
         self.set_loss_scale(initial_scale(self.compute.dtype))
@@ -59,7 +61,7 @@ class Trainer:
         self._good_steps.fill_(scale.good_steps)
 
     def use_graphs(self, max_seqlen: int, pool_size: int) -> None:
-        self.graphs = Graphs([self.compute.flat.grads, self._loss], max_seqlen, pool_size)
+        self.graphs = Graphs([self.compute.flat.grads, self._losses], max_seqlen, pool_size)
 
     def step(self, step: Step, lr: float, stop: bool = False) -> Callable[[], Outcome]:
         """Queue a step, and return a function that waits for its outcome. Call those in the order of their steps.
@@ -67,11 +69,11 @@ class Trainer:
         Once any rank has asked to `stop`, later steps update nothing, so it is safe to queue one before that is known.
         """
         self.queue(step, lr, stop)
-        return partial(self._outcome, _sent_to_host(self._report), max(step.targets, 1))
+        return partial(self._outcome, _sent_to_host(self._report), step)
 
     def queue(self, step: Step, lr: float, stop: bool = False) -> None:
         # Each rank's gradients are about as large as a lone one's, so that the loss scale suits any number of ranks.
-        torch.mul(self._loss_scale, self.world.size / max(step.targets, 1), out=self._scale)
+        torch.mul(self._loss_scale, self.world.size / step.divisor, out=self._scale)
         passes = self.ready(step)
         self._sums.zero_()
         for work in passes:
@@ -88,7 +90,8 @@ class Trainer:
         return [partial(self._run_eagerly, batch, index > 0, index == len(batches) - 1) for index, batch in batches]
 
     def _run(self, inputs: Inputs, adds: bool, *on_final: Callable[[int], None]) -> None:
-        self._loss += self.module(inputs, Backward(self._scale, adds, *on_final))
+        loss = self.module(inputs, Backward(self._scale, adds, *on_final))
+        self._losses[: loss.numel()].add_(loss)
 
     def _run_eagerly(self, batch: Batch, adds: bool, is_last: bool) -> None:
         on_final = [self._reducer.on_final] if self._reducer and is_last else []
@@ -102,17 +105,18 @@ class Trainer:
             self._stops.fill_(1)
         self.world.sum(self._sums)
 
-        is_finite = self._loss + self._norm < math.inf
+        is_finite = self._sums.sum() < math.inf
         self.optimizer.update(lr, unscale, self._norm, is_finite & self._goes_on)
         self._goes_on &= self._stops == 0
         self._finite.copy_(is_finite)
         if self.loss_scale.dynamic:
             rescale(self._loss_scale, self._good_steps, is_finite)
 
-    def _outcome(self, report: Callable[[], list[float]], targets: int) -> Outcome:
-        loss, norm, stops, is_finite, loss_scale, good_steps = report()
+    def _outcome(self, report: Callable[[], list[float]], step: Step) -> Outcome:
+        *losses, norm, stops, is_finite, loss_scale, good_steps = report()
         self.loss_scale = after_step(self.loss_scale, not is_finite, loss_scale, int(good_steps))
-        return Outcome(loss / targets, norm, skipped=not is_finite, stop=stops > 0)
+        loss, parts = step.mean_losses(losses)
+        return Outcome(loss, norm, skipped=not is_finite, stop=stops > 0, parts=parts)
 
     def _distribute(self, allreduce_16bit: bool) -> Reducer:
         flat = self.compute.flat
@@ -148,8 +152,11 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-def mean_loss(module: nn.Module, step: Step, world: World) -> float:
-    """The loss for each target over all ranks."""
+def mean_losses(module: nn.Module, step: Step, world: World) -> tuple[float, dict[str, float]]:
+    """The loss for each target over all ranks, and that of each of its parts."""
+    sums = torch.zeros(MAX_PARTS, dtype=torch.float64, device=world.device)
     with evaluating(module):
-        losses = [module(to_device(batch, world.device)) for batch in step.micro_batches]
-    return float(world.sum(torch.stack(losses).double().sum())) / step.targets
+        for batch in step.micro_batches:
+            loss = module(to_device(batch, world.device))
+            sums[: loss.numel()].add_(loss)
+    return step.mean_losses(world.sum(sums).tolist())

@@ -40,6 +40,7 @@ class CheckCase:
     dropout: float
     attention_dropout: float
     is_lamb: bool = False
+    has_prefixes: bool = False  # one for each sequence, in place of `mask`
 
 
 def _linear(ops: Backend, trial: CheckCase, make: Samples) -> Any:
@@ -62,7 +63,11 @@ def _embedding(ops: Backend, trial: CheckCase, make: Samples) -> Any:
 
 
 def _attention(ops: Backend, trial: CheckCase, make: Samples) -> Any:
-    arguments = make.activation(ROWS, 3 * trial.hidden), trial.heads, trial.mask, make.packing(LENGTHS)
+    qkv, packing = make.activation(ROWS, 3 * trial.hidden), make.packing(LENGTHS)
+    prefixes = packing.cu_seqlens.diff() // 2 + 1
+    prefixes[1::2] *= -1
+    mask = Mask(prefixes) if trial.has_prefixes else trial.mask
+    arguments = qkv, trial.heads, mask, packing
     context, saved = ops.attention(*arguments, Dropout(trial.attention_dropout, site_key(2)))
     grad, sums = ops.attention_backward(make.activation(ROWS, trial.hidden), saved)
     return context, grad.chunk(3, dim=1), sums, ops.attention(*arguments, NO_DROPOUT)[0]
@@ -94,7 +99,9 @@ def _cross_entropy(ops: Backend, trial: CheckCase, make: Samples) -> Any:
         make.ids(37, trial.vocabulary),
     )
     targets[5] = NO_TARGET
-    return ops.cross_entropy(logits, make.parameter(trial.vocabulary), targets, make.scalar(0.5)), logits
+    bias, weighted = make.parameter(trial.vocabulary), logits.clone()
+    plain = ops.cross_entropy(logits, bias, targets, make.scalar(0.5))
+    return plain, logits, ops.cross_entropy(weighted, bias, targets, make.parameter(len(targets))), weighted
 
 
 def _sums(ops: Backend, trial: CheckCase, make: Samples) -> Any:

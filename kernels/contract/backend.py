@@ -150,9 +150,10 @@ class Backend(Protocol):
     def cross_entropy(self, logits: Tensor, bias: Tensor, targets: Tensor, scale: Tensor) -> tuple[Tensor, Sums]:
         """Return each row's fp32 loss under `softmax(logits + bias)`, and the gradient of `bias`.
 
-        Turns `logits` into its own gradient, in place. Both gradients are those of the fp32 scalar `scale` times the
-        summed loss, and `scale` is applied before rounding. Columns from `len(bias)` on are padding: they stay out of
-        the softmax, and get zeros in both gradients. `targets` is int32. A row with `NO_TARGET` gets zeros throughout.
+        Turns `logits` into its own gradient, in place. Both gradients are those of the sum of `scale` times the losses.
+        `scale` is an fp32 scalar or has an element for each row, and is applied before rounding. Columns from
+        `len(bias)` on are padding: they stay out of the softmax, and get zeros in both gradients. `targets` is int32.
+        A row with `NO_TARGET` gets zeros throughout.
         """
 
     def add_sums(self, sums: Sequence[Sums], into: Tensor) -> None:

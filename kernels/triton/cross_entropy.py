@@ -51,7 +51,7 @@ def cross_entropy_loss_kernel(
 
 
 @Launcher
-@triton.jit(do_not_specialize=["targets", "scale", "height"])
+@triton.jit(do_not_specialize=["targets", "scale", "scale_stride", "height"])
 def cross_entropy_grad_kernel(
     logits: tl.tensor,
     bias: tl.tensor,
@@ -59,6 +59,7 @@ def cross_entropy_grad_kernel(
     statistics: tl.tensor,
     partial_sums: tl.tensor,
     scale: tl.tensor,
+    scale_stride: tl.tensor,
     height: tl.tensor,
     WIDTH: tl.constexpr,
     WORDS: tl.constexpr,
@@ -69,7 +70,7 @@ def cross_entropy_grad_kernel(
     columns = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     stripe = tl.program_id(1)
     shift = load_vector(bias, columns, WORDS)
-    factor, total = tl.load(scale), tl.full([COLUMNS], 0.0, tl.float32)
+    total = tl.full([COLUMNS], 0.0, tl.float32)
     for first in range(stripe * ROWS, height, tl.num_programs(1) * ROWS):
         rows = first + tl.arange(0, ROWS)
         exists = rows < height
@@ -78,6 +79,7 @@ def cross_entropy_grad_kernel(
         peak = tl.load(statistics + 2 * rows, exists, other=0.0)[:, None]
         reciprocal = tl.load(statistics + 2 * rows + 1, exists, other=0.0)[:, None]
         target = tl.load(targets + rows, exists, other=-1)[:, None]
+        factor = tl.load(scale + rows * scale_stride, exists, other=0.0)[:, None]
         grad = tl.exp2((scores - peak) * LOG2_E) * reciprocal - (columns[None, :] == target).to(tl.float32)
         grad = tl.where((target >= 0) & (columns[None, :] < WORDS), grad * factor, 0.0)
         tl.store(logits + offsets, grad, inside)
@@ -91,6 +93,6 @@ def cross_entropy(logits: Tensor, bias: Tensor, targets: Tensor, scale: Tensor) 
     partial_sums, options = bias.new_empty((tiling.stripes, width)), {"WORDS": bias.shape[0], **tiling.options}
     cross_entropy_loss_kernel[tiling.down,](logits, bias, targets, losses, statistics, height, **options)
     cross_entropy_grad_kernel[tiling.across, tiling.stripes](
-        logits, bias, targets, statistics, partial_sums, scale, height, **options
+        logits, bias, targets, statistics, partial_sums, scale, scale.stride(0) if scale.ndim else 0, height, **options
     )
     return losses, Sums(partial_sums)

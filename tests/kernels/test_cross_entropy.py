@@ -30,6 +30,16 @@ def test_a_row_without_a_target_gets_zeros(subject):
     assert (losses != 0).tolist() == grad.any(1).tolist() == [False, True, False, True, False]
 
 
+def test_each_row_can_have_a_scale_of_its_own(subject):
+    def case(ops, inputs):
+        logits, scales = inputs.activation(70, 128), inputs.parameter(70)
+        scales[::3] = 0
+        return ops.cross_entropy(logits, inputs.parameter(100), inputs.ids(70, 100), scales), logits
+
+    *_, grad = subject.check(case)
+    assert grad.any(1).tolist() == [row % 3 > 0 for row in range(70)]
+
+
 def test_a_multilingual_vocabulary(subject):
     def case(ops, inputs):
         logits = inputs.activation(2, 120064, std=3.0)

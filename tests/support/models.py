@@ -6,40 +6,41 @@ import torch
 from paribus.data.loader.batches import make_batch
 from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.model.compute import Backward, Compute
+from paribus.engine.model.electra import pretraining_model
 from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device
-from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.noise import NO_NOISE
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import initial_weight, weight_shapes
 from paribus.kernels.dispatch.select import load_backend
 
 OBJECTIVES = ["mlm", "l2r", "r2l"]
+MIXTURE = "{mntp: 3, diffusion: 2, l2r: 2, prefix: 2, r2l: 2}"
 CPU = torch.device("cpu")
 TRITON_DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else CPU
 SHAPE = Shape(vocabulary=202, layers=2, hidden=32, heads=2, intermediate=48, positions=80)
 VOCABULARY = Vocabulary(SHAPE.vocabulary, cls=2, sep=3, mask=4, special_ids=frozenset({0, 1}))
 
 
-def initial_weights(shape, seed):
-    return {name: initial_weight(name, size, seed) for name, size in weight_shapes(shape).items()}
+def initial_weights(shape, seed, objective="mlm"):
+    return {name: initial_weight(name, size, seed) for name, size in weight_shapes(shape, objective).items()}
 
 
-def rough_weights(shape=SHAPE):
+def rough_weights(shape=SHAPE, objective="mlm"):
     """Far from the initial weights, whose zero biases and flat attention would hide mistakes."""
     generator = torch.Generator().manual_seed(0)
     return {
         name: weight + 0.2 * torch.randn(weight.shape, generator=generator)
-        for name, weight in initial_weights(shape, 0).items()
+        for name, weight in initial_weights(shape, 0, objective).items()
     }
 
 
 def make_model(objective, backend="cpu", dtype=torch.float32, noise=NO_NOISE, shape=SHAPE, weights=None):
     device = TRITON_DEVICE if backend == "triton" else CPU
     with device:
-        model = LanguageModel(shape, objective, Compute(load_backend(backend, device, dtype), dtype), noise)
-    model.load_state_dict(weights or rough_weights(shape))
+        model = pretraining_model(shape, objective, Compute(load_backend(backend, device, dtype), dtype), noise)
+    model.load_state_dict(weights or rough_weights(shape, objective))
     return model
 
 
@@ -52,7 +53,7 @@ def backward(model, batch, scale=None, adds=False):
     """The loss times `scale`, which by default makes it the mean, and its gradients."""
     device, scale = model.compute.flat.masters.device, scale or 1 / len(batch.targets)
     loss = model(to_device(batch, device), Backward(torch.tensor(scale, device=device), adds))
-    return loss.item() * scale, {name: grad.clone() for name, grad in gradients(model).items()}
+    return loss.sum().item() * scale, {name: grad.clone() for name, grad in gradients(model).items()}
 
 
 def gradients(model):

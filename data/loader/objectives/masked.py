@@ -6,7 +6,8 @@ from paribus.data.loader.objectives.packed import Packed
 class Masked(Objective):
     """BERT's objective: hide some tokens, and predict each from both sides."""
 
-    title, attention, offset, masks = "A masked language model", "bidirectional", 0, True
+    title, attention, offset = "A masked language model", "bidirectional", 0
+    masks = is_sparse = fills_masks = True
 
     def pose(self, text: Packed, masking: Masking) -> Exercise:
         inputs, hidden = masking.apply(text)

@@ -4,11 +4,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from paribus.data.loader.hashing import Keys
+from paribus.data.loader.hashing import Keys, draw, uniform
 from paribus.data.tokenizer.vocabulary import Vocabulary
 
 Int32 = NDArray[np.int32]
 Int64 = NDArray[np.int64]
+Float32 = NDArray[np.float32]
+
+_STREAMS = 1 << 32  # a counter beyond every position
 
 
 @dataclass(frozen=True)
@@ -33,3 +36,12 @@ class Packed:
     @cached_property
     def is_ordinary(self) -> NDArray[np.bool_]:
         return self.vocabulary.is_ordinary[self.tokens]
+
+    def random(self, stream: int = 0) -> NDArray[np.float64]:
+        """A number in [0, 1) for each token. Each stream has its own, and none has those that `Masking` draws."""
+        return uniform(draw(draw(self.keys, _STREAMS + stream)[self.sequence], self.position))
+
+    def take(self, chosen: NDArray[np.bool_]) -> "Packed":
+        """Some of the sequences."""
+        cu_seqlens = np.cumsum([0, *np.diff(self.cu_seqlens)[chosen]], dtype=np.int32)
+        return Packed(self.tokens[chosen[self.sequence]], cu_seqlens, self.keys[chosen], self.vocabulary)

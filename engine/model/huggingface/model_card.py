@@ -1,6 +1,6 @@
 """The README of an export: what the model is, and the code that runs it in Transformers."""
 
-from paribus.data.loader.objectives import OBJECTIVES
+from paribus.data.loader.objectives import objective_named
 from paribus.engine.model.pretrained import Pretrained
 
 _TEMPLATE = """# {title}
@@ -39,6 +39,11 @@ _FILL_FROM_BEFORE = """
 
 # The logits at a position predict the token after it. So a mask is filled from the position before it.
 filled = logits[:, :-1][inputs["input_ids"][:, 1:] == tokenizer.mask_token_id].argmax(-1)"""
+_AFTER_PREFIX = """
+
+# The whole text is the prefix, so those logits saw their answers. Without [SEP], the last predicts the next token.
+inputs["attention_mask"] *= inputs["input_ids"] != tokenizer.sep_token_id
+following = model(**inputs).logits[range(len(logits)), inputs["attention_mask"].sum(1) - 1]"""
 _JOINT = """# Two models fine-tuned together
 
 Exported by paribus. `paribus.load(folder)` opens both as one. For Transformers, run the models in the folders `0` and
@@ -49,23 +54,25 @@ Exported by paribus. `paribus.load(folder)` opens both as one. For Transformers,
 def architecture(model: Pretrained) -> str:
     if model.task:
         return "BertForSequenceClassification"
-    return "BertLMHeadModel" if OBJECTIVES[model.objective].is_directional else "BertForMaskedLM"
+    if objective_named(model.objective).detects:
+        return "ElectraForPreTraining"
+    return "BertLMHeadModel" if objective_named(model.objective).is_directional else "BertForMaskedLM"
 
 
 def needs_its_snippet(model: Pretrained) -> bool:
     """A BERT in Transformers has no reverse mask, pools only its first token, and fills a mask from its own row."""
-    objective = OBJECTIVES[model.objective]
+    objective = objective_named(model.objective)
     if model.task:
         return objective.is_directional
-    return objective.attention == "reverse" or (objective.masks and objective.offset != 0)
+    return objective.attention == "reverse" or (not objective.is_directional and objective.offset != 0)
 
 
 def generates(model: Pretrained) -> bool:
-    return OBJECTIVES[model.objective].attention == "causal" and not model.task
+    return objective_named(model.objective).attention == "causal" and not model.task
 
 
 def card(model: Pretrained) -> str:
-    objective, task, notes = OBJECTIVES[model.objective], model.task, [_WARNING] * needs_its_snippet(model)
+    objective, task, notes = objective_named(model.objective), model.task, [_WARNING] * needs_its_snippet(model)
     title, usage, flips = objective.title, "logits = model(**inputs).logits", objective.attention == "reverse"
     if task:
         title += f", fine-tuned on {task.task}"
@@ -75,7 +82,9 @@ def card(model: Pretrained) -> str:
     elif objective.is_directional:
         usage += ".flip(1)" if flips else _GENERATE
     elif objective.offset:
-        usage += _FILL_FROM_BEFORE
+        usage += _FILL_FROM_BEFORE if objective.fills_masks else _AFTER_PREFIX
+    elif objective.detects:
+        usage += "  # above 0 where a token seems replaced"
     return _TEMPLATE.format(
         title=title,
         notes="".join(f"\n\n{note}" for note in notes),

@@ -13,6 +13,8 @@ SHAPE_FIELDS = {
     "segments": "type_vocab_size",
     "eps": "layer_norm_eps",
 }
+DISCRIMINATOR_TYPE = "electra"  # a BERT with another head, and this word for `bert` in its weights' names
+GENERATOR_FILE = "generator.safetensors"  # beside it, under our own names
 
 _OUTSIDE_BLOCKS = {
     "encoder.embedding.word": "bert.embeddings.word_embeddings.weight",
@@ -29,6 +31,10 @@ _OUTSIDE_BLOCKS = {
     "pooler.bias": "bert.pooler.dense.bias",
     "classifier.weight": "classifier.weight",
     "classifier.bias": "classifier.bias",
+    "detector.transform.weight": "discriminator_predictions.dense.weight",
+    "detector.transform.bias": "discriminator_predictions.dense.bias",
+    "detector.logit.weight": "discriminator_predictions.dense_prediction.weight",
+    "detector.logit.bias": "discriminator_predictions.dense_prediction.bias",
 }
 _IN_A_BLOCK = {
     "qkv": ["attention.self.query", "attention.self.key", "attention.self.value"],
@@ -49,6 +55,7 @@ def their_names(name: str) -> list[str]:
 
 def plain_names(names: Collection[str]) -> list[str]:
     """Without what wrappers added: torch's own at any depth, and whatever stands before the one encoder."""
+    names = [re.sub(r"^electra\.", "bert.", name) for name in names]
     names = [re.sub(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.", "", name) for name in names]
     starts = [re.fullmatch(r"(.*?)(bert\.)?embeddings\.position_embeddings\.weight", name) for name in names]
     prefixes = [start[1] for start in starts if start]

@@ -12,7 +12,13 @@ from paribus.data.tokenizer.tokenizer import FILES, Tokenizer, has_tokenizer
 from paribus.engine.config.settings import Rate
 from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
-from paribus.engine.model.huggingface.names import SHAPE_FIELDS, plain_names, their_names
+from paribus.engine.model.huggingface.names import (
+    DISCRIMINATOR_TYPE,
+    GENERATOR_FILE,
+    SHAPE_FIELDS,
+    plain_names,
+    their_names,
+)
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
@@ -36,6 +42,7 @@ class Provenance(BaseModel):
 
 class _Kind(BaseModel, protected_namespaces=()):
     model_type: str = "bert"  # the first conversions of Google's models name no type
+    paribus: object = None
 
 
 class _Config(BaseModel, allow_inf_nan=False):
@@ -77,8 +84,9 @@ def read_huggingface_members(name: str) -> list[Pretrained]:
 def read_huggingface(name: str) -> Pretrained:
     """`name` is a folder or a name on the Hub. The configuration is judged before any weights are downloaded."""
     path = fetch(name, ["config.json"]) / "config.json"
-    if (kind := _read_json(path, _Kind).model_type) != "bert":
-        raise UserError(f"{name} is not a BERT: its model_type is '{kind}'.")
+    kind = _read_json(path, _Kind)
+    if kind.model_type != "bert" and not (kind.model_type == DISCRIMINATOR_TYPE and kind.paribus):
+        raise UserError(f"{name} is not a BERT: its model_type is '{kind.model_type}'.")
     config = _read_json(path, _Config)
     if reason := _difference(config):
         raise UserError(f"{name} is not the BERT that paribus implements: {reason}.")
@@ -87,6 +95,8 @@ def read_huggingface(name: str) -> Pretrained:
     folder, tensors = _fetch_tensors(name)
     task = config.paribus.task if config.paribus else None
     weights = _convert(tensors, shape, task, name)
+    if config.paribus and kind.model_type == DISCRIMINATOR_TYPE:
+        weights |= _electra_heads(tensors, folder, weight_shapes(shape, config.paribus.objective), name)
     tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None
     if tokenizer and tokenizer.size > shape.vocabulary:
         raise UserError(
@@ -126,7 +136,9 @@ def _difference(config: _Config) -> str | None:
 def _fetch_tensors(name: str) -> tuple[Path, dict[str, Tensor]]:
     """Pickles are downloaded only for a model that has no safetensors."""
     for (whole, index, shards), read in [(_SAFETENSORS, read_tensors), (_PICKLES, _read_pickle)]:
-        folder = fetch(name, ["config.json", whole, index, shards, *FILES], [*_SAFETENSORS[:2], *_PICKLES[:2]])
+        folder = fetch(
+            name, ["config.json", whole, index, shards, GENERATOR_FILE, *FILES], [*_SAFETENSORS[:2], *_PICKLES[:2]]
+        )
         if (folder / whole).is_file():
             files = [whole]
         elif (folder / index).is_file():
@@ -170,6 +182,20 @@ def _convert(tensors: dict[str, Tensor], shape: Shape, task: TaskHead | None, na
     left = [key for key in tensors if not key.endswith("_ids")]  # those are buffers of constants
     if extra := [key for key in left if key.startswith(("bert.encoder.", "bert.embeddings."))]:
         raise UserError(f"{name} has weights that its config.json does not account for, such as {extra[0]}.")
+    return weights
+
+
+def _electra_heads(
+    tensors: dict[str, Tensor], folder: Path, sizes: dict[str, torch.Size], name: str
+) -> dict[str, Tensor]:
+    """Transformers leaves the generator behind when it saves the model again."""
+    weights, has_generator = {}, (folder / GENERATOR_FILE).is_file()
+    generator = read_tensors(folder / GENERATOR_FILE) if has_generator else {}
+    for ours, size in sizes.items():
+        if ours.startswith("detector.") and their_names("detector.logit.bias")[0] in tensors:
+            weights[ours] = _take(tensors, their_names(ours)[0], list(size), name)
+        elif ours.startswith("generator") and has_generator:
+            weights[ours] = _take(generator, ours, list(size), name)
     return weights
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import file_digest
-from paribus.data.loader.objectives import OBJECTIVES
+from paribus.data.loader.objectives import objective_named
 from paribus.data.loader.objectives.masking import BERT_MASKING
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.atomic import atomic_folder
@@ -19,7 +20,7 @@ from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.model.classifier import Coding
 from paribus.engine.model.huggingface.model_card import architecture, card, generates, joint_card
-from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
+from paribus.engine.model.huggingface.names import DISCRIMINATOR_TYPE, GENERATOR_FILE, SHAPE_FIELDS, their_names
 from paribus.engine.model.huggingface.read import Provenance, read_huggingface_members
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.model.weights import hash_weights
@@ -30,7 +31,7 @@ def write_huggingface(members: Sequence[Pretrained], folder: Path) -> None:
     first = members[0]
     first.require_tokenizer()
     if not first.task:
-        first.require_head()
+        first.require_own_heads()
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Choose a new or empty folder.")
     if not folder.exists() or not any(folder.iterdir()):
@@ -83,8 +84,14 @@ def _write(model: Pretrained, folder: Path) -> None:
         weights = {"classifier.bias": torch.zeros(model.task.outputs), **model.weights}
     else:
         weights = {name: weight for name, weight in model.weights.items() if not name.startswith("pooler.")}
-    save_file(their_tensors(weights), folder / "model.safetensors", metadata={"format": "pt"})
     config = _config(model, tokenizer)
+    generator = {name: weights.pop(name).clone() for name in list(weights) if name.startswith("generator")}
+    tensors = their_tensors(weights)
+    if generator:
+        save_file(generator, folder / GENERATOR_FILE)
+        tensors = {re.sub(r"^bert\.", "electra.", name): tensor for name, tensor in tensors.items()}
+        config |= {"model_type": DISCRIMINATOR_TYPE, "embedding_size": model.shape.hidden}
+    save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     if is_open:  # or a pipeline runs past the last position
         limits = {key: value for key, value in config.items() if key.endswith("_token_id")} | {
@@ -124,7 +131,7 @@ def _config(model: Pretrained, tokenizer: Tokenizer) -> dict[str, object]:
         "hidden_act": "gelu",
         "hidden_dropout_prob": model.dropout,
         "attention_probs_dropout_prob": model.attention_dropout,
-        "is_decoder": OBJECTIVES[model.objective].is_directional,
+        "is_decoder": objective_named(model.objective).is_directional,
         "tie_word_embeddings": True,
         "pad_token_id": tokenizer.pad,
         "bos_token_id": tokenizer.cls,

@@ -10,8 +10,8 @@ namespace paribus {
 constexpr int32_t NO_TARGET = -1;
 
 template <class T>
-void cross_entropy(Rows rows, int64_t columns, T* logits, const float* bias, const int32_t* targets, float scale,
-                   float* losses, float* bias_grad) {
+void cross_entropy(Rows rows, int64_t columns, T* logits, const float* bias, const int32_t* targets,
+                   const float* scales, float* losses, float* bias_grad) {
     rows.each_summing({bias_grad}, [=](int64_t row, float* scratch, float* sums) {
         T* x = logits + row * columns;
         const int32_t target = targets[row];
@@ -33,7 +33,7 @@ void cross_entropy(Rows rows, int64_t columns, T* logits, const float* bias, con
             store(scratch + i, e);
             sum += e;
         });
-        const float total = sum_lanes(sum), factor = scale / total;
+        const float total = sum_lanes(sum), factor = scales[row] / total;
         losses[row] = std::log(total) + margin;
 
         scratch[target] -= total;

@@ -199,7 +199,7 @@ void define_others(nb::module_& m) {
             require(words <= c.width, "bias", "is longer than a row of logits");
             cross_entropy(Rows{c.count, words, threads}, c.width, c.matrix(logits, "logits"),
                           data<float>(bias, "bias", {words}), indices(targets, "targets", c.count, words, NO_TARGET),
-                          *data<float>(scale, "scale", {}), data<float>(losses, "losses", {c.count}),
+                          data<float>(scale, "scale", {c.count}), data<float>(losses, "losses", {c.count}),
                           data<float>(bias_grad, "bias_grad", {words}));
         });
     });

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from paribus.bench.data import data, loading, survey
 from paribus.bench.data.sparse import sparse_corpus
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.data.prepare.workers import worker_count
 from tests.support.corpus import make_corpus
 
@@ -19,7 +20,7 @@ def test_all_sides_get_the_same_text(tmp_path, monkeypatch, capsys):
     data([tmp_path / "text.txt"], rounds=1, out=tmp_path / "out")
     found = json.loads(next((tmp_path / "out").iterdir()).read_text())["results"]
     assert found["tokenizers"]["tokens"] == found["prepare"]["tokens"] == found["prepare_grown"]["tokens"] / 10 > 0
-    assert (found["large_tokens"], list(found["loader_tokens_per_s"])) == (102_400, ["mlm", "l2r", "r2l"])
+    assert (found["large_tokens"], list(found["loader_tokens_per_s"])) == (102_400, list(OBJECTIVES))
     assert found["prepare_grown_one_core"]["tokens"] == found["prepare_grown"]["tokens"]
     assert worker_count(1 << 30) == 0
     table = capsys.readouterr().out

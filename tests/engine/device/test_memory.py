@@ -49,7 +49,7 @@ def full_batch(settings, shape, sequences):
     )
 
 
-@pytest.mark.parametrize("objective", ["mlm", "l2r"])
+@pytest.mark.parametrize("objective", ["mlm", "l2r", "electra"])
 @pytest.mark.parametrize(("precision", "attention"), [("fp32", "fused"), ("bf16", "fused"), ("bf16", "sdpa")])
 def test_the_count_bounds_real_steps_closely(objective, precision, attention):
     choices = [f"objective={objective}", f"train.precision={precision}", f"train.attention={attention}"]

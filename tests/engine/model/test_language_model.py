@@ -10,6 +10,7 @@ from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.model import head
 from paribus.engine.model.block import Block
 from paribus.engine.model.compute import Backward
+from paribus.engine.model.head import HeadTargets
 from paribus.engine.model.inputs import Rows, to_device
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.shape import Shape
@@ -69,7 +70,9 @@ def test_leaving_other_rows_out_of_the_last_block_changes_nothing_with_dropout_o
 
     inputs, tape, how = to_device(batch, CPU), [], Backward(torch.tensor(1 / len(batch.targets)))
     rows = Rows(inputs.target_rows, inputs.packing)
-    expected, grad = model.head.loss_and_grad(rows.take(model.encoder(inputs, None, tape)), inputs.targets, how)
+    expected, grad = model.head.loss_and_grad(
+        rows.take(model.encoder(inputs, None, tape)), HeadTargets(inputs.targets), how
+    )
     model.encoder.backward(rows.spread(grad), tape, how)
     assert loss == pytest.approx(expected.item() / len(batch.targets), rel=1e-6)
     assert_same_gradients(grads, gradients(model), 1e-5)

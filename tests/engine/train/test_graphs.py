@@ -26,7 +26,7 @@ from tests.engine.model.test_classifier import make_batch, make_classifier
 from tests.engine.model.test_language_model import assert_same_gradients
 from tests.engine.train.test_faults import assert_same_bits
 from tests.support.gpus import CUDA
-from tests.support.models import OBJECTIVES, backward, make_model, random_batch
+from tests.support.models import MIXTURE, OBJECTIVES, backward, make_model, random_batch
 from tests.support.ops import poisoned_memory
 from tests.support.recording import record_graphs
 from tests.support.runs import assert_same_curves, run_here
@@ -67,7 +67,7 @@ def assert_filling_changes_nothing(model, batch):
     assert_same_gradients(actual, grads, 1e-5)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("objective", [*OBJECTIVES, "electra", MIXTURE])
 @pytest.mark.parametrize(("backend", "lengths"), [("cpu", [1, 70, 9]), ("cpu", [30, 30]), ("triton", [9, 20])])
 def test_filling_changes_no_loss_and_no_gradient(objective, backend, lengths):
     assert_filling_changes_nothing(make_model(objective, backend, noise=NOISE), random_batch(objective, lengths))
@@ -77,6 +77,7 @@ def test_nor_does_it_for_a_classifier_or_without_targets(corpus):
     model = make_classifier(["l2r", "r2l"], (), "mixture", NOISE)
     assert_filling_changes_nothing(model, make_batch(corpus, np.array([2, 0, 1], np.float32)))
     assert_filling_changes_nothing(make_model("mlm"), Batch.idle())
+    assert_filling_changes_nothing(make_model("electra"), Batch.idle())
 
 
 def assert_replays_change_no_bit(train, captures, folder, monkeypatch, least):
@@ -94,6 +95,14 @@ def test_a_recorded_step_replays_on_other_data_bit_for_bit(objective, captures, 
         run_here(corpus, out, objective=objective, train__precision="bf16", **LONG)
 
     assert_replays_change_no_bit(train, captures, tmp_path, monkeypatch, least=20)
+
+
+@pytest.mark.parametrize("changes", [{"objective": "electra"}, {"objective": MIXTURE}, {"earlier_phases": "{l2r: 8}"}])
+def test_so_does_a_step_with_draws_weights_or_prefixes(changes, captures, corpus, tmp_path, monkeypatch):
+    def train(out):
+        run_here(corpus, out, **changes, **LONG)
+
+    assert_replays_change_no_bit(train, captures, tmp_path, monkeypatch, least=12)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU has real graphs")

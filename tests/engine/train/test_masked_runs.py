@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from paribus.data.loader.batches import make_batch
-from paribus.data.loader.objectives import OBJECTIVES
+from paribus.data.loader.objectives import COMBINABLE
 from paribus.data.loader.objectives.masking import Masking
 from paribus.engine.config.recipe import load_settings
 from paribus.engine.core.exceptions import UserError
@@ -35,9 +35,9 @@ def unusual_run(corpus, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", COMBINABLE)
 def test_changing_a_token_does_not_change_its_own_prediction(name):
-    model, text = models.make_model(name), np.arange(5, 25)
+    model, text = models.make_model(name), np.arange(5, 75)
 
     def posed(text):
         batch = make_batch([text], models.VOCABULARY, name, masking=Masking(0.4, split=(1, 0, 0)))

@@ -1,12 +1,11 @@
 import re
-from typing import get_args
 
 import numpy as np
 import pytest
 
 from paribus.data.corpus.sequences import MAX_SEQ_LEN
 from paribus.data.loader.batches import make_batch
-from paribus.data.loader.objectives import OBJECTIVES, ObjectiveName
+from paribus.data.loader.objectives import OBJECTIVES
 from paribus.data.loader.objectives.masking import Masking
 from paribus.data.loader.objectives.packed import Packed
 from paribus.data.tokenizer.vocabulary import Vocabulary
@@ -87,7 +86,6 @@ def test_a_target_is_the_token_at_the_stated_offset(name):
 
 
 def test_no_source_compares_an_objectives_name():
-    assert list(get_args(ObjectiveName)) == list(OBJECTIVES)
     compared = re.compile(rf"""[=!]= "({"|".join(OBJECTIVES)})"|"({"|".join(OBJECTIVES)})" [=!]=""")
     sources = [path for top in ("bench", "data", "engine") for path in (ROOT / top).rglob("*.py")]
     assert [path.name for path in sources if compared.search(path.read_text(encoding="utf-8"))] == []
