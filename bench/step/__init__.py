@@ -38,7 +38,7 @@ def step(
     as_json: JsonOption = False,
     plugins: PluginOption = None,
 ) -> None:
-    """Time whole steps beside Hugging Face Transformers: each objective, unless one or a task is set."""
+    """Time whole steps beside Hugging Face Transformers: mlm, l2r and r2l, unless an objective or task is set."""
     from paribus.bench.harness.comparison import HEADERS, Method, compare
     from paribus.bench.harness.contenders import OURS
     from paribus.bench.harness.peer import MODES, require_transformers
