@@ -120,6 +120,11 @@ def test_optional_libraries_have_one_home(library, home):
     assert all(any(within(module, each) for each in home.split()) for module in importers(library))
 
 
+def test_process_groups_end_in_the_one_way_that_cannot_hang():
+    enders = [str(path) for path, tree in TREES.items() if "destroy_process_group" in ast.dump(tree)]
+    assert enders == ["engine/device/world.py"]
+
+
 def test_the_command_line_starts_without_torch():
     modules = "paribus.engine.cli, paribus.engine.config.recipe, paribus.data.prepare.preparation"
     code = f"import sys, {modules}; print('torch' in sys.modules)"

@@ -132,9 +132,9 @@ def join(device: torch.device) -> Iterator[World]:
         try:
             yield World(device, rank, size)
         except Diverged:  # any other error may be one rank's alone, and the others would never come
-            _part(device)
+            leave(device)
             raise
-        _part(device)
+        leave(device)
 
 
 @contextmanager
@@ -156,7 +156,8 @@ def _rendezvous() -> tuple[dist.Store, int, int]:
     return store, rank, size
 
 
-def _part(device: torch.device) -> None:
+def leave(device: torch.device) -> None:
+    """End the process group. torch's own call for that can hang."""
     # The first rank may still be writing. A collective on tensors would do, but gloo's thread can abort the process
     # if it frees them while Python shuts down.
     dist.barrier(device_ids=[device.index] if device.type == "cuda" else None)

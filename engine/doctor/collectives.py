@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from paribus.engine.device import hardware
-from paribus.engine.device.world import pick_device
+from paribus.engine.device.world import leave, pick_device
 
 TIMEOUT_S = 120
 # On a GPU about BERT-Base's word table, since a small buffer would measure latency.
@@ -59,7 +59,7 @@ def _sum_as_a_rank(device_type: str, answer: Path) -> None:
         seconds = _seconds_to_sum(values.zero_())
         if dist.get_rank() == 0:
             answer.write_text(str(values.nbytes / seconds))
-    dist.destroy_process_group()
+    leave(device)
 
 
 def _seconds_to_sum(values: torch.Tensor) -> float:
