@@ -39,8 +39,14 @@ class Masking:
         return inputs, rows
 
     def count(self, text: Packed) -> int:
-        """How many tokens `apply` hides. Only whole words can fall short of the budget."""
-        return len(self.apply(text)[1]) if self.unit == "word" else int(self._budgets(text).sum())
+        """How many tokens `apply` hides. Only whole words can fall short, where too few of them are single tokens."""
+        budgets = self._budgets(text)
+        if self.unit == "word":
+            starts, ends = _word_bounds(text)
+            singles = np.bincount(text.sequence[starts[ends - starts == 1]], minlength=len(budgets))
+            if (unsure := singles < budgets).any():
+                return int(budgets[~unsure].sum()) + len(self.apply(text.take(unsure))[1])
+        return int(budgets.sum())
 
     def _budgets(self, text: Packed) -> Int64:
         """`rate` of each sequence's ordinary tokens, rounded half up; at least one if it has any."""
