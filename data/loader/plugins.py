@@ -7,7 +7,7 @@ from pathlib import Path
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import file_digest
 from paribus.data.loader.objectives import COMBINABLE, DECLARED, OBJECTIVES, notation
-from paribus.data.loader.objectives.plugged import Declaration, Pose
+from paribus.data.loader.objectives.plugged import Declaration, Pose, running
 
 _LIKES = [name for name in COMBINABLE if not OBJECTIVES[name].has_prefixes]
 
@@ -30,7 +30,9 @@ def objective(*, like: str) -> Callable[[Pose], Declaration]:
 
 def load_plugins(paths: Iterable[Path]) -> None:
     for path in paths:
-        digest, names = file_digest(path)[:12], runpy.run_path(str(path))
+        digest = file_digest(path)[:12]
+        with running(str(path)):
+            names = runpy.run_path(str(path))
         if not (found := [value for value in names.values() if isinstance(value, Declaration)]):
             raise DataError(f'{path} has no objective. Put @paribus.objective(like="mlm") above its function.')
         for each in found:

@@ -10,7 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from paribus.data.io.plurals import counted
-from paribus.data.loader.objectives.notation import digests, plain
+from paribus.data.loader.objectives.notation import PLUGIN, plain
 from paribus.engine.config.settings import SHAPE_KEYS, Settings, defining, keys_where, unused
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
@@ -78,6 +78,9 @@ def of_history(history: History) -> Factors:
     if steps == 0:
         own |= dict.fromkeys(["optim.lr", "tuning_trials"])
     earlier = of_history(run.parent) if run.parent else {}
+    if run.settings.init:
+        kind = run.parent and ("fine-tuned" if run.parent.run.tuning else "pre-trained")
+        earlier["pretrain.history"] = kind or UNKNOWN
     return _staged("pretrain", own) | {
         f"{PARENT}-{name}".replace("-pretrain.", "."): value for name, value in earlier.items()
     }
@@ -108,7 +111,7 @@ def of_grids(parts: Sequence[Sequence[Grid]]) -> Factors:
 
 def _objectives(objective: str, earlier: str | None) -> Factors:
     """A plug-in's file is a factor of its own, so that varying `objective` excuses no edit to it."""
-    files = ", ".join(dict.fromkeys(digests(f"{objective} {earlier}"))) or NONE
+    files = ", ".join(dict.fromkeys(each[0] for each in PLUGIN.finditer(f"{objective} {earlier}"))) or NONE
     return {"objective": plain(objective), "earlier_phases": plain(earlier or NONE), "plugin": files}
 
 

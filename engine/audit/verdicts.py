@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import Literal, get_args
 
 from paribus.data.io.nearest import advice_on
+from paribus.data.loader.objectives.notation import PLUGIN
 from paribus.engine.audit.factors import NONE, PARENT, UNKNOWN, Factors, when_absent
 from paribus.engine.config.roles import BATCHES, WORK, Role
 from paribus.engine.config.settings import ROLES
 from paribus.engine.core.exceptions import UserError
 
 Verdict = Literal["confound", "declared", "follows", "rounding"]  # the gravest first
+
+_UNRECORDED: tuple[Verdict, str] = "confound", "only a run or a checkpoint records how a model was pre-trained"
 
 # The factors that are no settings have roles too.
 _ROLES = ROLES | {
@@ -52,8 +55,9 @@ class Audit:
     def conclusion(self) -> str:
         if self.confounds:
             return f"Not all else is equal. Undeclared differences: {', '.join(self.confounds)}."
-        declared = [each.factor.partition(".")[2] for each in self.differences if each.verdict == "declared"]
-        apart = f", apart from {', '.join(dict.fromkeys(declared))}" if declared else ""
+        declared = [each.factor for each in self.differences if each.verdict == "declared"]
+        keys = dict.fromkeys(name if name.startswith(PARENT) else name.partition(".")[2] for name in declared)
+        apart = f", apart from {', '.join(keys)}" if keys else ""
         return f"All else is equal, in {len(self.equal)} factors{apart}."
 
     def describe(self) -> str:
@@ -125,6 +129,9 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
     def shared(key: str) -> str | None:
         return value if (value := first.get(f"{stage}.{key}")) == second.get(f"{stage}.{key}") else None
 
+    def is_unknown(name: str) -> bool:
+        return any(UNKNOWN in (factors.get(name) or "") for factors in (first, second))
+
     if _role(key).changes == "rounding" or (key == "init" and shared("initial_weights")):
         return "rounding", ""
     if key == "text" and shared("corpus"):
@@ -133,9 +140,15 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         return "follows", "equal tuning"
     if key == "initial_weights" and is_tuning:
         progress = f"{stage.rpartition('-')[0] or 'pretrain'}.progress"
-        if any(UNKNOWN in (factors.get(progress) or "") for factors in (first, second)):
-            return "confound", "only a run or a checkpoint records how a model was pre-trained"
-        return "follows", "pre-training"
+        return _UNRECORDED if is_unknown(progress) else ("follows", "pre-training")
+    if key == "initial_weights" and not shared("init"):
+        history = f"{PARENT}-{stage}.history".replace("-pretrain.", ".")
+        if first.get(history) and second.get(history) and is_unknown(history):
+            return _UNRECORDED
+    if key == "history" and is_unknown(name):  # the weights decide if that matters
+        return "follows", "the form of its files"
+    if key == "plugin" and _is_edited(first[name] or "", second[name] or ""):
+        return "confound", "an objective's file was edited"
 
     own = [cause.partition(".")[2] for cause in declared if cause.startswith(f"{stage}.")]
     causes = [cause for cause in own if key in _role(cause).moves]
@@ -154,6 +167,11 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         earlier = (cause.removeprefix("pretrain.") for cause in declared)
         causes += [cause for cause in earlier if _role(cause).inherited]
     return ("follows", "; ".join(causes)) if causes else ("confound", "")
+
+
+def _is_edited(first: str, second: str) -> bool:
+    pairs = product(PLUGIN.finditer(first), PLUGIN.finditer(second))
+    return any(one["name"] == other["name"] and one[0] != other[0] for one, other in pairs)
 
 
 def _role(key: str) -> Role:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from paribus.data.io.plurals import counted
 from paribus.data.loader.objectives import ObjectiveName, notation
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
@@ -31,9 +32,9 @@ def objective_of_step(settings: Settings, number: int) -> ObjectiveName:
     return next((phase.objective for phase in phases_of(settings) if number <= phase.end), settings.objective)
 
 
-def check_phases(settings: Settings) -> None:
+def check_phases(settings: Settings, advice: str = "Shorten them.") -> None:
     if 0 < (last := phases_of(settings)[-1]).end <= last.start:
         raise UserError(
-            f"earlier_phases take {last.start:,} steps of {last.end:,}, which leaves none for "
-            f"objective={notation.plain(last.objective)}. Shorten them."
+            f"earlier_phases take {counted(last.start, 'step')} of {last.end:,}, which leaves none for "
+            f"objective={notation.plain(last.objective)}. {advice}"
         )

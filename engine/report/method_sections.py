@@ -64,7 +64,7 @@ def compute_section(costs: Mapping[str, SystemCost]) -> Iterator[Block]:
     caption = (
         "Real tokens, and the FLOPs of training's GEMMs, forward and backward. Fine-tuning counts the whole "
         "grid. A system pays in full for each model in it, so an ensemble costs as much as all its members. "
-        "Pre-training includes any run that a model started from."
+        "Pre-training includes any run that a model started from, where that was recorded."
     )
     table = Table(header, caption=caption)
     for system, cost in costs.items():

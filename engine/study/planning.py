@@ -11,7 +11,7 @@ from paribus.data.corpus.description import why_no_validation
 from paribus.data.io.files import json_digest
 from paribus.data.loader.objectives.notation import mapping, plain, word
 from paribus.data.tasks.catalog import Task
-from paribus.engine.config.phases import phases_of
+from paribus.engine.config.phases import check_phases
 from paribus.engine.config.roles import LENGTHS
 from paribus.engine.config.settings import FIELDS, ROLES, Settings, defining, flatten, keys_where, unused, updated
 from paribus.engine.core.exceptions import UserError
@@ -141,9 +141,10 @@ class _Planner:
             short = dict.fromkeys(LENGTHS) | {"train.steps": tune.steps, "optim.warmup": TRIAL_WARMUP}
             short |= {"seed": self._design.base.seed, "runtime.keep_checkpoints": 1}
             if model.settings.earlier_phases:  # a trial has them in the same proportions
-                *earlier, last = phases_of(self.with_steps(model.settings, self._start(model.settings)[0]))
-                shares = [(name, (end - start) / last.end) for name, start, end in earlier]
+                steps = self.with_steps(model.settings, self._start(model.settings)[0]).train.steps
+                shares = [(name, n if n < 1 else n / steps) for name, n in model.settings.earlier if steps]
                 short["earlier_phases"] = mapping(shares) if shares else None
+                check_phases(updated(model.settings, short), "That is in a rate trial, so raise tune.steps.")
             for rate in sorted(set(tune.rates)):
                 trials.append(self._run(RateTrial, updated(model.settings, short | {"optim.lr": rate}), model.own, ()))
         return self._run(Pretraining, model.settings, model.own, tuple(trials))

@@ -61,7 +61,9 @@ def with_steps(settings: Settings, shape: Shape, corpus: Corpus) -> Settings:
     """Turn epochs, tokens or FLOPs into steps. Also refuses phases that do not fit, and a faulty plug-in."""
     train, steps = settings.train, settings.train.steps
     for name in filter(digests, settings.objectives):
-        CorpusMaterial(corpus, settings).typical_work(settings, name, limit=64)
+        work, count = CorpusMaterial(corpus, settings).typical_work(settings, name, limit=256)
+        if not work.targets:
+            raise DataError(f"The objective {plain(name)} must predict something. It found no target in {count} texts.")
     if train.epochs:
         steps = math.ceil(train.epochs * CorpusMaterial(corpus, settings).size / train.batch_size)
     elif budget := train.tokens or train.flops:
@@ -82,6 +84,8 @@ def _steps_for(budget: float, settings: Settings, shape: Shape, material: "Corpu
     steps = round((budget - sum(extra for length, extra in extras if length >= 1)) / per_step)
     if not 0 < steps < MAX_COUNT:
         key = "tokens" if settings.train.tokens else "flops"
+        if steps <= 0 and extras:
+            raise UserError(f"train.{key}={budget:g} does not even pay for earlier_phases. Raise it, or shorten them.")
         raise UserError(f"train.{key}={budget:g} makes {steps:.3g} steps, since one takes {per_step:.3g}. Change it.")
     return steps
 

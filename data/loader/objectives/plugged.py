@@ -1,6 +1,9 @@
 """A user's own objective. All but what it hides and predicts is that of a built-in one."""
 
-from collections.abc import Callable
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +11,7 @@ import numpy as np
 
 from paribus.data.io.errors import DataError
 from paribus.data.loader.objectives import notation
-from paribus.data.loader.objectives.masking import Masking
+from paribus.data.loader.objectives.masking import BERT_MASKING, Masking
 from paribus.data.loader.objectives.objective import Exercise, Objective
 from paribus.data.loader.objectives.packed import Packed
 
@@ -21,6 +24,19 @@ class Declaration:
     like: str
     pose: Pose
     is_checked: bool = False
+
+
+@contextmanager
+def running(file: str) -> Iterator[None]:
+    """An error in a user's code names that user's line, and none of ours."""
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:
+        lines = [f", line {each.lineno}" for each in traceback.extract_tb(error.__traceback__) if each.filename == file]
+        place = file + "".join(lines[-1:])
+        raise DataError(f"{place}: {type(error).__name__}: {error}. docs/objectives.md has an example.") from error
 
 
 class Plugged(Objective):
@@ -37,6 +53,7 @@ class Plugged(Objective):
                 f"The objective {notation.plain(self._name)} comes from a plug-in. Give --plugin the file as it was in "
                 f"training, when its SHA-256 began with {notation.digests(self._name)[0]}."
             )
+        masking = masking if self.masks else BERT_MASKING  # the run's is then for another phase or part
         exercise = self._posed(declaration.pose, text, masking)
         if not declaration.is_checked and len(text.keys) > 1:
             self._check_alone(declaration.pose, text, masking, exercise)
@@ -46,7 +63,8 @@ class Plugged(Objective):
     def _posed(self, pose: Pose, text: Packed, masking: Masking) -> Exercise:
         """Kernels trust their indices, so every batch is checked."""
         text.tokens.flags.writeable = False
-        result = pose(text, masking)
+        with running(inspect.unwrap(pose).__code__.co_filename):
+            result = pose(text, masking)
         self._require(isinstance(result, tuple) and len(result) in (3, 4), "return inputs, rows and targets")
         inputs, rows, targets, *weights = map(np.asarray, result)
         self._require(inputs.shape == text.tokens.shape, "return an input for each token")

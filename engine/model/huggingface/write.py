@@ -80,10 +80,9 @@ def _write(model: Pretrained, folder: Path) -> None:
     # A "[SEP]" in a task's text is text. A prompt that ends in [SEP] is a text that is over.
     tokenizer.save(folder, open_ended=is_open, model_max_length=model.seq_len, split_special_tokens=bool(model.task))
     model = _unstandardized(model)
+    weights = dict(model.weights)
     if model.task:  # the second half of a concatenation has no bias of its own
-        weights = {"classifier.bias": torch.zeros(model.task.outputs), **model.weights}
-    else:
-        weights = {name: weight for name, weight in model.weights.items() if not name.startswith("pooler.")}
+        weights.setdefault("classifier.bias", torch.zeros(model.task.outputs))
     config = _config(model, tokenizer)
     generator = {name: weights.pop(name).clone() for name in list(weights) if name.startswith("generator")}
     tensors = their_tensors(weights)

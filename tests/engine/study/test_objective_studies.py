@@ -90,6 +90,15 @@ def test_a_rate_trial_has_the_phases_in_the_same_proportions(studies, tmp_path):
     assert [trial.settings.earlier for trial in model.needs] == [[("l2r", pytest.approx(4 / 6))]] * 2
 
 
+def test_models_with_phases_that_differ_in_length_share_their_trials(studies, tmp_path):
+    systems = {f"{steps} steps": {"earlier_phases": {"l2r": 0.3}, "train.steps": steps} for steps in (7, 8)}
+    file = write_study(tmp_path, systems=systems, tune={"rates": [1e-3, 1e-2], "steps": 3})
+    short, long = studies.plan(file, tmp_path / "out").models
+    assert short.needs == long.needs
+    with pytest.raises(UserError, match=r"take 1 step of 1.* in a rate trial"):
+        studies.plan(write_study(tmp_path, systems=systems, tune={"rates": [1e-3, 1e-2], "steps": 1}), tmp_path / "out")
+
+
 def test_phases_that_do_not_fit_are_refused_before_any_training(studies, tmp_path):
     file = write_study(tmp_path, systems=CAUSAL_FIRST | {"Long": {"earlier_phases": {"l2r": 7}}})
     with pytest.raises(UserError, match="take 7 steps of 6"):

@@ -39,6 +39,11 @@ def test_a_budget_of_no_step_or_of_too_many_is_refused(budget, corpus, tmp_path)
     assert not (tmp_path / "run").exists()
 
 
+def test_a_budget_that_an_earlier_phase_uses_up_says_so(corpus, tmp_path):
+    with pytest.raises(UserError, match="does not even pay for earlier_phases"):
+        run_here(corpus, tmp_path, train__steps=None, train__flops=1e7, earlier_phases="{l2r: 1000}")
+
+
 def test_fine_tuning_takes_no_budget():
     with pytest.raises(UserError, match="are for pre-training"):
         finetune_settings(["train.flops=1e12"])

@@ -10,7 +10,9 @@ from paribus.engine.audit.factors import factors_at, history_of
 from paribus.engine.audit.verdicts import audit
 from paribus.engine.finetune.finetuning import finetune
 from paribus.engine.finetune.start import finetune_settings
+from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.runs.run import Run
+from paribus.engine.runs.sources import open_members
 from tests.support.runs import run_here, weights
 from tests.support.studies import sheet, write_study
 from tests.support.tasks import write_own_task
@@ -53,9 +55,9 @@ def judged(folder, names, *vary):
 @pytest.mark.parametrize(
     ("children", "apart"),
     [
-        (["of-l2r", "of-r2l"], "init, objective"),
-        (["of-r2l", "of-short"], "init, train.steps"),
-        (["of-r2l", "of-seed"], "init, seed"),
+        (["of-l2r", "of-r2l"], "init, parent.objective"),
+        (["of-r2l", "of-short"], "init, parent.train.steps"),
+        (["of-r2l", "of-seed"], "init, parent.seed"),
         (["of-r2l", "of-nothing"], "init"),
     ],
 )
@@ -69,6 +71,34 @@ def test_parents_that_differ_in_two_things_confound_until_both_are_declared(fami
     assert {"parent.objective", "parent.train.steps"} <= set(judged(family, children, "init").confounds)
     assert judged(family, children, "init", "objective").confounds == ["parent.train.steps", "parent.tokens"]
     assert judged(family, children, "init", "objective", "parent.train.steps").confounds == []
+
+
+def test_that_a_parent_was_fine_tuned_is_one_such_thing(tuned_run, finished_run, family, corpus, tmp_path):
+    for name, parent in {"of-tuned": tuned_run, "of-plain": finished_run, "of-l2r": family / "l2r"}.items():
+        run_here(corpus, tmp_path / name, init=parent, train__steps=1)
+    assert judged(tmp_path, ["of-tuned", "of-plain"], "init").conclusion.endswith("apart from init, parent.history.")
+    assert {"parent.history", "parent.objective"} <= set(judged(tmp_path, ["of-tuned", "of-l2r"], "init").confounds)
+
+
+def test_a_parent_without_a_record_is_a_confound_beside_another(family, corpus, tmp_path):
+    write_huggingface(open_members(str(family / "l2r")), tmp_path / "export")
+    run_here(corpus, child := tmp_path / "child", init=tmp_path / "export", train__steps=1)
+    assert judged(family, [child, "of-short"], "init").confounds == ["pretrain.initial_weights"]
+    assert judged(family, [child, "of-short"], "init", "initial_weights").confounds == []
+    assert judged(family, [child, "of-nothing"], "init").confounds == []
+    assert judged(family, [child, "of-l2r"]).confounds == []  # the same weights
+
+
+@pytest.mark.parametrize("objective", ["mlm", "electra"])
+def test_an_export_keeps_the_pooler_too(objective, tuned_run, corpus, tmp_path):
+    run_here(corpus, tmp_path / "run", init=tuned_run, objective=objective, train__steps=0)
+    write_huggingface(open_members(str(tmp_path / "run")), tmp_path / "export")
+    kept = [
+        [x for name, x in sorted(weights(path).items()) if "pooler" in name]
+        for path in (tmp_path / "export", tuned_run)
+    ]
+    assert len(kept[0]) == 2
+    torch.testing.assert_close(*kept, rtol=0, atol=0)
 
 
 def test_grandparents_are_compared_and_charged_for(family, corpus, tmp_path):

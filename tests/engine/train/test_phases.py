@@ -9,7 +9,7 @@ from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.runs.checkpoint import Checkpoint
 from paribus.engine.runs.run import Run
 from paribus.engine.runs.sources import open_model
-from paribus.engine.train.forking import shared_steps
+from paribus.engine.train.forking import find_fork, shared_steps
 from paribus.engine.train.pretraining import pretrain
 from tests.support.runs import column, overrides, run_here, weights
 
@@ -100,6 +100,12 @@ def test_no_run_goes_on_from_steps_that_are_not_its_own(changes, runs, corpus, t
     own = load_settings("bert-tiny", overrides(**{"earlier_phases": "{l2r: 0.5}"} | changes))
     assert pretrain(own, corpus.path, tmp_path, leader=runs / "l2r") == "finished"
     assert "Going on" not in capsys.readouterr().err
+
+
+def test_no_run_goes_on_from_steps_on_another_corpus(runs, corpus):
+    own = Run(runs / "both").settings()
+    assert find_fork(own, corpus.fingerprint, runs / "l2r")
+    assert not find_fork(own, "0" * 64, runs / "l2r")
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,25 @@ def test_an_edited_file_is_another_run_and_a_confound(corpus, finished_run, tmp_
 
     assert confounds(tmp_path / "first", tmp_path / "second") == ["pretrain.plugin"]
     assert confounds(tmp_path / "first", finished_run) == []
+    run_here(corpus, tmp_path / "mixed", objective="{own: 1, l2r: 1}")
+    assert confounds(tmp_path / "first", tmp_path / "mixed") == ["pretrain.plugin"]
+    assert confounds(tmp_path / "second", tmp_path / "mixed") == []
+
+
+def test_the_mask_settings_of_another_phase_do_not_reach_it(corpus, tmp_path):
+    plug_in(tmp_path, "return inputs, rows, targets, [mask.rate] * len(rows)")
+    run_here(corpus, tmp_path / "alone", objective="own")
+    run_here(corpus, tmp_path / "first", earlier_phases="{own: 2}", mask__rate=0.5)
+    assert column(tmp_path / "first", "loss")[:2] == column(tmp_path / "alone", "loss")[:2]
+
+
+def test_an_error_in_the_file_names_its_line(corpus, tmp_path):
+    path = plug_in(tmp_path, "inputs[0] = 1")
+    with pytest.raises(DataError, match=r"own.py, line 6: ValueError: assignment destination is read-only"):
+        run_here(corpus, tmp_path / "run", objective="own")
+    path.write_text(path.read_text().replace("(like='l2r')", ""))
+    with pytest.raises(DataError, match=r"own.py, line 2: TypeError"):
+        load_plugins([path])
 
 
 def test_the_commands_take_it_in_a_mixture_and_a_phase_on_two_ranks(corpus, tmp_path):
@@ -111,6 +130,7 @@ def test_the_commands_take_it_in_a_mixture_and_a_phase_on_two_ranks(corpus, tmp_
         ("return inputs, rows[::-1], targets", "ascending order"),
         ("return inputs, rows, targets, targets * np.inf", "finite weights"),
         ("return inputs, rows, np.random.permutation(targets)", r"with text.random\(\) alone"),
+        ("return inputs, rows[:0], targets[:0]", "predict something"),
         ("return inputs, rows[::2], targets[::2]", "alike in every batch"),
     ],
 )
