@@ -7,12 +7,11 @@ from pathlib import Path
 
 import joblib
 
-from paribus.bench.data.loading import loader_rate, seconds_to_first_batch
+from paribus.bench.data.loading import LOADS, loader_rate, seconds_to_first_batch
 from paribus.bench.data.preparing import Usage, copy_texts, time_prepare, time_prepare_on_one_core, time_tokenizers
 from paribus.bench.data.sparse import sparse_corpus
 from paribus.bench.harness.processes import in_new_process
 from paribus.bench.harness.synthetic import BERT_VOCABULARY
-from paribus.data.loader.objectives import OBJECTIVES
 from paribus.data.prepare.preparation import prepare
 from paribus.engine.core.messages import say
 
@@ -45,7 +44,7 @@ def survey(inputs: Sequence[Path], tokenizer: str | None, rounds: int, scratch: 
     bare, ours, ours_grown, one_core = map(_median, zip(*turns, strict=True))
 
     say(f"Timing the loader, and the first batch of {LARGE_TOKENS:,} tokens.")
-    rates: dict[str, float] = {objective: loader_rate(corpus.path, objective) for objective in OBJECTIVES}
+    rates = {name: loader_rate(corpus.path, *load) for name, load in LOADS.items()}
     large = sparse_corpus(corpus, scratch / "large", LARGE_TOKENS)
     indexing, indexed = (in_new_process(seconds_to_first_batch, large.path) for _ in range(2))
     return Survey(bare, ours, ours_grown, one_core, joblib.cpu_count(), rates, large.tokens, indexing, indexed)

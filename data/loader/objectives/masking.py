@@ -78,11 +78,21 @@ def _words(text: Packed, noise: Keys, budgets: Int64) -> Int64:
 
 def _spans(text: Packed, noise: Keys, budgets: Int64) -> Int64:
     """As SpanBERT: a span runs right from the word of a token that is not yet hidden. The budget cuts the last one."""
-    anchors = _tokens(text, noise, budgets)  # each of them ends up hidden, so no more can be needed
+    # Each anchor ends up hidden, so the budget is always enough of them. Half of it nearly always is.
+    for anchors in (np.minimum(budgets, budgets // 2 + 4), budgets):
+        turns = _turns_in_spans(text, noise, anchors)
+        if (turns[rows := _earliest(text, turns, budgets)] < _NEVER - 1).all():
+            break
+    return rows
+
+
+def _turns_in_spans(text: Packed, noise: Keys, anchor_counts: Int64) -> Int64:
+    """For each token, the turn of the span that hides it."""
+    anchors = _tokens(text, noise, anchor_counts)
     anchors = anchors[_by_lot(text, noise, anchors)]
     owners, (starts, ends) = text.sequence[anchors], _word_bounds(text)
-    turns = np.arange(len(anchors)) - (np.cumsum(budgets) - budgets)[owners]
-    first = np.searchsorted(starts, anchors, "right") - 1
+    turns = np.arange(len(anchors)) - (np.cumsum(anchor_counts) - anchor_counts)[owners]
+    first = np.cumsum(np.bincount(starts, minlength=len(noise)))[anchors] - 1
     last = first + np.searchsorted(_SPAN_BOUNDS, draw(noise[anchors], 2) % np.uint64(_MILLION), "right")
     last = np.minimum(last, np.searchsorted(starts, text.cu_seqlens[1:])[owners] - 1)
     sizes = ends[last] - starts[first]
@@ -94,7 +104,7 @@ def _spans(text: Packed, noise: Keys, budgets: Int64) -> Int64:
         covered = _ranges(starts[first[counts]], sizes[counts])
         np.minimum.at(hidden_at, covered, np.repeat(turns[counts], sizes[counts]))
         if np.array_equal(still_shown := hidden_at[anchors] >= turns, counts):
-            return _earliest(text, hidden_at, budgets)
+            return hidden_at
         counts = still_shown
 
 

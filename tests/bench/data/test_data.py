@@ -20,7 +20,8 @@ def test_all_sides_get_the_same_text(tmp_path, monkeypatch, capsys):
     data([tmp_path / "text.txt"], rounds=1, out=tmp_path / "out")
     found = json.loads(next((tmp_path / "out").iterdir()).read_text())["results"]
     assert found["tokenizers"]["tokens"] == found["prepare"]["tokens"] == found["prepare_grown"]["tokens"] / 10 > 0
-    assert (found["large_tokens"], list(found["loader_tokens_per_s"])) == (102_400, list(OBJECTIVES))
+    assert (found["large_tokens"], list(found["loader_tokens_per_s"])) == (102_400, list(loading.LOADS))
+    assert set(OBJECTIVES) < set(loading.LOADS)
     assert found["prepare_grown_one_core"]["tokens"] == found["prepare_grown"]["tokens"]
     assert worker_count(1 << 30) == 0
     table = capsys.readouterr().out

@@ -1,6 +1,7 @@
 """From a study's file to its units, with no training."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -173,9 +174,9 @@ def test_units_are_named_by_settings_and_data_alone(names, tmp_path):
 )
 def test_units_keep_the_names_that_they_were_released_with(file, tmp_path):
     """Release 5e656bf gave these names. Under others, users' finished work would be trained again."""
-    stored = ROOT / "tests" / "releases" / "5e656bf"
+    stored = shutil.copytree(ROOT / "tests" / "releases" / "5e656bf", tmp_path / "stored")  # planning adds an index
     options = Options(data=[stored / "corpus"], tasks=[str(stored / "study" / "pets.yaml")])
-    study = open_study(design_of(read_study(str(file)), []), Folder(tmp_path), options)
+    study = open_study(design_of(read_study(str(file)), []), Folder(tmp_path / "out"), options)
     released = json.loads(Path(__file__).with_name("unit_names.json").read_text())
     assert sorted(unit.path.name for unit in study.units) == released[file.stem]
 

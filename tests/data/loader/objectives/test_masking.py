@@ -45,7 +45,7 @@ def spans(words, noise, budget):
     return hidden[:budget]
 
 
-@pytest.mark.parametrize("rate", [0.15, 0.4, 1])
+@pytest.mark.parametrize("rate", [0.15, 0.4, 0.95, 1])
 @pytest.mark.parametrize(("unit", "definition"), [("word", whole_words), ("span", spans)])
 def test_a_unit_follows_its_definition(unit, definition, rate):
     text, expected = packed(LENGTHS), []
