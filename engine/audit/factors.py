@@ -81,9 +81,12 @@ def of_history(history: History) -> Factors:
     if run.settings.init:
         kind = run.parent and ("fine-tuned" if run.parent.run.tuning else "pre-trained")
         earlier["pretrain.history"] = kind or UNKNOWN
-    return _staged("pretrain", own) | {
-        f"{PARENT}-{name}".replace("-pretrain.", "."): value for name, value in earlier.items()
-    }
+    return _staged("pretrain", own) | {in_parent(name): value for name, value in earlier.items()}
+
+
+def in_parent(name: str) -> str:
+    """What a factor of a run is called among those of its child."""
+    return f"{PARENT}-{name}".replace("-pretrain.", ".")
 
 
 def when_absent(name: str) -> str | None:

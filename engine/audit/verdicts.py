@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from paribus.data.io.nearest import advice_on
 from paribus.data.loader.objectives.notation import PLUGIN
-from paribus.engine.audit.factors import NONE, PARENT, UNKNOWN, Factors, when_absent
+from paribus.engine.audit.factors import NONE, PARENT, UNKNOWN, Factors, in_parent, when_absent
 from paribus.engine.config.roles import BATCHES, WORK, Role
 from paribus.engine.config.settings import ROLES
 from paribus.engine.core.exceptions import UserError
@@ -142,7 +142,7 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         progress = f"{stage.rpartition('-')[0] or 'pretrain'}.progress"
         return _UNRECORDED if is_unknown(progress) else ("follows", "pre-training")
     if key == "initial_weights" and not shared("init"):
-        history = f"{PARENT}-{stage}.history".replace("-pretrain.", ".")
+        history = in_parent(f"{stage}.history")
         if first.get(history) and second.get(history) and is_unknown(history):
             return _UNRECORDED
     if key == "history" and is_unknown(name):  # the weights decide if that matters

@@ -16,6 +16,7 @@ MaskUnit = Literal["token", "word", "span"]
 _MILLION = 10**6  # shares are counted in millionths, so that no rounding of floats decides a mask
 _LOT_BITS = 24
 _NEVER = 1 << _LOT_BITS  # a turn after every lot
+_UNCOVERED = _NEVER - 1  # the turn of an ordinary token that no span reaches
 _SPAN_WEIGHTS = 0.8 ** np.arange(10)  # of 1 to 10 words: SpanBERT's geometric law, with p = 0.2
 _SPAN_BOUNDS = (np.cumsum(_SPAN_WEIGHTS) / _SPAN_WEIGHTS.sum() * _MILLION).round().astype(np.uint64)
 
@@ -81,7 +82,7 @@ def _spans(text: Packed, noise: Keys, budgets: Int64) -> Int64:
     # Each anchor ends up hidden, so the budget is always enough of them. Half of it nearly always is.
     for anchors in (np.minimum(budgets, budgets // 2 + 4), budgets):
         turns = _turns_in_spans(text, noise, anchors)
-        if (turns[rows := _earliest(text, turns, budgets)] < _NEVER - 1).all():
+        if (turns[rows := _earliest(text, turns, budgets)] < _UNCOVERED).all():
             break
     return rows
 
@@ -100,7 +101,7 @@ def _turns_in_spans(text: Packed, noise: Keys, anchor_counts: Int64) -> Int64:
     # Whether an anchor counts depends only on earlier ones, so each round settles at least one more turn.
     counts = np.ones(len(anchors), bool)
     while True:
-        hidden_at = np.full(len(text.tokens), _NEVER - 1)
+        hidden_at = np.full(len(text.tokens), _UNCOVERED)
         covered = _ranges(starts[first[counts]], sizes[counts])
         np.minimum.at(hidden_at, covered, np.repeat(turns[counts], sizes[counts]))
         if np.array_equal(still_shown := hidden_at[anchors] >= turns, counts):
