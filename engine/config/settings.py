@@ -20,6 +20,7 @@ from paribus.data.io.yaml_file import listed
 from paribus.data.loader.objectives import ObjectiveName, combined, notation, objective_named
 from paribus.data.loader.objectives.masking import Masking, MaskUnit
 from paribus.engine.config.roles import BATCHES, LENGTHS, WORK, Role
+from paribus.engine.config.switches import Mlp, NormPlace, Pooler, Pooling, PositionKind
 
 Precision = Literal["fp32", "fp16", "bf16"]
 Attention = Literal["fused", "sdpa"]
@@ -73,6 +74,9 @@ NonNegative = Annotated[float, Field(ge=0)]
 StepList = Annotated[tuple[Count, ...], BeforeValidator(lambda value: listed(value or ()))]
 
 _SHAPE = Role(moves=("initial_weights", "flops"), is_shape=True, inherited=True)
+_WEIGHTS = Role(moves=("initial_weights",), is_shape=True, inherited=True)
+_AREA = Role(moves=("flops",), is_shape=True, inherited=True)
+_FORMULA = Role(is_shape=True, inherited=True)
 _EPOCH = Role(moves=BATCHES, sizes_epoch=True)
 _SUBSET = Role(moves=("task", *BATCHES), sizes_epoch=True)
 _LENGTH = Role(moves=(*LENGTHS, *WORK))
@@ -101,7 +105,34 @@ class ModelSettings(Section):
     intermediate: Annotated[Count | None, _SHAPE] = None
     """Width of the feed-forward layer. Without it, 4 × `model.hidden`."""
     positions: Annotated[Extent, _SHAPE] = 512
-    """Learned positions."""
+    """The longest sequence that the model takes."""
+    norm: Annotated[NormPlace, _FORMULA] = "post"
+    """Whether LayerNorm comes after each residual sum, or [before each branch](architectures.md#the-switches)."""
+    position: Annotated[PositionKind, _WEIGHTS] = "learned"
+    """A table that is added to the words, or rotary positions (RoPE) in attention."""
+    mlp: Annotated[Mlp, _SHAPE] = "gelu"
+    """`geglu` projects to twice `model.intermediate`, and multiplies the GELU of one half by the other."""
+    bias: Annotated[bool, _WEIGHTS] = True
+    """Whether dense layers and norms have biases. The layers that give logits always do."""
+    window: Annotated[Extent | None, _AREA] = None
+    """How many positions a local layer sees on each side. Without it, all layers are global."""
+    global_every: Annotated[Extent, _AREA] = 3
+    """With `model.window`, the first layer and every n-th after it are global, and the others local."""
+    theta: Annotated[Positive, _FORMULA] = 10_000.0
+    """The base of the rotary angles in global layers."""
+    local_theta: Annotated[Positive, _FORMULA] = 10_000.0
+    """The same in local layers."""
+    eps: Annotated[Positive | None, _FORMULA] = None
+    """Added to the variance in LayerNorm. Without it, 1e-12."""
+    segments: Annotated[Annotated[int, Field(ge=0, le=2)] | None, _WEIGHTS] = None
+    """Segment (token type) embeddings. With 0 or 1, the texts of a pair are told apart by separators alone. Without
+    it, 2."""
+    separators: Annotated[int, Field(ge=1, le=2), _FORMULA] = 1
+    """How many `[SEP]` stand between the texts of a pair."""
+    pooling: Annotated[Pooling, _FORMULA] = "token"
+    """What fine-tuning reads: the one token that has seen the whole text, or the mean over all tokens."""
+    pooler: Annotated[Pooler, _FORMULA] = "tanh"
+    """[The layer](architectures.md#fine-tuning) between that and a task's logits."""
     dropout: Rate = 0.1
     """Dropout on hidden states."""
     attention_dropout: Rate = 0.1
@@ -113,6 +144,8 @@ class ModelSettings(Section):
     def _heads_divide_width(self) -> "ModelSettings":
         if self.hidden % self.heads:
             raise ValueError(f"model.hidden={self.hidden} is not a multiple of model.heads={self.heads}")
+        if self.position == "rotary" and (size := self.hidden // self.heads) % 2:
+            raise ValueError(f"model.position=rotary turns pairs of features, and a head has {size}. Make that even")
         return self
 
 
@@ -322,6 +355,10 @@ def defining(settings: Settings) -> dict[str, Any]:
 def unused(settings: Settings) -> dict[str, str]:
     """The keys that have no effect, each with the setting that makes it so."""
     idle = {} if settings.optim.schedule == "wsd" else {"optim.cooldown": f"optim.schedule={settings.optim.schedule}"}
+    if settings.model.window is None:
+        idle |= dict.fromkeys(["model.global_every", "model.local_theta"], "model.window=none")
+    if settings.model.position != "rotary":
+        idle |= dict.fromkeys(["model.theta", "model.local_theta"], f"model.position={settings.model.position}")
     cause = f"objective={notation.plain(settings.objective)}"
     if not any(objective_named(name).masks for name in settings.objectives):
         idle |= {key: cause for key in FIELDS if key.startswith("mask.")}

@@ -1,4 +1,4 @@
-"""One post-LN encoder block, forward and backward."""
+"""One encoder block, forward and backward. `sublayers` has its parts, and explains the `stream`."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -7,107 +7,103 @@ from torch import Tensor, nn
 
 from paribus.engine.model.compute import Compute
 from paribus.engine.model.inputs import Rows
-from paribus.engine.model.layers import Affine, Dense, LayerNorm
+from paribus.engine.model.layers import Dense, LayerNorm
 from paribus.engine.model.noise import BlockDropout
+from paribus.engine.model.rotary import turns
 from paribus.engine.model.shape import Shape
-from paribus.kernels.contract.backend import Backend, Norm, Packing, Saved
-from paribus.kernels.contract.mask import Mask
+from paribus.engine.model.sublayers import Attention, BranchGrads, Join, Mlp
+from paribus.kernels.contract.backend import Backend, Packing, Saved
+from paribus.kernels.contract.mask import UNBOUNDED, Mask
 
 
 class BlockWeights(NamedTuple):
-    heads: int
-    qkv: Affine
-    out: Affine
-    attention_norm: Norm
-    up: Affine
-    down: Affine
-    mlp_norm: Norm
+    attention: Attention
+    after_attention: Join
+    mlp: Mlp
+    after_mlp: Join
 
 
 class BlockGrads(NamedTuple):
-    qkv: Tensor
-    out: Tensor
-    up: Tensor
-    down: Tensor
+    attention: BranchGrads
+    mlp: BranchGrads
     vectors: Tensor  # of all biases and norms, in the order of `BlockWeights`
     end: int  # of the four matrices in the flat buffer
 
 
 class BlockActivations(NamedTuple):
-    x: Tensor
     attention: Saved
-    context: Tensor
-    attention_norm: Saved
-    hidden: Tensor
-    gelu: Saved
-    mlp_norm: Saved
+    after_attention: Saved
+    mlp: Saved
+    after_mlp: Saved
     only: Rows | None
 
 
 def forward(
-    x: Tensor, w: BlockWeights, mask: Mask, packing: Packing, drop: BlockDropout, only: Rows | None, ops: Backend
+    x: Tensor,
+    stream: Tensor | None,
+    w: BlockWeights,
+    mask: Mask,
+    packing: Packing,
+    drop: BlockDropout,
+    only: Rows | None,
+    ops: Backend,
 ) -> tuple[Tensor, BlockActivations]:
     """After attention no row depends on another, so if `only` some rows are wanted, the others stop there."""
-    qkv = ops.linear(x, w.qkv.weight, w.qkv.bias)
-    context, attention = ops.attention(qkv, w.heads, mask, packing, drop.attention)
-    skip = x
+    branch, attention = w.attention.forward(x, mask, packing, drop.attention, only, ops)
     if only:
-        context, skip, packing = only.take(context), only.take(x), only.packing
-    out = ops.linear(context, w.out.weight)
-    hidden, attention_norm = ops.residual_norm(out, w.out.bias, skip, w.attention_norm, packing, drop.after_attention)
+        x, stream, packing = only.take(x), None if stream is None else only.take(stream), only.packing
+    x, after_attention = w.after_attention.forward(branch, x, stream, packing, drop.after_attention, ops)
 
-    up = ops.linear(hidden, w.up.weight)
-    activated, gelu = ops.bias_gelu(up, w.up.bias)
-    down = ops.linear(activated, w.down.weight)
-    y, mlp_norm = ops.residual_norm(down, w.down.bias, hidden, w.mlp_norm, packing, drop.after_mlp)
-    return y, BlockActivations(x, attention, context, attention_norm, hidden, gelu, mlp_norm, only)
+    branch, mlp = w.mlp.forward(x, ops)
+    x, after_mlp = w.after_mlp.forward(branch, x, stream, packing, drop.after_mlp, ops)
+    return x, BlockActivations(attention, after_attention, mlp, after_mlp, only)
 
 
 def backward(
-    grad: Tensor, w: BlockWeights, saved: BlockActivations, into: BlockGrads, adds: bool, ops: Backend
-) -> Tensor:
-    """The gradient of `x`. Those of the parameters go `into` their places."""
-    mlp = ops.residual_norm_backward(grad, saved.mlp_norm)
-    grad = ops.linear_input_grad(mlp.x, w.down.weight)
-    activated, up_sums = ops.bias_gelu_backward(grad, saved.gelu)
-    ops.linear_weight_grad(mlp.x, activated, into.down, adds)
-    ops.linear_weight_grad(grad, saved.hidden, into.up, adds)
-    grad = ops.linear_input_grad(grad, w.up.weight, into=mlp.residual)
+    grad: Tensor,
+    stream: Tensor | None,
+    w: BlockWeights,
+    saved: BlockActivations,
+    into: BlockGrads,
+    adds: bool,
+    ops: Backend,
+) -> tuple[Tensor, Tensor | None]:
+    """The gradients of `x` and of the `stream`. Those of the parameters go `into` their places."""
+    grad, skip, after_mlp = Join.backward(grad, stream, saved.after_mlp, ops)
+    grad, mlp = w.mlp.backward(grad, skip, saved.mlp, into.mlp, adds, ops)
 
-    attended = ops.residual_norm_backward(grad, saved.attention_norm)
-    ops.linear_weight_grad(attended.x, saved.context, into.out, adds)
-    grad, skip = ops.linear_input_grad(attended.x, w.out.weight), attended.residual
+    grad, skip, after_attention = Join.backward(grad, stream, saved.after_attention, ops)
     if saved.only:
-        grad, skip = saved.only.spread(grad), saved.only.spread(skip)
-    grad, qkv_sums = ops.attention_backward(grad, saved.attention)
-    ops.add_sums([qkv_sums, attended.sums, up_sums, mlp.sums], into.vectors)
-    ops.linear_weight_grad(grad, saved.x, into.qkv, adds)
-    return ops.linear_input_grad(grad, w.qkv.weight, into=skip)
+        skip, stream = (None if each is None else saved.only.spread(each) for each in (skip, stream))
+    grad, attention = w.attention.backward(grad, skip, saved.attention, into.attention, adds, ops)
+    ops.add_sums([attention, after_attention, mlp, after_mlp], into.vectors)
+    return grad, stream
 
 
 class Block(nn.Module):
-    def __init__(self, shape: Shape, compute: Compute) -> None:
+    def __init__(self, shape: Shape, layer: int, compute: Compute) -> None:
         super().__init__()
-        self.qkv = Dense(shape.hidden, 3 * shape.hidden)
-        self.out = Dense(shape.hidden, shape.hidden)
-        self.attention_norm = LayerNorm(shape.hidden, shape.eps)
-        self.up = Dense(shape.hidden, shape.intermediate)
-        self.down = Dense(shape.intermediate, shape.hidden)
-        self.mlp_norm = LayerNorm(shape.hidden, shape.eps)
-        self.heads = shape.heads
+        self.qkv = Dense(shape.hidden, 3 * shape.hidden, shape.bias)
+        self.out = Dense(shape.hidden, shape.hidden, shape.bias)
+        self.attention_norm = LayerNorm(shape.hidden, shape)
+        self.up = Dense(shape.hidden, shape.projected, shape.bias)
+        self.down = Dense(shape.intermediate, shape.hidden, shape.bias)
+        self.mlp_norm = LayerNorm(shape.hidden, shape)
+        self.shape, self.window = shape, shape.window_of(layer)
         self.compute = compute
 
     @cached_property
     def weights(self) -> BlockWeights:
-        compute = self.compute
+        compute, shape, table = self.compute, self.shape, None
+        out, up, down = (layer.read(compute) for layer in (self.out, self.up, self.down))
+        if shape.position == "rotary":
+            theta = shape.local_theta if self.window else shape.theta
+            table = turns(shape.positions, shape.hidden // shape.heads, theta, out.weight.device)
         return BlockWeights(
-            heads=self.heads,
-            qkv=Affine(compute.cast(self.qkv.weight), compute.cast(self.qkv.bias)),
-            out=self.out.read(compute),
-            attention_norm=self.attention_norm.read(),
-            up=self.up.read(compute),
-            down=self.down.read(compute),
-            mlp_norm=self.mlp_norm.read(),
+            Attention(self.qkv.read_for_gemm(compute), out.weight, shape.heads, self.window or UNBOUNDED, table),
+            Join(out.bias, self.attention_norm.read()),
+            Mlp(up, down.weight, shape.mlp == "geglu"),
+            Join(down.bias, self.mlp_norm.read()),
         )
 
     @cached_property
@@ -115,11 +111,11 @@ class Block(nn.Module):
         flat, layers = self.compute.flat, (self.qkv, self.out, self.up, self.down)
         qkv, out, up, down = (self.compute.grad_of(layer.weight) for layer in layers)
         vectors = flat.grads_between(self.qkv.bias, self.mlp_norm.bias)
-        return BlockGrads(qkv, out, up, down, vectors, flat.end_of(self.qkv.weight))
+        return BlockGrads(BranchGrads(qkv, out), BranchGrads(up, down), vectors, flat.end_of(self.qkv.weight))
 
     @cached_property
     def spare(self) -> Tensor | None:
         """The matrices' gradients as memory for activations, unless gaps lie among them, which must stay zero."""
         memory = self.compute.flat.grads_between(self.down.weight, self.qkv.weight)
-        is_whole = len(memory) == sum(grad.numel() for grad in self.grads[:4])
+        is_whole = len(memory) == sum(grad.numel() for grad in (*self.grads.attention, *self.grads.mlp))
         return memory.view(self.compute.dtype) if is_whole and memory.is_cpu else None

@@ -42,9 +42,10 @@ def _pick(masses: Tensor, draws: Tensor) -> Tensor:
 class Detector(nn.Module):
     """The discriminator's head. Its one logit is the first of a padded GEMM."""
 
-    def __init__(self, hidden: int, compute: Compute) -> None:
+    def __init__(self, shape: Shape, compute: Compute) -> None:
         super().__init__()
-        self.transform, self.logit, self.compute = Dense(hidden, hidden), Dense(hidden, 1), compute
+        self.transform, self.logit = Dense(shape.hidden, shape.hidden, shape.bias), Dense(shape.hidden, 1, True)
+        self.compute = compute
 
     def loss_and_grad(
         self, hidden: Tensor, labels: Tensor, weights: Tensor, how: Backward | None
@@ -75,8 +76,8 @@ class Electra(Trainable):
         super().__init__()
         embedding, small = Embedding(shape, compute), shape.of_generator()
         self.encoder = Encoder(shape, objective, compute, noise, embedding)
-        self.detector = Detector(shape.hidden, compute)
-        shared = SharedEmbedding(embedding, small.hidden)
+        self.detector = Detector(shape, compute)
+        shared = SharedEmbedding(embedding, small)
         self.generator = Encoder(small, objective, compute, replace(noise, model=1), shared)
         self.generator_head = Head(small, embedding.word, compute)
         self.lay_out(compute)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -15,19 +16,23 @@ class Embedding(nn.Module):
     def __init__(self, shape: Shape, compute: Compute) -> None:
         super().__init__()
         self.word = parameter(shape.vocabulary, shape.hidden)
-        self.position = parameter(shape.positions, shape.hidden)
-        self.segment = parameter(shape.segments, shape.hidden)
-        self.norm = LayerNorm(shape.hidden, shape.eps)
+        self.position = parameter(shape.positions, shape.hidden) if shape.position == "learned" else None
+        self.segment = parameter(shape.segments, shape.hidden) if shape.segments else None
+        self.norm = LayerNorm(shape.hidden, shape)
         self.compute = compute
 
     @cached_property
     def weights(self) -> tuple[Tables, Norm]:
-        return Tables(self.word.detach(), self.position.detach(), self.segment.detach()), self.norm.read()
+        return self._tables(Tensor.detach), self.norm.read()
 
     @cached_property
     def grads(self) -> tuple[Tables, Tensor]:
-        tables = Tables(*map(self.compute.grad_of, (self.word, self.position, self.segment)))
-        return tables, self.compute.flat.grads_between(self.norm.weight, self.norm.bias)
+        return self._tables(self.compute.grad_of), self.compute.flat.grads_between(self.norm.weight, self.norm.bias)
+
+    def _tables(self, read: Callable[[Tensor], Tensor]) -> Tables:
+        return Tables(
+            read(self.word), *(None if each is None else read(each) for each in (self.position, self.segment))
+        )
 
     def forward(self, inputs: Inputs, dropout: Dropout) -> tuple[Tensor, Saved]:
         ops, dtype = self.compute.ops, self.compute.dtype
@@ -42,16 +47,17 @@ class Embedding(nn.Module):
 class SharedEmbedding(nn.Module):
     """Another encoder's embedding, projected to this one's width if that differs."""
 
-    def __init__(self, source: Embedding, width: int) -> None:
+    def __init__(self, source: Embedding, shape: Shape) -> None:
         super().__init__()
         self._source, self.compute = [source], source.compute  # in a list, or its parameters would count twice
-        self.projection = Dense(source.word.shape[1], width) if width != source.word.shape[1] else None
+        width = source.word.shape[1]
+        self.projection = Dense(width, shape.hidden, shape.bias) if width != shape.hidden else None
 
     def forward(self, inputs: Inputs, dropout: Dropout) -> tuple[Tensor, Saved]:
         x, saved = self._source[0].forward(inputs, dropout)
         if not (layer := self.projection):
             return x, (x, saved)
-        return self.compute.ops.linear(x, self.compute.cast(layer.weight), self.compute.cast(layer.bias)), (x, saved)
+        return self.compute.ops.linear(x, *layer.read_for_gemm(self.compute)), (x, saved)
 
     def backward(self, grad: Tensor, saved: Saved, adds: bool) -> None:
         (x, saved), compute = saved, self.compute

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from paribus.data.loader.objectives import ObjectiveName, objective_named
@@ -20,7 +21,7 @@ def mask_of(objective: ObjectiveName) -> Mask:
 
 
 class Encoder(nn.Module):
-    """BERT's body. The objective decides its attention mask and nothing else."""
+    """The model's body. The objective decides its attention mask and nothing else."""
 
     def __init__(
         self,
@@ -32,10 +33,10 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding = embedding
-        self._stack = [Block(shape, compute) for _ in range(shape.layers)]
+        self._stack = [Block(shape, layer, compute) for layer in range(shape.layers)]
         self.blocks = nn.ModuleList(self._stack)
         self.objective, self.mask = objective_named(objective), mask_of(objective)
-        self.noise = noise
+        self.noise, self.has_stream = noise, shape.norm == "pre"
         self.compute = compute
 
     def forward(
@@ -47,18 +48,26 @@ class Encoder(nn.Module):
         mask = self.mask if inputs.prefixes is None else Mask(inputs.prefixes)
         x, saved = self.embedding.forward(inputs, noise.embedding())
         keep(saved)
+        stream = x.to(self._stream_dtype, copy=True) if self.has_stream else None
         for index, each in enumerate(self._stack):
             rows, ops = only if each is last else None, self.compute.ops
             ops = ops if spare is None else lending(ops, spare)
             spare = each.spare if replaces_grads else None  # for the block above, whose backward comes first
-            x, saved = block.forward(x, each.weights, mask, inputs.packing, noise.block(index), rows, ops)
+            x, saved = block.forward(x, stream, each.weights, mask, inputs.packing, noise.block(index), rows, ops)
             keep(saved)
             del saved
         return x
 
     def backward(self, grad: Tensor, tape: list[Saved], how: Backward) -> None:
         """Empties the tape as it goes, which frees the activations."""
+        stream = torch.zeros_like(grad, dtype=self._stream_dtype) if self.has_stream else None
         for each in reversed(self._stack):
-            grad = block.backward(grad, each.weights, tape.pop(), each.grads, how.adds, self.compute.ops)
+            grad, stream = block.backward(
+                grad, stream, each.weights, tape.pop(), each.grads, how.adds, self.compute.ops
+            )
             how.on_final(each.grads.end)
-        self.embedding.backward(grad, tape.pop(), how.adds)
+        self.embedding.backward(grad if stream is None else grad.add_(stream), tape.pop(), how.adds)
+
+    @property
+    def _stream_dtype(self) -> torch.dtype:
+        return torch.promote_types(self.compute.dtype, torch.float32)

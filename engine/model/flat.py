@@ -14,6 +14,13 @@ from torch import Tensor, nn
 from paribus.kernels.contract.backend import ALIGNMENT, CHUNK, round_up
 
 
+class Absent(nn.Parameter):
+    """A bias that the model does not have. It gets a place, which holds zeros for good, and is then no parameter.
+
+    So the fused ops need no variants without biases. They are bound by memory, and adding zeros costs them nothing.
+    """
+
+
 class Flat:
     def __init__(self, model: nn.Module, dense: Sequence[Tensor], dtype: torch.dtype) -> None:
         """Points the parameters at their new places, which hold no values yet."""
@@ -37,6 +44,14 @@ class Flat:
         for parameter in self._starts:
             parameter.data = self.view(self.masters, parameter)
 
+        self._absent = [name for name, each in self._named.items() if isinstance(each, Absent)]
+        self._is_absent = torch.zeros_like(self.masters[CHUNK * self.bounds[-1] :], dtype=torch.bool)
+        for name in self._absent:
+            path, _, key = name.rpartition(".")
+            module, bias = model.get_submodule(path), self._named.pop(name)
+            vars(module)[key] = module._parameters.pop(key)
+            self._is_absent[self._starts[bias] - CHUNK * self.bounds[-1] :][: len(bias)] = True
+
     @cached_property
     def copies(self) -> Tensor:
         """In the compute dtype, so in fp32 the masters themselves. Made on first use, and kept fresh by the update."""
@@ -48,6 +63,11 @@ class Flat:
         for parameter in self._starts:
             parameter.grad = self.view(grads, parameter)
         return grads
+
+    def clear_absent(self) -> None:
+        """Backward leaves gradients for absent biases too."""
+        if self._absent:
+            self.grads[CHUNK * self.bounds[-1] :].masked_fill_(self._is_absent, 0)
 
     def view(self, buffer: Tensor, parameter: Tensor, padded: bool = False) -> Tensor:
         """A parameter's part of any buffer of this layout. Only a matrix, or a block's last vector, can be `padded`."""

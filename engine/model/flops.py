@@ -28,5 +28,13 @@ def finetuning_flops(shape: Shape, objectives: Sequence[ObjectiveName], work: Wo
 
 
 def _encoder(shape: Shape, visible_pairs: Fraction, work: Work) -> int:
-    dense = work.tokens * shape.hidden * (4 * shape.hidden + 2 * shape.intermediate)
-    return int(6 * shape.layers * (dense + 2 * visible_pairs * work.pairs * shape.hidden))
+    dense = work.tokens * shape.hidden * (4 * shape.hidden + shape.projected + shape.intermediate)
+    pairs = sum(_pairs_within(shape.window_of(layer), work) for layer in range(shape.layers))
+    return int(6 * (shape.layers * dense + 2 * visible_pairs * pairs * shape.hidden))
+
+
+def _pairs_within(window: int | None, work: Work) -> Fraction | int:
+    """Exact for sequences of one length. Others count as having the mean length over their tokens."""
+    if window is None or work.pairs <= window * work.tokens:
+        return work.pairs
+    return work.tokens * (2 * window + 1 - window * (window + 1) * Fraction(work.tokens, work.pairs))

@@ -88,8 +88,8 @@ class Head(nn.Module):
         """It maps the states to the width of `word`, the embeddings that its decoder shares."""
         super().__init__()
         self.bias = parameter(shape.vocabulary)
-        self.transform = Dense(shape.hidden, word.shape[1])
-        self.norm = LayerNorm(word.shape[1], shape.eps)
+        self.transform = Dense(shape.hidden, word.shape[1], shape.bias)
+        self.norm = LayerNorm(word.shape[1], shape)
         self.compute = compute
         self._tied = [word]  # in a list, or it would count as a parameter of this module too
 

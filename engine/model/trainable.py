@@ -26,10 +26,13 @@ class Trainable(nn.Module, ABC):
 
     def forward(self, inputs: Inputs, backward: Backward | None = None) -> Tensor:
         """The loss summed over the targets, or a sum for each of its parts; and if asked, the gradients."""
+        flat = self.compute.flat
         if backward and not backward.adds:
-            flat = self.compute.flat
             flat.grads[flat.dense_end :].zero_()  # a dense layer's GEMM can overwrite, and all else only adds
-        return self.summed_loss(inputs, backward)
+        loss = self.summed_loss(inputs, backward)
+        if backward:
+            flat.clear_absent()
+        return loss
 
     @abstractmethod
     def summed_loss(self, inputs: Inputs, backward: Backward | None) -> Tensor: ...

@@ -46,13 +46,14 @@ def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Se
 
 
 def with_shape(settings: Settings, shape: Shape) -> Settings:
-    return updated(settings, {key: getattr(shape, key.removeprefix("model.")) for key in SHAPE_KEYS})
+    """Two keys stay as they were given. Runs of the first release took them from `init`, and no setting said so."""
+    keys = [key for key in SHAPE_KEYS if key not in ("model.eps", "model.segments")]
+    return updated(settings, {key: getattr(shape, key.removeprefix("model.")) for key in keys})
 
 
 def shape_from(settings: Settings, vocabulary: int) -> Shape:
-    sizes = settings.model
-    intermediate = sizes.intermediate or 4 * sizes.hidden
-    return Shape(vocabulary, sizes.layers, sizes.hidden, sizes.heads, intermediate, sizes.positions)
+    given = settings.model.model_dump(include={key.removeprefix("model.") for key in SHAPE_KEYS}, exclude_none=True)
+    return Shape(vocabulary, **{"intermediate": 4 * settings.model.hidden} | given)
 
 
 def check_length(seq_len: int, shape: Shape, option: str) -> None:

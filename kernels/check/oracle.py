@@ -41,6 +41,9 @@ class CheckCase:
     attention_dropout: float
     is_lamb: bool = False
     has_prefixes: bool = False  # one for each sequence, in place of `mask`
+    window: int | None = None  # of local layers, which launch attention beside the global ones
+    tables: tuple[bool, bool] = True, True  # whether the embedding has positions, and segments
+    further_ops: tuple[str, ...] = ()  # which of `rotary`, `bias_geglu` and `stream_norm` the model uses
 
 
 def _linear(ops: Backend, trial: CheckCase, make: Samples) -> Any:

@@ -43,8 +43,15 @@ class Norm(NamedTuple):
 
 class Tables(NamedTuple):
     word: Tensor
-    position: Tensor
-    segment: Tensor
+    position: Tensor | None
+    segment: Tensor | None
+
+    def present(self) -> list[Tensor]:
+        return [table for table in self if table is not None]
+
+    def indices(self, *for_each: Tensor) -> list[Tensor]:
+        """Of tokens, positions and segments, those whose table is present."""
+        return [ids for ids, table in zip(for_each, self, strict=True) if table is not None]
 
 
 class Sums(NamedTuple):
@@ -108,7 +115,10 @@ class Backend(Protocol):
         dropout: Dropout,
         dtype: dtype,
     ) -> tuple[Tensor, Saved]:
-        """`dropout(norm(word[tokens] + position[positions] + segment[segments]))`, for int32 ids."""
+        """`dropout(norm(word[tokens] + position[positions] + segment[segments]))`, for int32 ids.
+
+        A table that is None is left out, here and in `grads`.
+        """
 
     def embedding_backward(self, grad: Tensor, saved: Saved, grads: Tables) -> Sums:
         """Add the tables' gradients to `grads`, in place; return those of the norm's weight and bias."""
@@ -124,6 +134,15 @@ class Backend(Protocol):
     def attention_backward(self, grad: Tensor, saved: Saved) -> tuple[Tensor, Sums]:
         """The gradients of `qkv` and of the bias that was added to it."""
 
+    def rotary(self, qkv: Tensor, turns: Tensor, positions: Tensor) -> None:
+        """Rotate each head's query and key, in place: feature i with feature i + size / 2, by its position's angle i.
+
+        `turns` is fp32 `[positions, size]`: the cosines of a position's angles, and then their sines.
+        """
+
+    def rotary_backward(self, grad: Tensor, turns: Tensor, positions: Tensor) -> Sums:
+        """Rotate the gradient of `qkv` back, in place; return that of the bias that was added before the rotation."""
+
     def bias_gelu(self, x: Tensor, bias: Tensor) -> tuple[Tensor, Saved]:
         """`gelu(x + bias)`, with the erf form of GELU. May keep `x`, and overwrite it in backward."""
 
@@ -133,6 +152,12 @@ class Backend(Protocol):
         A backend keeps that result or computes it again, whichever costs it less.
         """
 
+    def bias_geglu(self, x: Tensor, bias: Tensor) -> tuple[Tensor, Saved]:
+        """`gelu(a) * b`, for the left and right halves of `x + bias`. May keep `x`, and overwrite it in backward."""
+
+    def bias_geglu_backward(self, grad: Tensor, saved: Saved) -> tuple[Tensor, Tensor, Sums]:
+        """The gradient of `x`, forward's result again, and the gradient of `bias`. May overwrite `grad`."""
+
     def residual_norm(
         self, x: Tensor, bias: Tensor, residual: Tensor, norm: Norm, packing: Packing, dropout: Dropout
     ) -> tuple[Tensor, Saved]:
@@ -140,6 +165,20 @@ class Backend(Protocol):
 
     def residual_norm_backward(self, grad: Tensor, saved: Saved) -> ResidualNormGrads:
         """The gradients of all inputs, each in its own memory."""
+
+    def stream_norm(
+        self, x: Tensor, bias: Tensor, stream: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+    ) -> tuple[Tensor, Saved]:
+        """Add `dropout(x + bias)` to the fp32 `stream`, in place, and return `norm(stream)`.
+
+        May overwrite and keep `x`. Keeps nothing of `stream`.
+        """
+
+    def stream_norm_backward(self, grad: Tensor, stream_grad: Tensor, saved: Saved) -> tuple[Tensor, Sums]:
+        """Add the norm's share to the fp32 `stream_grad`, in place; return the gradients of `x` and of the vectors.
+
+        The vectors are the bias, the norm's weight and the norm's bias.
+        """
 
     def layer_norm(self, x: Tensor, norm: Norm) -> tuple[Tensor, Saved]:
         """`norm(x)`. May overwrite and keep `x`."""

@@ -11,6 +11,14 @@ from paribus.kernels.cpu.linear import linear, linear_input_grad, linear_weight_
 from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
 from paribus.kernels.cpu.sums import add_sums
 from paribus.kernels.cpu.update import gradient_norm, update
+from paribus.kernels.reference import (
+    bias_geglu,
+    bias_geglu_backward,
+    rotary,
+    rotary_backward,
+    stream_norm,
+    stream_norm_backward,
+)
 
 
 def require(device: torch.device, dtype: torch.dtype) -> None:

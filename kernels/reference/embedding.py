@@ -1,3 +1,5 @@
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,16 +14,18 @@ from paribus.kernels.reference.tape import Tape
 def embedding(
     tokens: Tensor, segments: Tensor, tables: Tables, norm: Norm, packing: Packing, dropout: Dropout, dtype: torch.dtype
 ) -> tuple[Tensor, Tape]:
-    def function(word: Tensor, position: Tensor, segment: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        x = F.embedding(tokens, word) + F.embedding(packing.positions, position) + F.embedding(segments, segment)
+    indices = tables.indices(tokens, packing.positions, segments)
+
+    def function(weight: Tensor, bias: Tensor, *tables: Tensor) -> Tensor:
+        x = reduce(torch.add, map(F.embedding, indices, tables))
         return drop_features(F.layer_norm(x, weight.shape, weight, bias, norm.eps), packing, dropout)
 
-    tape = Tape(function, *tables, norm.weight, norm.bias)
+    tape = Tape(function, norm.weight, norm.bias, *tables.present())
     return tape.output(dtype), tape
 
 
 def embedding_backward(grad: Tensor, saved: Tape, grads: Tables) -> Sums:
-    *tables, weight, bias = saved.grads(grad)
-    for total, table in zip(grads, tables, strict=True):
+    weight, bias, *tables = saved.grads(grad)
+    for total, table in zip(grads.present(), tables, strict=True):
         total += table
     return side_by_side(weight, bias)

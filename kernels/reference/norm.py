@@ -23,6 +23,22 @@ def residual_norm_backward(grad: Tensor, saved: Tape) -> ResidualNormGrads:
     return ResidualNormGrads(x, residual, side_by_side(bias, weight, shift))
 
 
+def stream_norm(
+    x: Tensor, bias: Tensor, stream: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+) -> tuple[Tensor, tuple[Tape, Tape]]:
+    branch = Tape(lambda x, bias: drop_features(x + bias, packing, dropout), x, bias)
+    stream += branch.output(stream.dtype)
+    out, saved = layer_norm(stream.clone(), norm)
+    return out.to(x.dtype), (branch, saved)
+
+
+def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: tuple[Tape, Tape]) -> tuple[Tensor, Sums]:
+    share, weight, shift = saved[1].grads(grad)
+    stream_grad += share
+    x, bias = saved[0].grads(stream_grad)
+    return x, side_by_side(bias, weight, shift)
+
+
 def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, Tape]:
     def function(x: Tensor, weight: Tensor, shift: Tensor) -> Tensor:
         return F.layer_norm(x, weight.shape, weight, shift, norm.eps)

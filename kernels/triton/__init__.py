@@ -4,6 +4,14 @@ No kernel uses an atomic or waits for the host. Arguments that change from step 
 so the first step compiles all that later steps need.
 """
 
+from paribus.kernels.reference import (
+    bias_geglu,
+    bias_geglu_backward,
+    rotary,
+    rotary_backward,
+    stream_norm,
+    stream_norm_backward,
+)
 from paribus.kernels.triton.attention import attention, attention_backward
 from paribus.kernels.triton.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.triton.cross_entropy import cross_entropy
