@@ -1,12 +1,13 @@
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
-from tests.support import tiers
+from tests.support import interpreter, tiers
 from tests.support.corpus import make_corpus
 from tests.support.network import is_offline
 
@@ -28,6 +29,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test-fast`")
+    if os.environ.get("TRITON_INTERPRET") == "1" and not config.getoption("fast") and find_spec("triton"):
+        interpreter.quicken()
 
 
 @pytest.fixture(scope="session")
