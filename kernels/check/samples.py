@@ -44,6 +44,12 @@ class Samples:
     def norm(self, width: int) -> Norm:
         return Norm(self.parameter(width, std=0.2, mean=1.0), self.parameter(width, std=0.2), 1e-12)
 
+    def turns(self, positions: int, size: int) -> Tensor:
+        """A table for `rotary`, of angles that have nothing in common."""
+        angles = torch.randn((positions, size // 2), generator=self.generator) * 3
+        table = torch.cat([angles.cos(), angles.sin()], 1)
+        return table.to(self.device, torch.float64 if self.exact else torch.float32)
+
     def packing(self, lengths: Sequence[int]) -> Packing:
         return pack(lengths, self.device)
 

@@ -4,21 +4,22 @@ import torch
 
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.cpu.attention import attention, attention_backward
+from paribus.kernels.cpu.bias_geglu import bias_geglu, bias_geglu_backward
 from paribus.kernels.cpu.bias_gelu import bias_gelu, bias_gelu_backward
 from paribus.kernels.cpu.cross_entropy import cross_entropy
 from paribus.kernels.cpu.embedding import embedding, embedding_backward
 from paribus.kernels.cpu.linear import linear, linear_input_grad, linear_weight_grad
-from paribus.kernels.cpu.norm import layer_norm, layer_norm_backward, residual_norm, residual_norm_backward
-from paribus.kernels.cpu.sums import add_sums
-from paribus.kernels.cpu.update import gradient_norm, update
-from paribus.kernels.reference import (
-    bias_geglu,
-    bias_geglu_backward,
-    rotary,
-    rotary_backward,
+from paribus.kernels.cpu.norm import (
+    layer_norm,
+    layer_norm_backward,
+    residual_norm,
+    residual_norm_backward,
     stream_norm,
     stream_norm_backward,
 )
+from paribus.kernels.cpu.rotary import rotary, rotary_backward
+from paribus.kernels.cpu.sums import add_sums
+from paribus.kernels.cpu.update import gradient_norm, update
 
 
 def require(device: torch.device, dtype: torch.dtype) -> None:

@@ -29,16 +29,38 @@ def layer_norm_backward(grad: Tensor, saved: SavedNorm) -> tuple[Tensor, Sums]:
     return x_grad, sums
 
 
-def residual_norm(
-    x: Tensor, bias: Tensor, residual: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+def _join(
+    kernel: str, x: Tensor, bias: Tensor, residual: Tensor, norm: Norm, packing: Packing, dropout: Dropout
 ) -> tuple[Tensor, SavedResidualNorm]:
     out, inverse_std = torch.empty_like(x), bias.new_empty(len(x))
-    run("residual_norm", x, bias, residual, *row_dropout(packing, dropout), *norm, inverse_std, out)
+    run(kernel, x, bias, residual, *row_dropout(packing, dropout), *norm, inverse_std, out)
     return out, SavedResidualNorm(SavedNorm(x, inverse_std, norm), packing, dropout)
 
 
+def _join_backward(kernel: str, grad: Tensor, residual_grad: Tensor, saved: SavedResidualNorm) -> tuple[Tensor, Sums]:
+    x_grad, (sums, vectors) = torch.empty_like(grad), empty_sums(saved.norm, 3)
+    dropout = row_dropout(saved.packing, saved.dropout)
+    run(kernel, grad, *dropout, *backward_arguments(saved.norm), x_grad, residual_grad, *vectors)
+    return x_grad, sums
+
+
+def residual_norm(
+    x: Tensor, bias: Tensor, residual: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+) -> tuple[Tensor, SavedResidualNorm]:
+    return _join("residual_norm", x, bias, residual, norm, packing, dropout)
+
+
 def residual_norm_backward(grad: Tensor, saved: SavedResidualNorm) -> ResidualNormGrads:
-    x, residual = torch.empty_like(grad), torch.empty_like(grad)
-    dropout, (sums, vectors) = row_dropout(saved.packing, saved.dropout), empty_sums(saved.norm, 3)
-    run("residual_norm_backward", grad, *dropout, *backward_arguments(saved.norm), x, residual, *vectors)
-    return ResidualNormGrads(x, residual, sums)
+    residual_grad = torch.empty_like(grad)
+    x_grad, sums = _join_backward("residual_norm_backward", grad, residual_grad, saved)
+    return ResidualNormGrads(x_grad, residual_grad, sums)
+
+
+def stream_norm(
+    x: Tensor, bias: Tensor, stream: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+) -> tuple[Tensor, SavedResidualNorm]:
+    return _join("stream_norm", x, bias, stream, norm, packing, dropout)
+
+
+def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: SavedResidualNorm) -> tuple[Tensor, Sums]:
+    return _join_backward("stream_norm_backward", grad, stream_grad, saved)

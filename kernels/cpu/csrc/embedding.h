@@ -1,4 +1,4 @@
-// Three gathers, their sum, LayerNorm and dropout. Backward adds to the three tables' gradients.
+// Up to three gathers, their sum, LayerNorm and dropout. Backward adds to the tables' gradients.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 namespace paribus {
 
 struct Lookup {
-    float* table;
+    float* table;  // null if the model has no such table
     const int32_t* ids;
 };
 using Lookups = std::array<Lookup, 3>;
@@ -18,7 +18,9 @@ void embedding(Rows rows, Lookups lookups, Norm<T> norm, const float* shift, flo
     rows.each([=](int64_t row, float* scratch) {
         auto read = [&](int64_t i, auto n) {
             Floats sum{};
-            for (Lookup lookup : lookups) sum += load(lookup.table + lookup.ids[row] * rows.width + i, n);
+            for (Lookup lookup : lookups) {
+                if (lookup.table) sum += load(lookup.table + lookup.ids[row] * rows.width + i, n);
+            }
             return sum;
         };
         auto write = [&, kept = dropout.row(row)](int64_t i, auto n, Floats y) {
@@ -47,7 +49,9 @@ void embedding_backward(Rows rows, const T* grad, Lookups grads, Norm<T> norm, R
         for (int64_t row = 0; row < rows.count; ++row) {
             each_vector(std::min(COLUMNS, width - start), [&](int64_t i, auto n) {
                 Floats g = load(sum_grad + row * width + start + i, n);
-                for (Lookup lookup : grads) add(lookup.table + lookup.ids[row] * width + start + i, g, n);
+                for (Lookup lookup : grads) {
+                    if (lookup.table) add(lookup.table + lookup.ids[row] * width + start + i, g, n);
+                }
             });
         }
     }

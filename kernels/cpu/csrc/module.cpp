@@ -6,10 +6,12 @@
 
 #include "arrays.h"
 #include "attention.h"
+#include "bias_geglu.h"
 #include "bias_gelu.h"
 #include "cross_entropy.h"
 #include "embedding.h"
 #include "gemm.h"
+#include "rotary.h"
 #include "sums.h"
 #include "update.h"
 
@@ -17,6 +19,7 @@ namespace paribus {
 namespace {
 
 using In = const Array&;
+using Maybe = const std::optional<Array>&;
 using DropoutTuple = std::tuple<uint64_t, uint32_t, double>;
 
 Dropout unpack(DropoutTuple dropout) {
@@ -32,6 +35,16 @@ struct Checked : Rows {
     T* matrix(In array, const char* name) const { return data<T>(array, name, {count, width}); }
     float* vector(In array, const char* name) const { return data<float>(array, name, {width}); }
 
+    T* half_matrix(In array, const char* name) const {
+        require(width % 2 == 0, "x", "has an odd width");
+        return data<T>(array, name, {count, width / 2});
+    }
+
+    template <bool IS_STREAM>
+    auto* residual(In array, const char* name) const {
+        return data<std::conditional_t<IS_STREAM, float, T>>(array, name, {count, width});
+    }
+
     Norm<T> norm(In weight, In normalized, In inverse_std) const {
         return {width, vector(weight, "weight"), matrix(normalized, "normalized"),
                 data<float>(inverse_std, "inverse_std", {count})};
@@ -44,6 +57,17 @@ struct Checked : Rows {
     Lookup lookup(In table, In ids, const char* name) const {
         const int64_t size = extent(table, "table", 0);
         return {data<float>(table, "table", {size, width}), indices(ids, name, count, size)};
+    }
+
+    Lookups lookups(In word, Maybe position, Maybe segment, In tokens, In positions, In segments) const {
+        return {lookup(word, tokens, "tokens"), position ? lookup(*position, positions, "positions") : Lookup{},
+                segment ? lookup(*segment, segments, "segments") : Lookup{}};
+    }
+
+    Turns turns(In table, In positions) const {
+        const int64_t length = extent(table, "turns", 0), size = extent(table, "turns", 1);
+        require(size % 2 == 0 && width % (3 * size) == 0, "turns", "is not as wide as a head of even size");
+        return {data<float>(table, "turns", {length, size}), indices(positions, "positions", count, length), size};
     }
 };
 
@@ -88,42 +112,56 @@ void define_norms(nb::module_& m) {
                                 c.vector(shift_grad, "shift_grad"));
         });
     });
-    define(m, "residual_norm", +[](int threads, In x, In bias, In residual, DropoutTuple dropout, In keys, In positions,
-                                   In weight, In shift, double eps, In inverse_std, In out) {
+}
+
+template <bool IS_STREAM>
+void define_residual_norm(nb::module_& m, const char* forward, const char* backward) {
+    define(m, forward, +[](int threads, In x, In bias, In residual, DropoutTuple dropout, In keys, In positions,
+                           In weight, In shift, double eps, In inverse_std, In out) {
         on_rows(x, threads, [&](auto c) {
-            residual_norm(c, c.vector(bias, "bias"), c.matrix(residual, "residual"), c.dropout(dropout, keys, positions),
-                          c.norm(weight, x, inverse_std), c.vector(shift, "shift"), eps, c.matrix(out, "out"));
+            auto* sum = c.template residual<IS_STREAM>(residual, IS_STREAM ? "stream" : "residual");
+            residual_norm<IS_STREAM>(c, c.vector(bias, "bias"), sum, c.dropout(dropout, keys, positions),
+                                     c.norm(weight, x, inverse_std), c.vector(shift, "shift"), eps, c.matrix(out, "out"));
         });
     });
-    define(m, "residual_norm_backward", +[](int threads, In grad, DropoutTuple dropout, In keys, In positions, In weight,
-                                            In normalized, In inverse_std, In x_grad, In residual_grad, In bias_grad,
-                                            In weight_grad, In shift_grad) {
+    define(m, backward, +[](int threads, In grad, DropoutTuple dropout, In keys, In positions, In weight, In normalized,
+                            In inverse_std, In x_grad, In residual_grad, In bias_grad, In weight_grad, In shift_grad) {
         on_rows(grad, threads, [&](auto c) {
-            residual_norm_backward(c, c.matrix(grad, "grad"), c.dropout(dropout, keys, positions),
-                                   c.norm(weight, normalized, inverse_std), c.matrix(x_grad, "x_grad"),
-                                   c.matrix(residual_grad, "residual_grad"), c.vector(bias_grad, "bias_grad"),
-                                   c.vector(weight_grad, "weight_grad"), c.vector(shift_grad, "shift_grad"));
+            auto* sum_grad = c.template residual<IS_STREAM>(residual_grad, IS_STREAM ? "stream_grad" : "residual_grad");
+            residual_norm_backward<IS_STREAM>(c, c.matrix(grad, "grad"), c.dropout(dropout, keys, positions),
+                                              c.norm(weight, normalized, inverse_std), c.matrix(x_grad, "x_grad"),
+                                              sum_grad, c.vector(bias_grad, "bias_grad"),
+                                              c.vector(weight_grad, "weight_grad"), c.vector(shift_grad, "shift_grad"));
+        });
+    });
+}
+
+void define_rotary(nb::module_& m) {
+    define(m, "rotary", +[](int threads, In qkv, In turns, In positions) {
+        on_rows(qkv, threads, [&](auto c) { rotary(c, c.matrix(qkv, "qkv"), c.turns(turns, positions)); });
+    });
+    define(m, "rotary_backward", +[](int threads, In grad, In turns, In positions, In bias_grad) {
+        on_rows(grad, threads, [&](auto c) {
+            rotary_backward(c, c.matrix(grad, "grad"), c.turns(turns, positions), c.vector(bias_grad, "bias_grad"));
         });
     });
 }
 
 void define_embedding(nb::module_& m) {
-    define(m, "embedding", +[](int threads, In word, In position, In segment, In tokens, In segments,
+    define(m, "embedding", +[](int threads, In word, Maybe position, Maybe segment, In tokens, In segments,
                                DropoutTuple dropout, In keys, In positions, In weight, In shift, double eps,
                                In normalized, In inverse_std, In out) {
         on_rows(out, threads, [&](auto c) {
-            Lookups lookups{c.lookup(word, tokens, "tokens"), c.lookup(position, positions, "positions"),
-                            c.lookup(segment, segments, "segments")};
+            Lookups lookups = c.lookups(word, position, segment, tokens, positions, segments);
             embedding(c, lookups, c.norm(weight, normalized, inverse_std), c.vector(shift, "shift"), eps,
                       c.dropout(dropout, keys, positions), c.matrix(out, "out"));
         });
     });
-    define(m, "embedding_backward", +[](int threads, In grad, In word, In position, In segment, In tokens, In segments,
-                                        DropoutTuple dropout, In keys, In positions, In weight, In normalized,
-                                        In inverse_std, In weight_grad, In shift_grad) {
+    define(m, "embedding_backward", +[](int threads, In grad, In word, Maybe position, Maybe segment, In tokens,
+                                        In segments, DropoutTuple dropout, In keys, In positions, In weight,
+                                        In normalized, In inverse_std, In weight_grad, In shift_grad) {
         on_rows(grad, threads, [&](auto c) {
-            Lookups grads{c.lookup(word, tokens, "tokens"), c.lookup(position, positions, "positions"),
-                          c.lookup(segment, segments, "segments")};
+            Lookups grads = c.lookups(word, position, segment, tokens, positions, segments);
             embedding_backward(c, c.matrix(grad, "grad"), grads, c.norm(weight, normalized, inverse_std),
                                c.dropout(dropout, keys, positions), c.vector(weight_grad, "weight_grad"),
                                c.vector(shift_grad, "shift_grad"));
@@ -191,6 +229,17 @@ void define_others(nb::module_& m) {
         on_rows(x, threads, [&](auto c) {
             bias_gelu_backward(c, c.matrix(grad, "grad"), c.matrix(x, "x"), c.vector(bias, "bias"),
                                c.vector(bias_grad, "bias_grad"));
+        });
+    });
+    define(m, "bias_geglu", +[](int threads, In x, In bias, In out) {
+        on_rows(x, threads, [&](auto c) {
+            bias_geglu(c, c.matrix(x, "x"), c.vector(bias, "bias"), c.half_matrix(out, "out"));
+        });
+    });
+    define(m, "bias_geglu_backward", +[](int threads, In grad, In x, In bias, In bias_grad) {
+        on_rows(x, threads, [&](auto c) {
+            bias_geglu_backward(c, c.half_matrix(grad, "grad"), c.matrix(x, "x"), c.vector(bias, "bias"),
+                                c.vector(bias_grad, "bias_grad"));
         });
     });
     define(m, "cross_entropy", +[](int threads, In logits, In bias, In targets, In scale, In losses, In bias_grad) {
@@ -269,6 +318,9 @@ bool is_amd() {
 
 NAMED_MODULE(MODULE_NAME, m) {
     paribus::define_norms(m);
+    paribus::define_residual_norm<false>(m, "residual_norm", "residual_norm_backward");
+    paribus::define_residual_norm<true>(m, "stream_norm", "stream_norm_backward");
+    paribus::define_rotary(m);
     paribus::define_embedding(m);
     paribus::define_attention(m);
     paribus::define_others(m);

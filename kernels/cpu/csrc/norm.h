@@ -1,4 +1,5 @@
 // LayerNorm, alone or after bias, dropout and residual. Forward overwrites x with its normalized form.
+// If the residual IS_STREAM, it is fp32, and both it and its gradient accumulate.
 #pragma once
 
 #include <cmath>
@@ -86,24 +87,27 @@ void layer_norm_backward(Rows rows, const T* grad, Norm<T> norm, T* x_grad, floa
     });
 }
 
-template <class T>
-void residual_norm(Rows rows, const float* bias, const T* residual, RowDropout dropout, Norm<T> norm,
+template <bool IS_STREAM, class T, class R>
+void residual_norm(Rows rows, const float* bias, R* residual, RowDropout dropout, Norm<T> norm,
                    const float* shift, float eps, T* out) {
     rows.each([=](int64_t row, float* scratch) {
         const int64_t at = row * rows.width;
         auto read = [&, kept = dropout.row(row)](int64_t i, auto n) {
-            return (load(norm.normalized + at + i, n) + load(bias + i, n)) * kept(i) + load(residual + at + i, n);
+            Floats sum = (load(norm.normalized + at + i, n) + load(bias + i, n)) * kept(i) + load(residual + at + i, n);
+            if constexpr (IS_STREAM) store(residual + at + i, sum, n);
+            return sum;
         };
         norm.forward(row, scratch, shift, eps, read, writer(out + at));
     });
 }
 
-template <class T>
-void residual_norm_backward(Rows rows, const T* grad, RowDropout dropout, Norm<T> norm, T* x_grad, T* residual_grad,
+template <bool IS_STREAM, class T, class R>
+void residual_norm_backward(Rows rows, const T* grad, RowDropout dropout, Norm<T> norm, T* x_grad, R* residual_grad,
                             float* bias_grad, float* weight_grad, float* shift_grad) {
     rows.each_summing({weight_grad, shift_grad, bias_grad}, [=](int64_t row, float* scratch, float* sums) {
         const int64_t at = row * rows.width;
         auto write = [&, kept = dropout.row(row)](int64_t i, auto n, Floats g) {
+            if constexpr (IS_STREAM) g += load(residual_grad + at + i, n);
             store(residual_grad + at + i, g, n);
             g *= kept(i);
             store(x_grad + at + i, g, n);

@@ -36,6 +36,15 @@ def attend(cu_seqlens, heads=1):
     return cpu.attention(make.activation(4, 24), heads, CAUSAL, packing, NO_DROPOUT)
 
 
+def turn(op=cpu.rotary, positions=(0, 1), size=4):
+    return op(make.activation(2, 36), make.parameter(2, size), ids(*positions))
+
+
+def add_to(stream):
+    x = make.activation(2, 8).bfloat16()
+    return cpu.stream_norm(x, make.parameter(8), stream, make.norm(8), pack([2]), NO_DROPOUT)
+
+
 def update(**changes):
     rule = Rule((0.9, 0.99), 1e-6, 0.1, True)
     cpu.update(make.flat_state([1])._replace(**changes), rule, make.controls(rule))
@@ -62,6 +71,16 @@ def update(**changes):
         (lambda: cpu.bias_gelu(make.activation(2, 8), make.parameter(7)), "bias has the wrong shape"),
         (lambda: cpu.bias_gelu(make.activation(2, 8).half(), make.parameter(8)), "has the wrong dtype"),
         (lambda: cpu.bias_gelu(make.activation(0, 8), make.parameter(8)), "x is empty"),
+        (lambda: turn(positions=(0, 2)), "positions has an index out of range"),
+        (lambda: turn(cpu.rotary_backward, positions=(-1, 0)), "positions has an index out of range"),
+        (lambda: turn(positions=(0,)), "positions has the wrong shape"),
+        (lambda: turn(size=3), "turns is not as wide as a head"),
+        (lambda: turn(size=8), "turns is not as wide as a head"),
+        (lambda: cpu.bias_geglu(make.activation(2, 7), make.parameter(7)), "x has an odd width"),
+        (lambda: cpu.bias_geglu(make.activation(2, 8), make.parameter(4)), "bias has the wrong shape"),
+        (lambda: cpu.bias_geglu_backward(torch.ones(2, 8), (torch.ones(2, 8), torch.ones(8))), "grad has the wrong"),
+        (lambda: add_to(make.parameter(2, 8).bfloat16()), "stream has the wrong dtype"),
+        (lambda: add_to(make.parameter(1, 8)), "stream has the wrong shape"),
     ],
 )
 def test_bad_arguments_never_reach_a_kernel(call, message):
