@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.18)
 project(paribus LANGUAGES CXX)
 
+option(WITH_AVX "Also build the CPU kernels for AVX2 and AVX-512, which is most of the build's time" ON)
+
 include(CheckCXXCompilerFlag)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
@@ -22,7 +24,7 @@ function(add_kernels name)
   install(TARGETS _${name} LIBRARY DESTINATION paribus/kernels/cpu)
 endfunction()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(WITH_AVX AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(AVX2 -mavx2 -mfma)
   set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   check_cxx_compiler_flag(-mavx512bf16 HAVE_AVX512BF16)

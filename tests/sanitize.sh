@@ -9,7 +9,8 @@ export PARIBUS_TEST_SANITIZED=$PWD/build/sanitized CXX=g++
 cmake -S . -B "$PARIBUS_TEST_SANITIZED" -G Ninja --log-level=WARNING \
     -DPython_EXECUTABLE="$(command -v python)" -Dnanobind_DIR="$(python -m nanobind --cmake_dir)" \
     -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer'
-cmake --build "$PARIBUS_TEST_SANITIZED" --parallel 2
+modules=$(python -c 'from paribus.kernels.cpu import native; print(*(f"_{name}" for name in native.supported()))')
+cmake --build "$PARIBUS_TEST_SANITIZED" --parallel 2 --target $modules
 
 # Python is not built with the sanitizer, so its runtime must load first, and libstdc++ with it for exceptions.
 LD_PRELOAD="$($CXX -print-file-name=libasan.so) $($CXX -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \

@@ -1,6 +1,7 @@
 """The compiled kernels, for the best instruction set that this CPU has."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -19,8 +20,9 @@ def load(instruction_set: str) -> ModuleType:
 
 
 def supported() -> list[str]:
-    """Best first."""
-    return [name for name in INSTRUCTION_SETS if load("portable").can_run(name)]
+    """Those that were built and that this CPU can run, best first."""
+    built = [name for name in INSTRUCTION_SETS if find_spec(f"paribus.kernels.cpu._{name}")]
+    return list(filter(load("portable").can_run, built))
 
 
 kernels = load(supported()[0])
