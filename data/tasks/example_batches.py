@@ -20,6 +20,15 @@ _CHUNK = 4096  # examples tokenized at once, since a list of ids takes ten times
 
 
 @dataclass(frozen=True)
+class PairFormat:
+    separators: int = 1  # between the two texts
+    has_segments: bool = True  # whether the second text is segment 1
+
+
+BERT_PAIRS = PairFormat()
+
+
+@dataclass(frozen=True)
 class Encoded:
     """N examples of T tokens in all, each `[CLS] a [SEP]` or `[CLS] a [SEP] b [SEP]`."""
 
@@ -34,11 +43,12 @@ class Encoded:
         return len(self.lengths)
 
 
-def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int) -> Encoded:
+def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int, pairs: PairFormat = BERT_PAIRS) -> Encoded:
     """The ids that Transformers gives with `truncation="longest_first"`, except that no text can forge a [SEP]."""
     width = max(map(len, examples.texts), default=1)
-    if seq_len < 2 * width + 1:
-        raise DataError(f"A sequence length of {seq_len} leaves no room for text. This task needs {2 * width + 1}.")
+    between = [tokenizer.sep] * pairs.separators * (width - 1)
+    if seq_len < (least := width + len(between) + 2):
+        raise DataError(f"A sequence length of {seq_len} leaves no room for text. This task needs {least}.")
     chunks: list[Int32] = [np.empty(0, np.int32)]
     lengths: list[int] = []
     first_lengths: list[int] = []
@@ -47,11 +57,11 @@ def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int) -> Encoded:
         ids = iter(tokenizer.encode(list(chain.from_iterable(texts))))
         tokens: list[int] = []
         for example in texts:
-            first, *second = _truncated([next(ids) for _ in example], seq_len - len(example) - 1)
-            sequence = [tokenizer.cls, *first, tokenizer.sep, *([*second[0], tokenizer.sep] if second else [])]
+            first, *second = _truncated([next(ids) for _ in example], seq_len - len(between) - 2)
+            sequence = [tokenizer.cls, *first, *between, *chain(*second), tokenizer.sep]
             tokens += sequence
             lengths.append(len(sequence))
-            first_lengths.append(len(first) + 2)
+            first_lengths.append(len(first) + 2 if pairs.has_segments else len(sequence))
         chunks.append(np.array(tokens, np.int32))
     sizes = np.array(lengths, np.int64)
     return Encoded(

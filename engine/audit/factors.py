@@ -69,6 +69,7 @@ def of_history(history: History) -> Factors:
         }
         return _with_origins(own, [(run.tuning, run.shape)])
     own |= {
+        **{key: value for key, value in _shape(run.shape).items() if own[key] is not None},
         "corpus": run.corpus_fingerprint[:_SHORT],
         "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
         "initial_weights": run.initial_weights_hash[:_SHORT],
@@ -118,6 +119,10 @@ def _objectives(objective: str, earlier: str | None) -> Factors:
     return {"objective": plain(objective), "earlier_phases": plain(earlier or NONE), "plugin": files}
 
 
+def _shape(shape: Shape) -> Factors:
+    return {key: _text(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
+
+
 def _task(name: str, fingerprint: str, coding: Coding) -> str:
     return f"{name} {fingerprint[:_SHORT]}" + " standardized" * ((coding.mean, coding.deviation) != (0, 1))
 
@@ -135,8 +140,7 @@ def _with_origins(own: Factors, origins: Sequence[tuple[Origin, Shape]]) -> Fact
     for origin, shape in origins:
         histories = origin.histories or [None] * len(origin.objectives)
         for objective, history in zip(origin.objectives, histories, strict=True):
-            known: Factors = {key: str(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
-            known |= _objectives(objective, UNKNOWN) | {"progress": UNKNOWN}
+            known = _shape(shape) | _objectives(objective, UNKNOWN) | {"progress": UNKNOWN}
             earlier = of_history(history) if history else _staged("pretrain", known)
             members.append({re.sub(r"^finetune\.", "transfer.", name): value for name, value in earlier.items()})
         hashes += [digest[:_SHORT] for digest in origin.source_hashes]

@@ -8,11 +8,11 @@ import typer
 from paribus.engine.cli.exits import exit_if_stopped
 from paribus.engine.cli.options import DataOption, PluginOption
 
+_RECIPES = "bert-tiny, bert-base, bert-base-200k, bert-large, roberta-base or modernbert-base"
+
 
 def pretrain(
-    recipe: Annotated[
-        str, typer.Argument(metavar="RECIPE", help="A YAML file, or bert-tiny, bert-base, bert-base-200k, bert-large.")
-    ],
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help=f"A YAML file, or {_RECIPES}.")],
     data: DataOption,
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to make, or the run to resume.")],
     overrides: Annotated[

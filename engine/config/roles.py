@@ -20,6 +20,7 @@ class Role:
     moves: tuple[str, ...] = ()  # the audit's factors that cannot stay the same when it changes
     sizes_epoch: bool = False  # so it moves `train.steps` too, where epochs are given
     is_shape: bool = False  # a field of the model's `Shape`, which `init` gives
+    is_size: bool = False  # of the model. Sizes are varied together, and then count as one difference
     inherited: bool = False  # in fine-tuning, the pre-trained model decides it
     both_stages: bool = False  # a study passes it from pre-training to fine-tuning
     kept: bool = False  # left open, it stays as the run first chose it

@@ -10,6 +10,7 @@ lacks a setting is read with its default, and a unit's name leaves out the setti
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -74,6 +75,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 StepList = Annotated[tuple[Count, ...], BeforeValidator(lambda value: listed(value or ()))]
 
 _SHAPE = Role(moves=("initial_weights", "flops"), is_shape=True, inherited=True)
+_SIZE = replace(_SHAPE, is_size=True)
 _WEIGHTS = Role(moves=("initial_weights",), is_shape=True, inherited=True)
 _AREA = Role(moves=("flops",), is_shape=True, inherited=True)
 _FORMULA = Role(is_shape=True, inherited=True)
@@ -96,15 +98,15 @@ class Section(BaseModel):
 
 
 class ModelSettings(Section):
-    layers: Annotated[Extent, _SHAPE] = 12
+    layers: Annotated[Extent, _SIZE] = 12
     """Transformer blocks."""
-    hidden: Annotated[Extent, _SHAPE] = 768
+    hidden: Annotated[Extent, _SIZE] = 768
     """Width of the hidden states. The vocabulary's size is no setting: it is the corpus's."""
-    heads: Annotated[Extent, _SHAPE] = 12
+    heads: Annotated[Extent, _SIZE] = 12
     """Attention heads. They must divide `model.hidden`."""
-    intermediate: Annotated[Count | None, _SHAPE] = None
+    intermediate: Annotated[Count | None, _SIZE] = None
     """Width of the feed-forward layer. Without it, 4 × `model.hidden`."""
-    positions: Annotated[Extent, _SHAPE] = 512
+    positions: Annotated[Extent, _SIZE] = 512
     """The longest sequence that the model takes."""
     norm: Annotated[NormPlace, _FORMULA] = "post"
     """Whether LayerNorm comes after each residual sum, or [before each branch](architectures.md#the-switches)."""

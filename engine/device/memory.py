@@ -63,10 +63,11 @@ class Footprint:
         dtype = torch.float32 if train.precision == "auto" else DTYPES[train.precision]
         keeps_gelu = resolve_backend(self.settings.runtime.backend, self.world.device, dtype) != "cpu"
         # x, qkv, context, two normalized inputs and one output; the input of GELU and perhaps its output; statistics
-        block = (8 * shape.hidden + (1 + keeps_gelu) * shape.intermediate) * size + 4 * (shape.heads + 2)
+        block = (8 * shape.hidden + shape.projected + keeps_gelu * shape.intermediate) * size + 4 * (shape.heads + 2)
         if train.attention == "sdpa":
             block += shape.hidden * size + 4 * shape.heads  # its padded output
         block_backward = (shape.intermediate + 10 * shape.hidden) * size
+        block_backward += shape.projected * size * (shape.mlp == "geglu") + 4 * shape.hidden * (shape.norm == "pre")
 
         mask = self.settings.mask
         hidden = tokens * (max(mask.rate, mask.final_rate or 0) + 0.01) + sequences  # with room for rounding up

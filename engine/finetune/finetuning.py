@@ -9,7 +9,6 @@ from torch import nn
 
 from paribus.data.tasks.catalog import Task
 from paribus.data.tasks.example_batches import ExampleBatches
-from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.world import World, pick_device
@@ -34,7 +33,7 @@ def finetune(names: Sequence[str], task: Task, data: Path, out: Path, settings: 
 
 def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: Settings) -> tuple[Plan, "_Labelled"]:
     previous, splits = run.record(), Splits.read(task, data).capped(settings.train)  # quicker to fail than a download
-    start = Start(names, settings, [task])
+    start = Start(names, settings)
     coding = splits.coding(start.tokenizer)
     if previous:
         if previous.tuning is None:
@@ -44,16 +43,16 @@ def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: S
         expected = replace(task_head(task, previous.settings), coding=coding)
         if (head, previous.corpus_fingerprint) != (expected, splits.fingerprint):
             raise UserError(f"{run.path} holds a run on other examples (of {head.task}). Use another --out.")
-    material = _Labelled(splits, start.tokenizer, coding, settings.train.seq_len, run.path)
+    material = _Labelled(splits, start, coding, run.path)
     return start.plan(start.settings, task, material.size, coding), material
 
 
 class _Labelled:
-    def __init__(self, splits: Splits, tokenizer: Tokenizer, coding: Coding, seq_len: int, out: Path) -> None:
+    def __init__(self, splits: Splits, start: Start, coding: Coding, out: Path) -> None:
         self._task, self._labels, self._out = splits.task, splits.dev_labels, out
-        reader = tokenizer.finding(coding.markers)
-        self._train, self._dev = (splits.encoded(split, reader, seq_len) for split in ("train", "dev"))
-        self.tokenizer, self.fingerprint, self.size = tokenizer, splits.fingerprint, splits.size
+        reading = start.tokenizer.finding(coding.markers), start.settings.train.seq_len, start.shape.pairs
+        self._train, self._dev = (splits.encoded(split, *reading) for split in ("train", "dev"))
+        self.tokenizer, self.fingerprint, self.size = start.tokenizer, splits.fingerprint, splits.size
 
     def batches(self, settings: Settings, world: World) -> ExampleBatches:
         sizes = {"batch_size": settings.train.batch_size, **world.share(settings)}

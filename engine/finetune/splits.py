@@ -10,7 +10,7 @@ from paribus.data.io.files import json_digest
 from paribus.data.loader.batches import Targets
 from paribus.data.loader.order import subset_rows
 from paribus.data.tasks.catalog import Task
-from paribus.data.tasks.example_batches import Encoded, encode
+from paribus.data.tasks.example_batches import Encoded, PairFormat, encode
 from paribus.data.tasks.examples import Examples, read_examples
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import TrainSettings
@@ -22,7 +22,7 @@ from paribus.engine.model.classifier import Coding
 class Splits:
     task: Task
     examples: dict[str, Examples]  # by split
-    _encoded: dict[tuple[str, str, int], Encoded] = field(default_factory=dict, compare=False)
+    _encoded: dict[tuple[str, str, int, PairFormat], Encoded] = field(default_factory=dict, compare=False)
 
     @classmethod
     def read(cls, task: Task, data: Path) -> "Splits":
@@ -71,8 +71,8 @@ class Splits:
         scores = np.asarray(self.examples["train"].labels, np.float64)
         return replace(coding, mean=float(scores.mean()), deviation=float(scores.std()) or 1.0)
 
-    def encoded(self, split: str, tokenizer: Tokenizer, seq_len: int) -> Encoded:
-        key = self.examples[split].fingerprint, tokenizer.fingerprint, seq_len
+    def encoded(self, split: str, tokenizer: Tokenizer, seq_len: int, pairs: PairFormat) -> Encoded:
+        key = self.examples[split].fingerprint, tokenizer.fingerprint, seq_len, pairs
         if key not in self._encoded:
-            self._encoded[key] = encode(self.examples[split], tokenizer, seq_len)
+            self._encoded[key] = encode(self.examples[split], tokenizer, seq_len, pairs)
         return self._encoded[key]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from torch import Tensor
+
 from paribus import configs
 from paribus.data.tasks.catalog import Task
 from paribus.engine.config.recipe import Override, as_entry, load_settings
@@ -32,7 +34,7 @@ def finetune_settings(overrides: Sequence[Override]) -> Settings:
 
 
 class Start:
-    def __init__(self, names: Sequence[str], settings: Settings, tasks: Sequence[Task]) -> None:
+    def __init__(self, names: Sequence[str], settings: Settings) -> None:
         if settings.model.combine and len(names) == 1:
             raise UserError("model.combine joins two models, and one was given. Drop it, or give a second model.")
         opened = [open_with_history(name) for name in names]
@@ -40,14 +42,7 @@ class Start:
         for other in others:
             _check_alike(first, other)
         check_length(settings.train.seq_len, first.shape, "train.seq_len")
-        for task in tasks:
-            if len(task.text_columns) > first.shape.segments:
-                raise UserError(f"{task.name} has pairs of texts, and {first.name} has only one segment embedding.")
-
-        kept = [  # copies, or they would hold open a file that its run may want to prune
-            {name: x.clone() for name, x in source.weights.items() if name.startswith(("encoder.", "pooler."))}
-            for source in sources
-        ]
+        kept = list(map(_weights_to_keep, sources))
         combine = (settings.model.combine or "mixture") if others else None
         self.settings = updated(settings, {"objective": first.objective, "model.combine": combine})
         self.shape, self.tokenizer = first.shape, first.require_tokenizer()
@@ -83,6 +78,19 @@ def steps_for(train: TrainSettings, examples: int) -> int:
 
 def task_head(task: Task, settings: Settings) -> TaskHead:
     return TaskHead(task.name, len(task.text_columns), task.labels, task.score_range, settings.model.combine)
+
+
+def _weights_to_keep(source: Pretrained) -> dict[str, Tensor]:
+    """Copies, or they would hold open a file that its run may want to prune."""
+    prefixes = {"encoder.": "encoder.", "pooler.": "pooler.", "pooler_norm.": "pooler_norm."}
+    if source.shape.pooler == "gelu_norm":  # which is the language-model head without its decoder
+        prefixes |= {"head.transform.": "pooler.", "head.norm.": "pooler_norm."}
+    return {
+        new + name.removeprefix(old): weight.clone()
+        for old, new in prefixes.items()
+        for name, weight in source.weights.items()
+        if name.startswith(old)
+    }
 
 
 def _check_alike(first: Pretrained, other: Pretrained) -> None:

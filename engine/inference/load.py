@@ -77,7 +77,7 @@ class Model:
         if any(len(example) != head.texts for example in texts):
             raise UserError(f"An example of {head.task} is {'one text' if head.texts == 1 else 'a pair of texts'}.")
         _check_texts([text for example in texts for text in example])
-        encoded = encode(Examples.of(texts), self._tokenizer, seq_len)
+        encoded = encode(Examples.of(texts), self._tokenizer, seq_len, self._source.shape.pairs)
         return predictions_from(outputs_of(self._module, encoded, BATCH_TOKENS, World(self._device)), head)
 
     @torch.no_grad()

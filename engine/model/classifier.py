@@ -4,11 +4,12 @@ The heads see one row for each sequence, so they are plain fp32 torch, with auto
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paribus.data.loader.objectives import ObjectiveName
@@ -19,7 +20,7 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.trainable import Trainable
-from paribus.kernels.contract.backend import Saved
+from paribus.kernels.contract.backend import Packing, Saved
 from paribus.kernels.reference.dropout import drop_features
 
 
@@ -49,24 +50,44 @@ class TaskHead:
 
 
 class Member(nn.Module):
-    def __init__(self, encoder: Encoder, hidden: int, outputs: int, has_bias: bool) -> None:
+    def __init__(self, encoder: Encoder, shape: Shape, outputs: int, has_bias: bool) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.pooler = nn.Linear(hidden, hidden)
-        self.classifier = nn.Linear(hidden, outputs, has_bias)
+        self.encoder, self.shape = encoder, shape
+        self.pooler = nn.Linear(shape.hidden, shape.hidden, shape.bias)
+        if shape.pooler == "gelu_norm":
+            self.pooler_norm = nn.LayerNorm(shape.hidden, shape.eps, bias=shape.bias)
+        self.classifier = nn.Linear(shape.hidden, outputs, has_bias)
 
-    def pooled_rows(self, inputs: Inputs, sequences: int) -> Rows:
-        """The one position that has seen all of its sequence, for so many of the first sequences."""
-        cu_seqlens, is_last = inputs.packing.cu_seqlens, self.encoder.objective.pools_last
-        return Rows(cu_seqlens[1 : sequences + 1] - 1 if is_last else cu_seqlens[:sequences], inputs.packing)
+    def forward(self, inputs: Inputs, sequences: int, how: Backward | None = None) -> tuple[Tensor, Callable[[], None]]:
+        """`[sequences, outputs]` for the first sequences, and the encoder's backward, to call after autograd's."""
+        cu_seqlens, is_mean = inputs.packing.cu_seqlens, self.shape.pooling == "mean"
+        starts, ends = cu_seqlens[:sequences], cu_seqlens[1 : sequences + 1]
+        # The one position that has seen all of its sequence.
+        rows = Rows(ends - 1 if self.encoder.objective.pools_last else starts, inputs.packing)
+        tape = list[Saved]() if how else None
+        states = self.encoder(inputs, None if is_mean else rows, tape, bool(how and not how.adds)).requires_grad_()
+        pooled = _means(states.float(), starts, ends) if is_mean else states.float()
 
-    def forward(self, states: Tensor, rows: Rows) -> Tensor:
-        """`[sequences, outputs]`, from the encoder's states at the pooled rows."""
-        pooled = self.pooler(states.float()).tanh()
-        if self.training:
-            pooled = drop_features(pooled, rows.packing, self.encoder.noise.pooled())
-        logits: Tensor = self.classifier(pooled)
+        def backward() -> None:
+            assert how
+            self.encoder.backward(states.grad, tape or [], how)
+
+        return self._logits(pooled, rows.packing), backward
+
+    def _logits(self, x: Tensor, packing: Packing) -> Tensor:
+        noise = self.encoder.noise if self.training else NO_NOISE
+        if self.shape.pooler == "dropout_tanh":
+            x = drop_features(x, packing, noise.before_pooler())
+        x = self.pooler_norm(F.gelu(self.pooler(x))) if self.shape.pooler == "gelu_norm" else self.pooler(x).tanh()
+        logits: Tensor = self.classifier(drop_features(x, packing, noise.pooled()))
         return logits
+
+
+def _means(states: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+    """As a GEMM, since adding rows by index would need atomics, whose order varies."""
+    row = torch.arange(len(states), device=states.device)
+    is_inside = (starts[:, None] <= row) & (row < ends[:, None])
+    return is_inside.float() @ states / (ends - starts)[:, None]
 
 
 class Classifier(Trainable):
@@ -85,30 +106,26 @@ class Classifier(Trainable):
             encoder = Encoder(shape, objective, compute, replace(noise, model=index), Embedding(shape, compute))
             # One layer on two concatenated vectors is the sum of a layer on each, with a single bias.
             has_bias = index == 0 or head.combine == "mixture"
-            self._each.append(Member(encoder, shape.hidden, head.outputs, has_bias))
+            self._each.append(Member(encoder, shape, head.outputs, has_bias))
         self.members = nn.ModuleList(self._each)
         self.lay_out(compute)
 
     def summed_loss(self, inputs: Inputs, backward: Backward | None) -> Tensor:
         """The labelled sequences come first. Any others only fill the batch."""
-        labelled, logits, passes = len(inputs.targets), [], []
+        labelled = len(inputs.targets)
         with torch.set_grad_enabled(bool(backward)):
-            for member in self._each:
-                rows, tape = member.pooled_rows(inputs, max(labelled, 1)), list[Saved]() if backward else None
-                states = member.encoder(inputs, rows, tape, bool(backward and not backward.adds)).requires_grad_()
-                logits.append(member(states, rows))
-                passes.append((member.encoder, states, tape))
+            logits, backwards = zip(*(member(inputs, max(labelled, 1), backward) for member in self._each), strict=True)
             loss = self.loss(self._combined(torch.stack(logits))[:labelled], inputs.targets)
         if backward:
             loss.backward(backward.scale)
-            for encoder, states, tape in reversed(passes):  # the order in which their gradients lie
-                encoder.backward(states.grad, tape or [], backward)
+            for through_encoder in reversed(backwards):  # the order in which their gradients lie
+                through_encoder()
         return loss.detach()
 
     def outputs(self, inputs: Inputs) -> Tensor:
         """`[sequences, classes]` log-probabilities, or `[sequences, 1]` standardized scores."""
-        pooled = [(member, member.pooled_rows(inputs, len(inputs.packing.cu_seqlens) - 1)) for member in self._each]
-        return self._combined(torch.stack([member(member.encoder(inputs, rows), rows) for member, rows in pooled]))
+        sequences = len(inputs.packing.cu_seqlens) - 1
+        return self._combined(torch.stack([member(inputs, sequences)[0] for member in self._each]))
 
     def _combined(self, logits: Tensor) -> Tensor:
         if self.head.combine == "concatenation":
@@ -121,4 +138,4 @@ class Classifier(Trainable):
         if not self.head.labels:
             coding = self.head.coding
             return (outputs[:, 0] - (labels - coding.mean) / coding.deviation).square().sum()
-        return nn.functional.nll_loss(outputs, labels.long(), reduction="sum")
+        return F.nll_loss(outputs, labels.long(), reduction="sum")

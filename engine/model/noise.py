@@ -26,6 +26,9 @@ class Noise:
     def pooled(self) -> Dropout:
         return Dropout(self.hidden, site_key(self.seed, self.model, 0, 1))
 
+    def before_pooler(self) -> Dropout:
+        return Dropout(self.hidden, site_key(self.seed, self.model, 0, 2))
+
     def block(self, index: int) -> BlockDropout:
         return _block((self.attention, self.hidden, self.hidden), self.seed, self.model, index + 1)
 

@@ -1,5 +1,6 @@
 from dataclasses import dataclass, replace
 
+from paribus.data.tasks.example_batches import PairFormat
 from paribus.engine.config.switches import Mlp, NormPlace, Pooler, Pooling, PositionKind
 
 
@@ -34,6 +35,10 @@ class Shape:
     def projected(self) -> int:
         """The width of the MLP's first GEMM."""
         return self.intermediate * (2 if self.mlp == "geglu" else 1)
+
+    @property
+    def pairs(self) -> PairFormat:
+        return PairFormat(self.separators, self.segments > 1)
 
     def window_of(self, layer: int) -> int | None:
         return self.window if layer % self.global_every else None

@@ -19,10 +19,10 @@ class Trainable(nn.Module, ABC):
 
     def carry_pooler(self, weights: Mapping[str, Tensor]) -> None:
         """If `weights` have a pooler, store it untrained with the model, so that fine-tuning still finds it."""
-        if "pooler.weight" in weights:
+        if "pooler.weight" in weights and "pooler_norm.weight" not in weights:  # that kind starts from the head
             self.pooler = nn.Module()
-            for name in ("weight", "bias"):
-                self.pooler.register_buffer(name, weights[f"pooler.{name}"].clone())
+            for name in filter(lambda name: name.startswith("pooler."), weights):
+                self.pooler.register_buffer(name.removeprefix("pooler."), weights[name].clone())
 
     def forward(self, inputs: Inputs, backward: Backward | None = None) -> Tensor:
         """The loss summed over the targets, or a sum for each of its parts; and if asked, the gradients."""

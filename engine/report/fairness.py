@@ -6,7 +6,7 @@ from itertools import combinations
 from paribus.engine.audit.factors import of_grids, of_history
 from paribus.engine.audit.verdicts import Audit, audit
 from paribus.engine.config.roles import LENGTHS
-from paribus.engine.config.settings import SHAPE_KEYS, flatten, unused
+from paribus.engine.config.settings import flatten, keys_where, unused
 from paribus.engine.finetune.grid.axes import KEYS as AXES
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.report.standings import Results
@@ -14,7 +14,7 @@ from paribus.engine.runs.record import History
 from paribus.engine.study.design import Design, SystemDesign
 from paribus.engine.study.units import Pretraining
 
-_THINGS = {f"pretrain.{key}": "model size" for key in SHAPE_KEYS} | {
+_THINGS = {f"pretrain.{key}": "model size" for key in keys_where(lambda role: role.is_size)} | {
     f"pretrain.{key}": "train.steps" for key in LENGTHS
 }
 _THINGS |= dict.fromkeys(["pretrain.seed", "finetune.model.combine"], "")  # these come with ensembles and `joint`

@@ -90,7 +90,8 @@ class Estimator:
         objectives: list[ObjectiveName] = [model.settings.objective for model in unit.needs]
         flops_of = partial(finetuning_flops, shape, objectives)
         encoded = {
-            split: splits.encoded(split, self._corpus.tokenizer, settings.train.seq_len) for split in ("train", "dev")
+            split: splits.encoded(split, self._corpus.tokenizer, settings.train.seq_len, shape.pairs)
+            for split in ("train", "dev")
         }
         epoch, dev = (
             Work(tokens=int(part.lengths.sum()), targets=len(part), pairs=int(np.square(part.lengths).sum()))

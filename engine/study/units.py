@@ -116,7 +116,7 @@ class Finetuning:
         return self.has_all_runs() and not pending_trials(Grid(self.path), self.splits, self.axes)
 
     def run(self, choices: Choices, wait: bool) -> Status:
-        start = Start([str(model.path) for model in self.needs], _chosen(self.settings, choices), [self.splits.task])
+        start = Start([str(model.path) for model in self.needs], _chosen(self.settings, choices))
         for model, history in zip(self.needs, start.origin.histories, strict=True):
             if history and history.position.step < history.run.settings.train.steps:
                 Run(model.path).end("failed")

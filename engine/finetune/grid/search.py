@@ -36,7 +36,7 @@ def search(
     deadline, is_asked = deadline_from_now(settings), touched(grid.path / STOP)
     grid.record()  # like the tasks' files, quicker to fail than a download
     work = [Splits.read(task, data).capped(settings.train).with_tests(data) for task in tasks]
-    return search_from(Start(names, settings, tasks), work, grid, axes, deadline, is_asked)
+    return search_from(Start(names, settings), work, grid, axes, deadline, is_asked)
 
 
 def search_from(

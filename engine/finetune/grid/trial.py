@@ -62,7 +62,8 @@ class Runner:
         plan = self.start.plan(updated(self.settings, trial.changes), data.task, data.size, coding)
         plan = with_micro_batch(plan, self.world)
         settings, share = plan.settings, self.world.share(plan.settings)
-        encoded = partial(data.encoded, tokenizer=tokenizer.finding(coding.markers), seq_len=settings.train.seq_len)
+        reader = tokenizer.finding(coding.markers)
+        encoded = partial(data.encoded, tokenizer=reader, seq_len=settings.train.seq_len, pairs=plan.shape.pairs)
         batches = ExampleBatches(encoded("train"), seed=trial.seed, batch_size=trial.batch_size, **share)
         batch_tokens = prediction_tokens(settings, encoded("train"), self.world)
         predictions, dev_score = {}, math.nan

@@ -66,6 +66,21 @@ def test_the_count_bounds_real_steps_closely(objective, precision, attention):
     assert allocations.peak <= footprint.state() + footprint.activations(8) <= 1.25 * allocations.peak
 
 
+def test_a_modern_models_memory_is_in_proportion_to_its_length_and_is_counted():
+    def peak(length):
+        sizes = ["model.layers=3", "model.hidden=32", "model.heads=1", "model.intermediate=48", "train.precision=fp32"]
+        settings = load_settings("modernbert-base", [*sizes, f"train.seq_len={length}"])
+        shape = shape_from(settings, 64)
+        trainer, step = build_trainer(Plan(settings, shape), cpu, World(CPU)), Step([full_batch(settings, shape, 1)])
+        trainer.module.encoder.blocks[0].weights  # noqa: B018 (the rotary table is made once)
+        with Allocations() as allocations:
+            trainer.step(step, lr=1e-3)
+        assert allocations.peak <= Footprint(shape, settings, World(CPU)).activations(1) <= 1.25 * allocations.peak
+        return allocations.peak
+
+    assert peak(8192) <= 4.1 * peak(2048)
+
+
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_bert_base_at_32_by_512_fits_a_16_gb_v100(objective, monkeypatch):
     """The Triton backend's own allocations, on tensors without memory and with its kernels left out."""
