@@ -46,8 +46,9 @@ def resolve(settings: Settings, shape: Shape, device: torch.device, previous: Se
 
 
 def with_shape(settings: Settings, shape: Shape) -> Settings:
-    """Two keys stay as they were given. Runs of the first release took them from `init`, and no setting said so."""
-    keys = [key for key in SHAPE_KEYS if key not in ("model.eps", "model.segments")]
+    """Two keys stay open if they are. Runs of the first release took them from `init`, and no setting said so."""
+    left_open = {f"model.{name}" for name in ("eps", "segments") if getattr(settings.model, name) is None}
+    keys = [key for key in SHAPE_KEYS if key not in left_open]
     return updated(settings, {key: getattr(shape, key.removeprefix("model.")) for key in keys})
 
 

@@ -68,7 +68,7 @@ def test_the_count_bounds_real_steps_closely(objective, precision, attention):
 
 def test_a_modern_models_memory_is_in_proportion_to_its_length_and_is_counted():
     def peak(length):
-        sizes = ["model.layers=3", "model.hidden=32", "model.heads=1", "model.intermediate=48", "train.precision=fp32"]
+        sizes = ["model.layers=9", "model.hidden=32", "model.heads=1", "model.intermediate=48", "train.precision=fp32"]
         settings = load_settings("modernbert-base", [*sizes, f"train.seq_len={length}"])
         shape = shape_from(settings, 64)
         trainer, step = build_trainer(Plan(settings, shape), cpu, World(CPU)), Step([full_batch(settings, shape, 1)])

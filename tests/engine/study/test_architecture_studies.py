@@ -14,6 +14,7 @@ from paribus.engine.model.huggingface.write import write_huggingface
 from paribus.engine.report.fairness import entangled
 from paribus.engine.runs.run import Run
 from paribus.engine.runs.sources import open_members
+from paribus.engine.train.plan import with_shape
 from tests.support.runs import run_here, weights
 from tests.support.studies import FINETUNE, sheet, write_study
 
@@ -69,6 +70,9 @@ def test_an_epsilon_from_init_is_no_setting_and_yet_a_factor(corpus, finished_ru
     run_here(corpus, tmp_path / "child", init=parent)
     assert Run(tmp_path / "child").record().settings.model.eps is None
     assert factors_at(tmp_path / "child")["pretrain.model.eps"] == "1e-05"
+
+    recipe = load_settings("modernbert-base", [f"init={parent}"])
+    assert with_shape(recipe, open_members(str(parent))[0].shape).model.segments == 2
 
 
 @pytest.mark.parametrize(
