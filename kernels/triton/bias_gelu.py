@@ -12,7 +12,7 @@ from paribus.kernels.triton.tiles import LOG2_E, load_vector, locate, tiles
 
 
 @triton.jit
-def _normal(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+def normal(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """The standard normal distribution function and density, by formula 26.2.17 of Abramowitz and Stegun.
 
     Its error, 7.5e-8, is that of rounding `1 + erf` to fp32. One exponential serves both results, where libdevice's
@@ -42,7 +42,7 @@ def bias_gelu_kernel(
     for first in range(tl.program_id(1) * ROWS, height, tl.num_programs(1) * ROWS):
         offsets, inside = locate(first + tl.arange(0, ROWS), columns, height, WIDTH)
         value = tl.load(x + offsets, inside, other=0.0).to(tl.float32) + shift
-        below, _ = _normal(value)
+        below, _ = normal(value)
         tl.store(out + offsets, value * below, inside)
 
 
@@ -67,7 +67,7 @@ def bias_gelu_backward_kernel(
         offsets, inside = locate(first + tl.arange(0, ROWS), columns, height, WIDTH)
         value = tl.load(x + offsets, inside, other=0.0).to(tl.float32) + shift
         out_grad = tl.load(grad + offsets, inside, other=0.0).to(tl.float32)
-        below, density = _normal(value)
+        below, density = normal(value)
         x_grad = out_grad * (below + value * density)
         tl.store(grad + offsets, x_grad, inside)
         total += tl.sum(x_grad, 0)
@@ -77,9 +77,7 @@ def bias_gelu_backward_kernel(
 def bias_gelu(x: Tensor, bias: Tensor) -> tuple[Tensor, SavedGelu]:
     tiling = tiles(x)
     out = torch.empty_like(x)
-    # With no partial sums to pay for, more stripes are free, and they hide more latency.
-    stripes = min(4 * tiling.stripes, tiling.down)
-    bias_gelu_kernel[tiling.across, stripes](x, bias, out, x.shape[0], **tiling.options)
+    bias_gelu_kernel[tiling.across, tiling.free_stripes](x, bias, out, x.shape[0], **tiling.options)
     return out, SavedGelu(x, bias, out)
 
 

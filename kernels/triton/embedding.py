@@ -1,4 +1,4 @@
-"""Three gathers, LayerNorm and dropout."""
+"""Up to three gathers, LayerNorm and dropout."""
 
 import torch
 import triton
@@ -40,12 +40,14 @@ def embedding_kernel(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Writes `out`, `normalized_rows` and `inverse_stds`."""
+    """Writes `out`, `normalized_rows` and `inverse_stds`. The last two tables may be None."""
     rows, columns = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, COLUMNS)
     offsets, inside = locate(rows, columns, height, WIDTH)
     value = gather(word_table, tokens, rows, columns, height, WIDTH)
-    value += gather(position_table, positions, rows, columns, height, WIDTH)
-    value += gather(segment_table, segments, rows, columns, height, WIDTH)
+    if position_table is not None:
+        value += gather(position_table, positions, rows, columns, height, WIDTH)
+    if segment_table is not None:
+        value += gather(segment_table, segments, rows, columns, height, WIDTH)
     normalized, inverse_std = normalize(value, inside, eps, WIDTH)
     result = normalized * load_vector(norm_weight, columns, WIDTH) + load_vector(norm_bias, columns, WIDTH)
     if DROPOUT:
@@ -76,5 +78,6 @@ def embedding_backward(grad: Tensor, saved: SavedEmbedding, grads: Tables) -> Su
     # In fp32, because the norm divides by a small deviation here, and a scaled loss would overflow fp16.
     sum_grad = torch.empty_like(grad, dtype=torch.float32)
     sums = norm_backward(grad, saved.norm, sum_grad, None, saved.packing, saved.dropout)
-    scatter_add(grads, torch.stack([saved.tokens, saved.packing.positions, saved.segments]), sum_grad)
+    ids = grads.indices(saved.tokens, saved.packing.positions, saved.segments)
+    scatter_add(grads.present(), torch.stack(ids), sum_grad)
     return sums

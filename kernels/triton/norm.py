@@ -39,11 +39,15 @@ def norm_kernel(
     threshold: tl.tensor,
     keep_scale: tl.tensor,
     DROPOUT: tl.constexpr,
+    STREAM: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Writes `out` and `inverse_stds`, and overwrites `x` with the normalized rows. `residual` may be None."""
+    """Writes `out` and `inverse_stds`, and overwrites `x` with the normalized rows.
+
+    `residual` may be None. If it is a `STREAM`, it is overwritten with the sum.
+    """
     rows, columns = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, COLUMNS)
     offsets, inside = locate(rows, columns, height, WIDTH)
     value = tl.load(x + offsets, inside, other=0.0).to(tl.float32)
@@ -54,6 +58,8 @@ def norm_kernel(
             kept = keep_features(rows, columns, height, positions, keys, site, threshold)
             value = tl.where(kept, value * keep_scale, 0.0)
         value += skip
+        if STREAM:
+            tl.store(residual + offsets, value, inside)
     normalized, inverse_std = normalize(value, inside, eps, WIDTH)
     result = normalized * load_vector(norm_weight, columns, WIDTH) + load_vector(norm_bias, columns, WIDTH)
     tl.store(out + offsets, result, inside)
@@ -78,6 +84,7 @@ def norm_backward_kernel(
     threshold: tl.tensor,
     keep_scale: tl.tensor,
     DROPOUT: tl.constexpr,
+    STREAM: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -85,7 +92,7 @@ def norm_backward_kernel(
     """Writes `input_grad`, and each stripe's share of the gradients of the norm's weight and bias.
 
     With a `branch_grad`, dropout came before the norm: also writes the gradient from before dropout there, and its sum
-    as a share before those two. With None, dropout came after the norm.
+    as a share before those two. With None, dropout came after the norm. The `input_grad` of a `STREAM` accumulates.
     """
     stripe, columns = tl.program_id(0), tl.arange(0, COLUMNS)
     weight = load_vector(norm_weight, columns, WIDTH)
@@ -112,6 +119,8 @@ def norm_backward_kernel(
         along_one = tl.sum(weighted, 1)[:, None] * (1.0 / WIDTH)
         along_row = tl.sum(weighted * normalized, 1)[:, None] * (1.0 / WIDTH)
         result = (weighted - along_one - normalized * along_row) * inverse_std[:, None]
+        if STREAM:
+            result += tl.load(input_grad + offsets, inside, other=0.0)
         tl.store(input_grad + offsets, result, inside)
         if branch_grad is not None:
             if DROPOUT:
@@ -128,7 +137,13 @@ def norm_backward_kernel(
 
 
 def _forward(
-    x: Tensor, bias: Tensor | None, residual: Tensor | None, norm: Norm, packing: Packing | None, dropout: Dropout
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    norm: Norm,
+    packing: Packing | None,
+    dropout: Dropout,
+    is_stream: bool = False,
 ) -> tuple[Tensor, SavedNorm]:
     height, tiling = x.shape[0], row_to_a_warp(x)
     out, inverse_std = torch.empty_like(x), norm.weight.new_empty(height)
@@ -136,6 +151,7 @@ def _forward(
         *(x, bias, residual, norm.weight, norm.bias, float(norm.eps), out, inverse_std, height),
         *(packing and packing.positions, *dropout_arguments(dropout, packing)),
         DROPOUT=dropout.rate > 0,
+        STREAM=is_stream,
         **tiling.options,
     )
     return out, SavedNorm(x, inverse_std, norm)
@@ -148,6 +164,7 @@ def norm_backward(
     branch_grad: Tensor | None = None,
     packing: Packing | None = None,
     dropout: Dropout = NO_DROPOUT,
+    is_stream: bool = False,
 ) -> Sums:
     """Fill `input_grad` and `branch_grad`. Return the gradients of the branch's bias and of the norm."""
     (height, width), tiling = grad.shape, whole_rows(grad)
@@ -156,6 +173,7 @@ def norm_backward(
         *(grad, saved.normalized, saved.inverse_std, saved.norm.weight, input_grad, branch_grad, partial_sums, height),
         *(packing and packing.positions, *dropout_arguments(dropout, packing)),
         DROPOUT=dropout.rate > 0,
+        STREAM=is_stream,
         **tiling.options,
     )
     return Sums(partial_sums)
@@ -172,6 +190,18 @@ def residual_norm_backward(grad: Tensor, saved: SavedResidualNorm) -> ResidualNo
     residual_grad, x_grad = torch.empty_like(grad), torch.empty_like(grad)
     sums = norm_backward(grad, saved.norm, residual_grad, x_grad, saved.packing, saved.dropout)
     return ResidualNormGrads(x_grad, residual_grad, sums)
+
+
+def stream_norm(
+    x: Tensor, bias: Tensor, stream: Tensor, norm: Norm, packing: Packing, dropout: Dropout
+) -> tuple[Tensor, SavedResidualNorm]:
+    out, saved = _forward(x, bias, stream, norm, packing, dropout, is_stream=True)
+    return out, SavedResidualNorm(saved, packing, dropout)
+
+
+def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: SavedResidualNorm) -> tuple[Tensor, Sums]:
+    x_grad = torch.empty_like(grad)
+    return x_grad, norm_backward(grad, saved.norm, stream_grad, x_grad, saved.packing, saved.dropout, is_stream=True)
 
 
 def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, SavedNorm]:

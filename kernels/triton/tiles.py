@@ -20,6 +20,7 @@ class Tiles(NamedTuple):
     down: int
     across: int
     stripes: int
+    free_stripes: int  # with no partial sums to pay for, more are free, and they hide more latency
     options: dict[str, int]
 
 
@@ -45,7 +46,8 @@ def _divide(height: int, width: int, columns: int, elements: int, warps: int, pr
     rows = max(elements // columns, 1)
     down, across = ceil_div(height, rows), ceil_div(width, columns)
     options = {"WIDTH": width, "ROWS": rows, "COLUMNS": columns, **launch_options(min(warps, 16))}
-    return Tiles(down, across, min(down, max(programs // across, 1)), options)
+    stripes = min(down, max(programs // across, 1))
+    return Tiles(down, across, stripes, min(4 * stripes, down), options)
 
 
 def tiles(x: Tensor, max_columns: int = 1024) -> Tiles:
@@ -53,6 +55,16 @@ def tiles(x: Tensor, max_columns: int = 1024) -> Tiles:
     (height, width), gpu = x.shape, settings(x.device)
     columns = min(power_of_two(width), max_columns)
     return _divide(height, width, columns, gpu.tile, max(columns // 256, 4), gpu.programs)
+
+
+def narrow_tiles(x: Tensor, parts: int) -> Tiles:
+    """Of one of the equal `parts` of a row, for kernels that hold a tile of each. A thread has 8 elements of a tile.
+
+    At 128 columns, few threads idle at a width such as 1152. Warps then lie one below another, so a kernel accumulates
+    whole tiles, and sums their columns after its loop.
+    """
+    (height, width), gpu = x.shape, settings(x.device)
+    return _divide(height, width // parts, min(power_of_two(width // parts), 128), gpu.tile // 2, 4, gpu.programs)
 
 
 def whole_rows(x: Tensor) -> Tiles:

@@ -1,7 +1,5 @@
 import pytest
 
-from paribus.kernels import reference
-from paribus.kernels.check.samples import Samples
 from tests.support.ops import dropout
 
 shapes = pytest.mark.parametrize(("lengths", "width"), [([1], 8), ([2, 35], 100), ([70, 1, 12], 768)])
@@ -50,15 +48,21 @@ def test_stream_norm(subject, lengths, width, rate):
     subject.check(add_to_stream(lengths, width, rate))
 
 
-def test_a_stream_of_40000_keeps_what_16_bits_would_lose(subject):
-    """There fp16 steps by 32, and the square overflows. The second column's sum is beyond fp16 altogether."""
+def large_stream(width):
+    """At 40,000 fp16 steps by 32, and a square overflows. The second column's sum is beyond fp16 altogether."""
 
     def case(ops, inputs):
-        x, grad, stream = inputs.activation(5, 40), inputs.activation(5, 40), inputs.parameter(5, 40, std=3000.0)
+        x, grad = inputs.activation(5, width), inputs.activation(5, width)
+        stream, stream_grad = inputs.parameter(5, width, std=3000.0), inputs.parameter(5, width, std=1e-4)
         stream[:, :2], x[:, 1] = 40_000.0, 32_768.0
-        before, stream_grad = stream.clone(), inputs.parameter(5, 40, std=1e-4)
-        out, saved = ops.stream_norm(x, inputs.parameter(40), stream, inputs.norm(40), inputs.packing([5]), dropout(0))
-        return out, ops.stream_norm_backward(grad, stream_grad, saved), stream_grad, stream - before
+        bias, norm = inputs.parameter(width), inputs.norm(width)
+        wanted = stream.double() + x + bias
+        out, saved = ops.stream_norm(x, bias, stream, norm, inputs.packing([5]), dropout(0.0))
+        assert (stream - wanted).abs().max() <= 2**-7  # a unit in fp32's last place
+        return out, ops.stream_norm_backward(grad, stream_grad, saved), stream_grad
 
-    expected = case(reference, Samples(subject.dtype, "cpu", exact=True))[-1]
-    assert (subject.check(case)[-1].cpu() - expected).abs().max() <= 2**-7  # a unit in fp32's last place
+    return case
+
+
+def test_a_stream_of_40000_keeps_what_16_bits_would_lose(subject):
+    subject.check(large_stream(40))

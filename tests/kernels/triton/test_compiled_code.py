@@ -7,6 +7,10 @@ from paribus.bench.compile.emulator.emulated import emulated_gpu
 from paribus.kernels.contract.backend import NO_TARGET, Tables
 from paribus.kernels.contract.mask import BIDIRECTIONAL, REVERSE
 from tests.kernels.test_attention import attend, masks
+from tests.kernels.test_bias_geglu import gate
+from tests.kernels.test_embedding import embed_with
+from tests.kernels.test_norm import add_to_stream, large_stream
+from tests.kernels.test_rotary import rotate
 from tests.kernels.test_sums import sums
 from tests.kernels.test_update import update
 from tests.support.ops import Subject, dropout
@@ -106,3 +110,26 @@ def test_other_variants_of_attention_on_volta(compilers, dtype, size, rate):
 @pytest.mark.parametrize("make_case", [embedding, norms, bias_gelu, cross_entropy, column_sums, updates])
 def test_memory_bound_kernels(compilers, arch, dtype, make_case):
     compilers.run(check, arch, dtype, make_case)
+
+
+# At ModernBERT-base's shapes, and with enough rows for backward to go round its loop.
+FURTHER = {
+    "rotary": (rotate, [300, 1, 130], HEADS, 64),
+    "rotary-size-24": (rotate, [9, 2], 3, 24),
+    "rotary-size-26": (rotate, [9, 2], 3, 26),
+    "bias_geglu": (gate, 283, 1152),
+    "stream_norm": (add_to_stream, [640, 3], WIDTH, 0.1),
+    "large_stream": (large_stream, WIDTH),
+    "only_words": (embed_with, False, False, WIDTH, 0.1),
+}
+
+
+@pytest.mark.parametrize("name", FURTHER)
+def test_further_ops_on_volta(compilers, name):
+    compilers.run(check, 70, torch.float16, *FURTHER[name])
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [(70, torch.float32), (80, torch.bfloat16)], ids=["fp32", "sm_80"])
+def test_further_ops_in_other_precisions(compilers, arch, dtype):
+    for case in [(rotate, [9, 2], HEADS, 64), (gate, 9, 1152), (add_to_stream, [3, 2], WIDTH, 0.1)]:
+        compilers.run(check, arch, dtype, *case)

@@ -39,6 +39,8 @@ def launch_everything(ops):
     ops.attention_backward(x, ops.attention(meta(ROWS, 3 * WIDTH), 12, CAUSAL, packing, dropout(0.1))[1])
     ops.residual_norm_backward(x, ops.residual_norm(x, vector, x, norm, packing, dropout(0.1))[1])
     ops.bias_gelu_backward(*ops.bias_gelu(x, vector))
+    ops.bias_geglu_backward(*ops.bias_geglu(meta(ROWS, 2304), meta(2304, dtype=torch.float32)))
+    ops.rotary_backward(meta(ROWS, 3 * WIDTH), meta(ROWS, 64, dtype=torch.float32), ids)
     flat, make, chunks = table.view(-1), Samples(torch.float32, "cpu"), table.numel() // CHUNK
     rule = Rule((0.9, 0.99), 1e-6, 0.1, False)
     ops.update(FlatState(*[flat] * 4, x.view(-1), ids[:2], chunks), rule, make.controls(rule))
@@ -63,5 +65,5 @@ def farthest_elements(arch):
 
 def test_offsets_do_not_overflow(compilers):
     farthest = compilers.run(farthest_elements, 70)
-    assert len(farthest) == 13
+    assert len(farthest) == 16
     assert [name for name, element in farthest.items() if element < 2**31] == []
