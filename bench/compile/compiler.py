@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from paribus.bench.compile.further_ops import further_variants
 from paribus.bench.compile.meta_step import run_step
 from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.offline import KernelLaunch, absent_gpu
@@ -39,10 +40,10 @@ def record_variants(request: Request) -> dict[str, KernelLaunch]:
     return variants
 
 
-def compile_step(request: Request, out: Path) -> dict[str, Any]:
+def write_variants(request: Request, variants: dict[str, KernelLaunch], out: Path) -> dict[str, Any]:
     """Write NAME.ptx and NAME.ttgir of each variant, and return the report."""
     kernels, gpu = [], MULTIPROCESSORS[request.arch]
-    for name, launch in record_variants(request).items():
+    for name, launch in variants.items():
         for stage in ("ptx", "ttgir"):
             (out / f"{name}.{stage}").write_text(launch.kernel.asm[stage])
         used = measure(launch.kernel)
@@ -54,4 +55,5 @@ def compile_step(request: Request, out: Path) -> dict[str, Any]:
 
 if __name__ == "__main__":
     asked, folder, all_tiles = Request(**json.loads(sys.argv[1])), Path(sys.argv[2]), json.loads(sys.argv[3])
-    print(json.dumps(compile_step(asked, folder) | {"attention": attention_costs(asked, all_tiles)}))
+    report = write_variants(asked, record_variants(asked) | further_variants(asked), folder)
+    print(json.dumps(report | {"attention": attention_costs(asked, all_tiles)}))

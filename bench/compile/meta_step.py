@@ -1,6 +1,7 @@
 """A training step on `meta` tensors: it makes every launch of a real one, and computes nothing."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,10 +24,15 @@ DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _META = torch.device("meta")
 
 
-def run_step(request: Request, objective: ObjectiveName, lengths: Sequence[int], seed: int = 0) -> None:
-    """A step under each update rule, on sequences of these lengths, [CLS] and [SEP] included."""
+def run_step(
+    request: Request, objective: ObjectiveName, lengths: Sequence[int], seed: int = 0, **switches: Any
+) -> None:
+    """A step under each update rule, on sequences of these lengths, [CLS] and [SEP] included.
+
+    The model is BERT, but for the fields of its shape that `switches` has.
+    """
     dtype = DTYPES[request.precision]
-    shape = Shape(request.vocabulary, 2, request.hidden, request.heads, intermediate=4 * request.hidden)
+    shape = Shape(request.vocabulary, 2, request.hidden, request.heads, intermediate=4 * request.hidden, **switches)
     compute = Compute(load_backend("triton", _META, dtype), dtype)
     with _META:
         model = pretraining_model(shape, objective, compute, Noise(request.dropout, request.dropout, seed))

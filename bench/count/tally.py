@@ -24,6 +24,7 @@ _CHUNK, _CHUNKS_IN_A_LAUNCH, _TENSORS_IN_A_LAUNCH = 1 << 16, 320, (110, 64, 48, 
 _UPDATED = {  # what a kernel both reads and writes
     "norm_kernel": ["x"],
     "bias_gelu_backward_kernel": ["grad"],
+    "bias_geglu_backward_kernel": ["grad", "x"],
     "cross_entropy_grad_kernel": ["logits"],
     "add_sums_kernel": ["into"],
     "update_kernel": ["masters", "means", "squares"],
@@ -56,8 +57,13 @@ class Tally(TorchDispatchMode):
         sizes = {key: _size(value) for key, value in arguments.items()}
         if name in _UPDATED:
             sizes |= {key: 2 * sizes[key] for key in _UPDATED[name]}
+        if arguments.get("STREAM"):
+            sizes["residual" if name == "norm_kernel" else "input_grad"] *= 2
+        elif name == "rotary_kernel":  # it reads and writes queries and keys, and backward also reads the values
+            sizes["qkv"] = sizes["qkv"] // 3 * (5 if sizes["partial_sums"] else 4)
+            sizes["turns"] = min(sizes["turns"], arguments["height"] * 8 * arguments["HALF"])
         elif name == "embedding_kernel":
-            sizes |= {table: 4 * arguments["out"].numel() for table in sizes if table.endswith("_table")}
+            sizes |= {key: 4 * arguments["out"].numel() for key in sizes if key.endswith("_table") and sizes[key]}
         elif name == "scatter_runs_kernel":
             sizes["table"] = 2 * min(sizes["table"], sizes["x"])
         self.launches[name] += 1

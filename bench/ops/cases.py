@@ -1,7 +1,8 @@
 """Each op at the size that a step gives it: our kernels, the same in torch's own ops, and the least work it takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import starmap
 from typing import NamedTuple
 
@@ -61,6 +62,8 @@ class Cases:
     def __iter__(self) -> Iterator[Case]:
         yield from starmap(self.attention, (NAMED_MASKS | {"window of 64": Mask(UNBOUNDED, 64)}).items())
         yield from (self.linear(), self.bias_gelu(), self.residual_norm(), self.layer_norm(), self.embedding())
+        yield from [self.rotary()] if self.shape.hidden // self.shape.heads % 2 == 0 else []
+        yield from (self.bias_geglu(), self.stream_norm())
         yield from (self.cross_entropy(), self.sums(), self.gradient_norm(), *self.updates())
 
     def attention(self, name: str, mask: Mask) -> Case:
@@ -84,7 +87,7 @@ class Cases:
         return Case(f"attention, {name}", [self._activation(3 * hidden)], ours, theirs, needs)
 
     def linear(self) -> Case:
-        ops, hidden, wide = self.ops, self.shape.hidden, self.shape.intermediate
+        ops, hidden, wide = self.ops, self.shape.hidden, self.shape.projected
 
         def ours(x: Tensor, weight: Tensor) -> tuple[Tensor, Backward]:
             def backward(grad: Tensor) -> object:
@@ -109,6 +112,70 @@ class Cases:
         x = self._activation(wide)
         needs = _each_way(Need(2 * x.nbytes), Need(3 * x.nbytes))
         return Case("bias GELU", [x, self.make.parameter(wide)], ours, lambda x, b: F.gelu(x + b.to(x.dtype)), needs)
+
+    def bias_geglu(self) -> Case:
+        ops, wide = self.ops, 2 * self.shape.intermediate
+
+        def ours(x: Tensor, bias: Tensor) -> tuple[Tensor, Backward]:
+            out, saved = ops.bias_geglu(x, bias)
+
+            def backward(grad: Tensor) -> object:
+                x_grad, _, sums = ops.bias_geglu_backward(grad, saved)
+                return x_grad, self._finish(sums)
+
+            return out, backward
+
+        def theirs(x: Tensor, bias: Tensor) -> Tensor:
+            a, b = (x + bias.to(x.dtype)).chunk(2, 1)
+            return F.gelu(a) * b
+
+        x = self._activation(wide)
+        needs = _each_way(Need(3 * x.nbytes // 2), Need(5 * x.nbytes // 2))
+        return Case("bias GeGLU", [x, self.make.parameter(wide)], ours, theirs, needs)
+
+    def rotary(self) -> Case:
+        """Torch's side rotates as Transformers does, and joins the result again."""
+        ops, heads, positions = self.ops, self.shape.heads, self.packing.positions
+        turns = self.make.turns(self.length, self.shape.hidden // heads)
+        cos, sin = (half.repeat(1, 2)[positions, None, None].to(self.dtype) for half in turns.chunk(2, 1))
+
+        def ours(qkv: Tensor) -> tuple[Tensor, Backward]:
+            def backward(grad: Tensor) -> object:
+                ops.rotary_backward(grad, turns, positions)
+                return grad
+
+            ops.rotary(qkv, turns, positions)
+            return qkv, backward
+
+        def theirs(qkv: Tensor) -> Tensor:
+            turned, values = qkv.view(self.tokens, 3, heads, -1).split_with_sizes([2, 1], 1)
+            a, b = turned.chunk(2, 3)
+            return torch.cat([turned * cos + torch.cat([-b, a], 3) * sin, values], 1).flatten(1)
+
+        needs = _each_way(Need(4 * self.matrix), Need(5 * self.matrix))
+        return Case("rotary", [self._activation(3 * self.shape.hidden)], ours, theirs, needs)
+
+    def stream_norm(self) -> Case:
+        ops, hidden = self.ops, self.shape.hidden
+
+        def ours(x: Tensor, bias: Tensor, stream: Tensor, weight: Tensor, shift: Tensor) -> tuple[Tensor, Backward]:
+            norm = Norm(weight, shift, self.shape.eps)
+            out, saved = ops.stream_norm(x, bias, stream, norm, self.packing, self.dropout)
+
+            def backward(grad: Tensor) -> object:
+                x_grad, sums = ops.stream_norm_backward(grad, stream_grad, saved)
+                bias_grad, *norm_grads = self._finish(sums).chunk(3)
+                return x_grad, bias_grad, stream_grad, norm_grads
+
+            return out, backward
+
+        def theirs(x: Tensor, bias: Tensor, stream: Tensor, weight: Tensor, shift: Tensor) -> Tensor:
+            return self._norm(stream + F.dropout(x + bias.to(x.dtype), self.dropout.rate), weight, shift).to(x.dtype)
+
+        inputs = [self._activation(hidden), self.make.parameter(hidden), self.make.parameter(self.tokens, hidden)]
+        stream_grad, both_ways = torch.zeros_like(inputs[2]), 2 * inputs[2].nbytes
+        needs = _each_way(Need(2 * self.matrix + both_ways), Need(3 * self.matrix + both_ways))
+        return Case("stream norm", [*inputs, *self.make.norm(hidden)[:2]], ours, theirs, needs)
 
     def residual_norm(self) -> Case:
         ops, hidden = self.ops, self.shape.hidden
@@ -148,23 +215,29 @@ class Cases:
 
     def embedding(self) -> Case:
         ops, shape, make = self.ops, self.shape, self.make
-        tokens, segments = make.ids(self.tokens, shape.vocabulary), make.ids(self.tokens, shape.segments)
+        sizes = shape.vocabulary, shape.positions if shape.position == "learned" else 0, shape.segments
+        tokens, segments = make.ids(self.tokens, shape.vocabulary), make.ids(self.tokens, shape.segments or 1)
+
+        def placed(present: Iterable[Tensor]) -> Tables:
+            left = iter(present)
+            return Tables(next(left), *(next(left) if rows else None for rows in sizes[1:]))
 
         def ours(*inputs: Tensor) -> tuple[Tensor, Backward]:
-            tables, norm = Tables(*inputs[:3]), Norm(inputs[3], inputs[4], shape.eps)
+            tables, norm = placed(inputs), Norm(inputs[-2], inputs[-1], shape.eps)
             out, saved = ops.embedding(tokens, segments, tables, norm, self.packing, self.dropout, self.dtype)
 
             def backward(grad: Tensor) -> object:
-                grads = Tables(*map(torch.zeros_like, tables))
-                return grads, self._finish(ops.embedding_backward(grad, saved, grads)).chunk(2)
+                grads = placed(map(torch.zeros_like, tables.present()))
+                return grads.present(), self._finish(ops.embedding_backward(grad, saved, grads)).chunk(2)
 
             return out, backward
 
         def theirs(*inputs: Tensor) -> Tensor:
-            word, position, segment = map(F.embedding, (tokens, self.packing.positions, segments), inputs)
-            return F.dropout(self._norm(word + position + segment, *inputs[3:]).to(self.dtype), self.dropout.rate)
+            ids = placed(inputs).indices(tokens, self.packing.positions, segments)
+            x = reduce(torch.add, map(F.embedding, ids, inputs))
+            return F.dropout(self._norm(x, *inputs[-2:]).to(self.dtype), self.dropout.rate)
 
-        tables = [make.parameter(rows, shape.hidden) for rows in (shape.vocabulary, shape.positions, shape.segments)]
+        tables = [make.parameter(rows, shape.hidden) for rows in sizes if rows]
         rows = 4 * self.tokens * shape.hidden
         needs = _each_way(Need(rows + self.matrix), Need(2 * self.matrix + tables[0].nbytes))
         return Case("embedding", [*tables, *make.norm(shape.hidden)[:2]], ours, theirs, needs)
@@ -188,7 +261,7 @@ class Cases:
     def sums(self) -> Case:
         """A block's, with as many rows as a GPU's kernels leave."""
         hidden = self.shape.hidden
-        parts = [self.make.parameter(256, width) for width in (*[3 * hidden] * 3, self.shape.intermediate)]
+        parts = [self.make.parameter(256, width) for width in (*[3 * hidden] * 3, self.shape.projected)]
 
         def theirs(*parts: Tensor) -> Tensor:
             return torch.cat([part.sum(0) for part in parts])
@@ -237,8 +310,9 @@ class Cases:
 
     def _matrices(self) -> list[int]:
         """The chunks of one block's matrices and of the word table."""
-        hidden, wide = self.shape.hidden, self.shape.intermediate
-        return [-(-rows * hidden // CHUNK) for rows in (3 * hidden, hidden, wide, wide, self.shape.vocabulary)]
+        shape, hidden = self.shape, self.shape.hidden
+        heights = 3 * hidden, hidden, shape.projected, shape.intermediate, shape.vocabulary
+        return [-(-rows * hidden // CHUNK) for rows in heights]
 
     def _finish(self, *sums: Sums) -> Tensor:
         total = sums[0].rows.new_zeros(sum(each.rows.shape[1] for each in sums))

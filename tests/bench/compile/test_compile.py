@@ -11,6 +11,7 @@ from paribus.bench.compile import compile, faults
 from paribus.bench.compile.occupancy import MULTIPROCESSORS
 from paribus.bench.compile.request import Request
 from paribus.engine.core.exceptions import UserError
+from paribus.kernels.check.oracle import FURTHER_OPS
 from paribus.kernels.check.samples import pack
 from paribus.kernels.contract.dropout import MIX_1
 from paribus.kernels.contract.mask import CAUSAL
@@ -19,6 +20,7 @@ from tests.support.ops import dropout
 pytest_plugins = ["tests.support.compilers"]
 
 ATTENTION = ["attention", "attention_query_grad", "attention_key_value_grad"]
+FURTHER = ["embedding-words", *(op + way for op in FURTHER_OPS for way in ("", "_backward"))]
 gpus = pytest.mark.parametrize("arch", [70, 75, 80, 90], ids="sm_{}".format)
 
 
@@ -38,9 +40,10 @@ def invoke(*arguments):
 
 
 def report_on(arch, model, out):
-    from paribus.bench.compile.compiler import compile_step
+    from paribus.bench.compile.compiler import record_variants, write_variants
 
-    return compile_step(request_for(arch, **model), out)
+    request = request_for(arch, **model)
+    return write_variants(request, record_variants(request), out)
 
 
 @pytest.mark.compiles
@@ -58,6 +61,26 @@ def test_a_step_suits_the_gpu(compilers, tmp_path, arch, model):
     assert max(kernels[name]["loop_barriers"] for name in ATTENTION) in range(1, 1 + (11 if arch < 80 else 3))
     assert [name for name in kernels if name.startswith("bias_gelu") and kernels[name]["loop_barriers"]] == []
     assert [path.name for path in tmp_path.glob("*.ptx") if {"atom", "red"} & opcodes(path.read_text())] == []
+
+
+def report_on_further_ops(arch, rate, out):
+    from paribus.bench.compile.compiler import write_variants
+    from paribus.bench.compile.further_ops import further_variants
+
+    request = request_for(arch, dropout=rate)
+    return write_variants(request, further_variants(request), out)
+
+
+@pytest.mark.compiles
+@gpus
+def test_modernberts_further_ops_suit_the_gpu(compilers, tmp_path, arch):
+    for rate in (0.0, 0.1):
+        report = compilers.run(report_on_further_ops, arch, rate, tmp_path)
+        kernels = {kernel["name"]: kernel for kernel in report["kernels"]}
+        assert (list(kernels), faults(report)) == (FURTHER, [])
+        assert {kernel["load_bits"] for kernel in kernels.values()} == {128}
+        assert [name for name in FURTHER if kernels[name]["loop_barriers"]] == ["stream_norm_backward"]
+        assert [path.name for path in tmp_path.glob("*.ptx") if {"atom", "red"} & opcodes(path.read_text())] == []
 
 
 def opcodes(ptx):
@@ -124,6 +147,7 @@ def test_the_command_writes_and_reports_each_variant(compilers, tmp_path, monkey
     names = [kernel["name"] for kernel in report["kernels"]]
     written = sorted(path.name for path in (tmp_path / "new").iterdir())
     assert written == sorted(f"{name}.{stage}" for name in names for stage in ("ptx", "ttgir"))
+    assert names[-len(FURTHER) :] == FURTHER
     assert "mma.sync.aligned.m8n8k4" in (tmp_path / "new" / "attention.ptx").read_text()
 
     monkeypatch.setattr("paribus.bench.compile._run_worker", lambda *_: report)

@@ -3,10 +3,14 @@ import json
 import pytest
 import torch
 
+from paribus.bench.compile.offline import listed_launches
 from paribus.bench.count import count
 from paribus.bench.count.counted_steps import count_ours, count_stock, counted_workload
 from paribus.bench.count.tally import Tally
 from paribus.kernels import triton as ops
+from paribus.kernels.check.samples import pack
+from paribus.kernels.contract.backend import Norm, Tables
+from paribus.kernels.contract.dropout import NO_DROPOUT
 
 # The most for BERT-Base at 32 × 512.
 LAUNCHES = {"mlm": 330, "l2r": 350, "r2l": 350}
@@ -54,6 +58,31 @@ def test_the_rules_of_counting(work, launches, floats, waits):
     with Tally() as tally:
         work(x, rows)
     assert (tally.launches.total(), tally.bytes.total(), tally.waits) == (launches, 4 * floats, waits)
+
+
+def test_the_further_ops_count_what_they_read_and_write():
+    def rows(width, dtype=torch.float16):
+        return torch.empty(1 << 16, width, dtype=dtype, device="meta")
+
+    x, stream, vector = rows(768), rows(768, torch.float32), torch.empty(2304, device="meta")
+    norm, packing = Norm(vector[:768], vector[:768], 1e-5), pack([512] * 128)
+    ids, turns, words = packing.positions, torch.empty(512, 64, device="meta"), Tables(stream, None, None)
+
+    def matrices(op, *arguments):
+        tally = Tally()
+        with listed_launches(80, tally.add_kernel):
+            results = op(*arguments)
+        counts.append(round(tally.bytes.total() / x.nbytes, 1))
+        return results
+
+    counts = []
+    matrices(ops.rotary, rows(2304), turns, ids)
+    matrices(ops.rotary_backward, rows(2304), turns, ids)
+    matrices(ops.bias_geglu_backward, *matrices(ops.bias_geglu, rows(1536), vector[:1536]))
+    _, saved = matrices(ops.stream_norm, x, norm.bias, stream, norm, packing, NO_DROPOUT)
+    matrices(ops.stream_norm_backward, x, stream, saved)
+    matrices(ops.embedding, ids, ids, words, norm, packing, NO_DROPOUT, x.dtype)
+    assert counts == [4, 5, 3, 6, 7, 7, 4]
 
 
 def test_the_command_reports_by_kernel(tmp_path, capsys):

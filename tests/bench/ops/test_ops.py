@@ -1,6 +1,7 @@
 import json
 from unittest import mock
 
+import pytest
 import torch
 
 from paribus.bench.harness import ceiling
@@ -14,9 +15,10 @@ from tests.bench.step.test_step import TINY
 from tests.support.ops import assert_near
 
 
-def test_both_sides_of_each_case_compute_the_same():
+@pytest.mark.parametrize("switches", [[], ["model.position=rotary", "model.mlp=geglu"]], ids=["bert", "switched"])
+def test_both_sides_of_each_case_compute_the_same(switches):
     workload = Workload.parse(
-        "bert-tiny", [*TINY, "model.dropout=0", "model.attention_dropout=0", "optim.weight_decay=0"]
+        "bert-tiny", [*TINY, *switches, "model.dropout=0", "model.attention_dropout=0", "optim.weight_decay=0"]
     )
     for case in Cases(workload, cpu):
         if case.name != "attention, reverse":  # SDPA stands in for it with the causal mask
@@ -41,6 +43,6 @@ def test_the_command_times_every_case(tmp_path, capsys, monkeypatch):
         monkeypatch.setattr(module, "BEYOND_CACHES", 1024)
     ops([*TINY, "train.batch_size=1"], "bert-tiny", 1, tmp_path)
     report = json.loads(next(tmp_path.iterdir()).read_text())
-    assert len(report["results"]) == 9 * 2 + 4
+    assert len(report["results"]) == 12 * 2 + 4
     assert all(min(row["seconds"], row["torch_seconds"], row["roofline_seconds"]) > 0 for row in report["results"])
     assert f"takes {report['mask_shares']['causal']:.3f} of bidirectional's time" in capsys.readouterr().out
