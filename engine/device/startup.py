@@ -13,7 +13,7 @@ from paribus.engine.device.hardware import capability, compute_dtype
 from paribus.engine.device.world import World
 from paribus.engine.model.encoder import mask_of
 from paribus.engine.model.shape import Shape
-from paribus.kernels.check.oracle import OPS, CheckCase, check_op
+from paribus.kernels.check.oracle import CheckCase, check_op, ops_of
 from paribus.kernels.contract.backend import Backend
 from paribus.kernels.dispatch.sdpa import with_sdpa
 
@@ -27,13 +27,29 @@ class Findings:
 
 
 def trial_for(shape: Shape, settings: Settings, device: torch.device) -> CheckCase:
-    """The run's own widths, mask and rates, so that the check compiles the kernels that the run will launch."""
+    """The run's own widths, masks, rates and ops, so that the check compiles the kernels that the run will launch."""
     widths = shape.hidden, shape.heads, shape.intermediate, shape.vocabulary
     rates = settings.model.dropout, settings.model.attention_dropout
     dtype = compute_dtype(settings.train.precision, device)
     is_lamb = settings.optim.name == "lamb"
     has_prefixes = objective_named(settings.objective).has_prefixes or bool(settings.earlier_phases)
-    return CheckCase(device, dtype, *widths, mask_of(settings.objective), *rates, is_lamb, has_prefixes)
+    uses = {
+        "rotary": shape.position == "rotary",
+        "bias_geglu": shape.mlp == "geglu",
+        "stream_norm": shape.norm == "pre",
+    }
+    return CheckCase(
+        device,
+        dtype,
+        *widths,
+        mask_of(settings.objective),
+        *rates,
+        is_lamb,
+        has_prefixes,
+        window=next(filter(None, map(shape.window_of, range(shape.layers))), None),
+        tables=(shape.position == "learned", shape.segments > 0),
+        further_ops=tuple(op for op, is_used in uses.items() if is_used),
+    )
 
 
 def missing_tensor_cores(device: torch.device, dtype: torch.dtype) -> str | None:
@@ -75,7 +91,7 @@ def examine_kernels(ops: Backend, trial: CheckCase, wanted: str) -> Findings:
     slow = missing_tensor_cores(trial.device, trial.dtype) if wanted != "sdpa" else None
     # Some of those Tritons abort the process on a GEMM, so attention that will not run is not compiled.
     unused = wanted == "sdpa" or (wanted == "auto" and slow is not None)
-    faults = {op: check_op(op, ops, trial) for op in OPS if not (unused and op == "attention")}
+    faults = {op: check_op(op, ops, trial) for op in ops_of(trial) if not (unused and op == "attention")}
     if unused or faults["attention"]:  # its dropout is torch's own, so it can only be compared without
         faults["SDPA"] = check_op("attention", with_sdpa(ops), replace(trial, attention_dropout=0.0))
     return Findings(slow, {op: fault for op, fault in faults.items() if fault})

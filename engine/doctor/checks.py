@@ -13,7 +13,7 @@ from paribus.engine.device.world import pick_device, unusable_gpu
 from paribus.engine.doctor.collectives import CollectivesFailed, all_reduce_speed
 from paribus.engine.model.shape import Shape
 from paribus.engine.train.optim.nvidia import ApexUpdate, apex_problem, build_guide, with_apex
-from paribus.kernels.check.oracle import OPS, CheckCase, check_op
+from paribus.kernels.check.oracle import FURTHER_OPS, OPS, CheckCase, check_op
 from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.backend import CHUNK, Backend, Rule
 from paribus.kernels.contract.dropout import Dropout, site_key
@@ -92,7 +92,8 @@ def _kernels(trial: CheckCase) -> Iterator[Finding]:
     ops = load_backend("auto", trial.device, trial.dtype)
     examine = startup.examine_launches if trial.device.type == "cuda" else startup.examine_kernels
     backend, found = resolve_backend("auto", trial.device, trial.dtype), examine(ops, trial, "auto")
-    faults = dict(found.faults)
+    modern = replace(trial, intermediate=3 * trial.hidden // 2)  # ModernBERT's width
+    faults = found.faults | {op: fault for op in FURTHER_OPS if (fault := check_op(op, ops, modern))}
     for mask in () if found.slow_attention else (CAUSAL, REVERSE):
         if fault := check_op("attention", ops, replace(trial, mask=mask)):
             faults.setdefault("attention", fault)

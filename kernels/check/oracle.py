@@ -21,6 +21,8 @@ from paribus.kernels.contract.unavailable import BackendUnavailable
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 2**-7, torch.bfloat16: 2**-4}
 LENGTHS = (1, 2, 63, 64, 65, 200)
 ROWS = sum(LENGTHS)
+FURTHER_OPS = ("rotary", "bias_geglu", "stream_norm")  # checked only for a model that uses them
+_WIDEST_WINDOW = 70  # a wider one runs the same code, and would hide little of these sequences
 
 # These tell of the machine or the moment, and nothing of a kernel.
 _NO_VERDICT = (OSError, ImportError, MemoryError, torch.OutOfMemoryError, subprocess.SubprocessError)
@@ -43,7 +45,16 @@ class CheckCase:
     has_prefixes: bool = False  # one for each sequence, in place of `mask`
     window: int | None = None  # of local layers, which launch attention beside the global ones
     tables: tuple[bool, bool] = True, True  # whether the embedding has positions, and segments
-    further_ops: tuple[str, ...] = ()  # which of `rotary`, `bias_geglu` and `stream_norm` the model uses
+    further_ops: tuple[str, ...] = ()  # which of `FURTHER_OPS` the model uses
+
+    @property
+    def is_gated(self) -> bool:
+        return "bias_geglu" in self.further_ops
+
+
+def _looping(trial: CheckCase) -> tuple[int, ...]:
+    """Lengths with enough rows for a GPU's backward to loop over them."""
+    return LENGTHS * (8 if trial.device.type == "cuda" else 1)
 
 
 def _linear(ops: Backend, trial: CheckCase, make: Samples) -> Any:
@@ -58,11 +69,15 @@ def _linear(ops: Backend, trial: CheckCase, make: Samples) -> Any:
 
 
 def _embedding(ops: Backend, trial: CheckCase, make: Samples) -> Any:
-    tables, grads = (Tables(*(make.parameter(rows, trial.hidden) for rows in (50, max(LENGTHS), 2))) for _ in "ab")
+    def new_tables() -> Tables:
+        word, position, segment = (make.parameter(rows, trial.hidden) for rows in (50, max(LENGTHS), 2))
+        return Tables(word, position if trial.tables[0] else None, segment if trial.tables[1] else None)
+
+    tables, grads = new_tables(), new_tables()
     arguments = make.ids(ROWS, 50), make.ids(ROWS, 2), tables, make.norm(trial.hidden), make.packing(LENGTHS)
     out, saved = ops.embedding(*arguments, Dropout(trial.dropout, site_key(1)), make.dtype)
     sums = ops.embedding_backward(make.activation(ROWS, trial.hidden), saved, grads)
-    return out, sums, grads, ops.embedding(*arguments, NO_DROPOUT, make.dtype)[0]
+    return out, sums, grads.present(), ops.embedding(*arguments, NO_DROPOUT, make.dtype)[0]
 
 
 def _attention(ops: Backend, trial: CheckCase, make: Samples) -> Any:
@@ -70,30 +85,61 @@ def _attention(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     prefixes = packing.cu_seqlens.diff() // 2 + 1
     prefixes[1::2] *= -1
     mask = Mask(prefixes) if trial.has_prefixes else trial.mask
-    arguments = qkv, trial.heads, mask, packing
-    context, saved = ops.attention(*arguments, Dropout(trial.attention_dropout, site_key(2)))
-    grad, sums = ops.attention_backward(make.activation(ROWS, trial.hidden), saved)
-    return context, grad.chunk(3, dim=1), sums, ops.attention(*arguments, NO_DROPOUT)[0]
+    results = []
+    for each in [mask, Mask(mask.prefix, min(trial.window, _WIDEST_WINDOW))] if trial.window else [mask]:
+        arguments = qkv, trial.heads, each, packing
+        context, saved = ops.attention(*arguments, Dropout(trial.attention_dropout, site_key(2)))
+        grad, sums = ops.attention_backward(make.activation(ROWS, trial.hidden), saved)
+        results.append((context, grad.chunk(3, dim=1), sums, ops.attention(*arguments, NO_DROPOUT)[0]))
+    return results
+
+
+def _rotary(ops: Backend, trial: CheckCase, make: Samples) -> Any:
+    lengths = _looping(trial)
+    qkv, grad = (make.activation(sum(lengths), 3 * trial.hidden) for _ in "ab")
+    arguments = make.turns(max(lengths), trial.hidden // trial.heads), make.packing(lengths).positions
+    ops.rotary(qkv, *arguments)
+    return qkv, ops.rotary_backward(grad, *arguments), grad
 
 
 def _bias_gelu(ops: Backend, trial: CheckCase, make: Samples) -> Any:
+    """As a block that is not gated calls it, and the head."""
     results = []
-    for width in (trial.intermediate, trial.hidden):
+    for width in [trial.hidden] if trial.is_gated else [trial.intermediate, trial.hidden]:
         x, grad, bias = make.activation(ROWS, width), make.activation(ROWS, width), make.parameter(width)
         out, saved = ops.bias_gelu(x, bias)
         results.append((out.clone(), ops.bias_gelu_backward(grad, saved), grad))
     return results
 
 
+def _bias_geglu(ops: Backend, trial: CheckCase, make: Samples) -> Any:
+    rows, width = sum(_looping(trial)), trial.intermediate
+    out, saved = ops.bias_geglu(make.activation(rows, 2 * width), make.parameter(2 * width))
+    return out.clone(), ops.bias_geglu_backward(make.activation(rows, width), saved)
+
+
 def _norm(ops: Backend, trial: CheckCase, make: Samples) -> Any:
-    lengths = LENGTHS * (8 if trial.device.type == "cuda" else 1)  # enough for a GPU's backward to loop over rows
+    """The head's, and that of a block without a stream."""
+    lengths = _looping(trial)
     x, y, z, residual, grad = (make.activation(sum(lengths), trial.hidden) for _ in range(5))
     norm = make.norm(trial.hidden)
     arguments = make.parameter(trial.hidden), residual, norm, make.packing(lengths)
+    out, saved = ops.layer_norm(y, norm)
+    plain = out, ops.layer_norm_backward(grad, saved)
+    if "stream_norm" in trial.further_ops:
+        return plain
     out, saved = ops.residual_norm(x, *arguments, Dropout(trial.dropout, site_key(3)))
-    plain, plain_saved = ops.layer_norm(y, norm)
-    grads = ops.residual_norm_backward(grad, saved), ops.layer_norm_backward(grad, plain_saved)
-    return out, plain, grads, ops.residual_norm(z, *arguments, NO_DROPOUT)[0]
+    return plain, out, ops.residual_norm_backward(grad, saved), ops.residual_norm(z, *arguments, NO_DROPOUT)[0]
+
+
+def _stream_norm(ops: Backend, trial: CheckCase, make: Samples) -> Any:
+    lengths = _looping(trial)
+    x, y, grad = (make.activation(sum(lengths), trial.hidden) for _ in range(3))
+    stream, stream_grad = (make.parameter(sum(lengths), trial.hidden) for _ in "ab")
+    arguments = make.parameter(trial.hidden), stream, make.norm(trial.hidden), make.packing(lengths)
+    out, saved = ops.stream_norm(x, *arguments, Dropout(trial.dropout, site_key(4)))
+    again, _ = ops.stream_norm(y, *arguments, NO_DROPOUT)
+    return out, again, stream, ops.stream_norm_backward(grad, stream_grad, saved), stream_grad
 
 
 def _cross_entropy(ops: Backend, trial: CheckCase, make: Samples) -> Any:
@@ -110,7 +156,7 @@ def _cross_entropy(ops: Backend, trial: CheckCase, make: Samples) -> Any:
 def _sums(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     """As a block, the head, the embedding and the decoder make them."""
     one, results = trial.hidden, []
-    block = [3 * one, 3 * one, trial.intermediate, 3 * one]
+    block = [3 * one, 3 * one, trial.intermediate * (2 if trial.is_gated else 1), 3 * one]
     for widths in (block, [one, 2 * one], [2 * one], [round_up(trial.vocabulary, ALIGNMENT)]):
         results.append(make.parameter(sum(widths)))
         ops.add_sums([Sums(make.parameter(1 + 45 * place, width)) for place, width in enumerate(widths)], results[-1])
@@ -135,7 +181,15 @@ OPS: dict[str, Callable[[Backend, CheckCase, Samples], Any]] = {
     "cross_entropy": _cross_entropy,
     "sums": _sums,
     "update": _update,
+    "rotary": _rotary,
+    "bias_geglu": _bias_geglu,
+    "stream_norm": _stream_norm,
 }
+
+
+def ops_of(trial: CheckCase) -> list[str]:
+    """Those of `OPS` that the model launches."""
+    return [op for op in OPS if op not in FURTHER_OPS or op in trial.further_ops]
 
 
 def tensors_in(results: Any) -> Iterator[Tensor]:

@@ -1,7 +1,7 @@
 """The choice of attention, with the C++ kernels standing in for a GPU's."""
 
 import errno
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +17,8 @@ from paribus.engine.runs.run import Run
 from paribus.engine.train.job import settle
 from paribus.engine.train.plan import Plan
 from paribus.kernels import cpu
+from paribus.kernels.check.oracle import OPS
+from paribus.kernels.check.samples import Samples
 from paribus.kernels.contract.unavailable import BackendUnavailable
 from paribus.kernels.dispatch import sdpa
 from paribus.kernels.triton import runtime
@@ -51,6 +53,47 @@ def checking_on_cpu(monkeypatch):
         return startup.examine_kernels(ops, startup.trial_for(shape, settings, device), settings.train.attention)
 
     monkeypatch.setattr(startup, "examine", examine)
+
+
+def variants_of(work):
+    """Each launch's kernel, constants, and types of arguments. Those of the update and the loss ignore the shape."""
+    from paribus.bench.compile.offline import listed_launches
+
+    found = set()
+
+    def note(name, arguments):
+        if name.endswith("_kernel") and not name.startswith(("update", "trust", "cross_entropy")):
+            kinds = (x if key.isupper() else getattr(x, "dtype", type(x)) for key, x in arguments.items())
+            found.add((name, *kinds))
+
+    with listed_launches(80, note):
+        work()
+    return found
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {},
+        {"norm": "pre", "position": "rotary", "mlp": "geglu", "bias": False, "window": 4, "segments": 0},
+        {"position": "rotary", "window": 4, "global_every": 1},
+        {"mlp": "geglu", "segments": 0},
+    ],
+    ids=["bert", "modernbert", "rotary-and-no-local-layer", "gated"],
+)
+def test_the_check_launches_what_a_run_does_and_nothing_else_in_triton(switches, monkeypatch):
+    from paribus.bench.compile.meta_step import run_step
+    from paribus.bench.compile.request import Request
+    from paribus.kernels import triton as ops
+
+    def step(rate):
+        return variants_of(lambda: run_step(Request(80, "fp16", 32, 2, 100, rate), "mlm", [40, 9], **switches))
+
+    validation = {each for each in step(0.0) if not each[0].endswith(("backward_kernel", "grad_kernel"))}
+    trial = startup.trial_for(Shape(100, 2, 32, 2, 128, **switches), Settings(), torch.device("cpu"))
+    trial = replace(trial, dtype=torch.float16)
+    monkeypatch.setattr(startup, "check_op", lambda op, *_: OPS[op](ops, trial, Samples(trial.dtype, "cpu")) and None)
+    assert variants_of(lambda: startup.examine_kernels(ops, trial, "auto")) == step(0.1) | validation
 
 
 def test_sound_kernels_are_taken_in_silence():

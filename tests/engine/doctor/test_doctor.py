@@ -58,6 +58,14 @@ def test_attention_that_is_wrong_under_one_mask(monkeypatch):
     assert "SDPA" in choice.found
 
 
+def test_an_op_that_bert_lacks_is_checked_too(monkeypatch):
+    monkeypatch.setattr(cpu, "rotary", lambda *_: None)
+    findings = checks._kernels(TRIAL)
+    problem, others = next(findings), next(findings)
+    assert (problem.ok, "rotary gives wrong numbers" in problem.found) == (False, True)
+    assert others.found.endswith("update, bias_geglu, stream_norm")
+
+
 def test_a_missing_apex_is_advice_and_no_problem(monkeypatch):
     monkeypatch.setattr(checks, "apex_problem", lambda: "apex is not installed")
     finding = checks._apex(TRIAL)

@@ -13,7 +13,7 @@ from paribus.kernels.contract.backend import OP_NAMES, Sums
 from paribus.kernels.contract.mask import NAMED_MASKS, REVERSE
 from paribus.kernels.contract.unavailable import BackendUnavailable
 
-WRITES = {"linear_weight_grad": 2, "add_sums": 1, "update": 0}  # the argument that takes the result
+WRITES = {"linear_weight_grad": 2, "add_sums": 1, "update": 0, "rotary": 0}  # the argument that takes the result
 
 
 def trial(dtype, device="cpu"):
@@ -48,6 +48,20 @@ def test_a_small_fault_in_a_long_sequence_is_found_in_bf16(mask, monkeypatch):
     factors = torch.cat([torch.ones(oracle.ROWS - 200, 1), torch.full((200, 1), 1.05)])
     monkeypatch.setattr(cpu, "attention_backward", lambda *a: ((got := backward(*a))[0] * factors, got[1]))
     assert "wrong numbers" in check_op("attention", cpu, replace(trial(torch.bfloat16), mask=mask))
+
+
+@pytest.mark.parametrize("window", [8, 4096])
+def test_attention_that_ignores_its_window_is_found_if_the_model_has_one(window, monkeypatch):
+    attention, bert = cpu.attention, trial(torch.float32)
+    assert check_op("attention", cpu, replace(bert, window=window)) is None
+    monkeypatch.setattr(cpu, "attention", lambda qkv, heads, _, *rest: attention(qkv, heads, REVERSE, *rest))
+    assert check_op("attention", cpu, bert) is None
+    assert "wrong numbers" in check_op("attention", cpu, replace(bert, window=window))
+
+
+def test_sound_kernels_pass_for_a_model_with_every_switch():
+    switched = replace(trial(torch.bfloat16), tables=(False, False), further_ops=oracle.FURTHER_OPS)
+    assert [check_op(op, cpu, switched) for op in OPS] == [None] * len(OPS)
 
 
 def failing(monkeypatch, *errors):
