@@ -14,12 +14,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from paribus.bench.harness.synthetic import BERT_VOCABULARY
 from paribus.bench.harness.workload import Workload
+from paribus.data.corpus.corpus import Corpus
 from paribus.data.loader.batches import Batch, Step
 from paribus.data.loader.objectives import objective_named
 from paribus.engine.core.exceptions import TrainingError, UserError
 from paribus.engine.device.hardware import keep_freed_memory
-from paribus.engine.model.huggingface.names import SHAPE_FIELDS
+from paribus.engine.finetune.start import task_head
+from paribus.engine.model.huggingface.config_json import ConfigFacts
+from paribus.engine.model.huggingface.families import Family, family_for
 
 MODES = ("stock", "tuned", "compiled")
 _IGNORED = -100
@@ -36,27 +40,39 @@ def require_transformers(otherwise: str = "") -> None:
         raise UserError(f"The comparison needs the package `transformers`. Install it{otherwise}.")
 
 
+def their_family(workload: Workload) -> Family:
+    """The one that an export of the model would have."""
+    settings = workload.settings
+    if objective_named(settings.objective).detects and not workload.task:
+        raise TrainingError(f"Transformers has no class that trains {settings.objective}.")
+    task = task_head(workload.task, settings) if workload.task else None
+    try:
+        return family_for("this model", workload.shape, settings.objective, task, _pad(workload))
+    except UserError as error:
+        raise TrainingError(str(error)) from None
+
+
+def _pad(workload: Workload) -> int:
+    return Corpus.open(workload.data).tokenizer.pad if workload.data and not workload.task else 0
+
+
 def their_model(workload: Workload) -> Any:
     """Transformers has no reverse mask, so for `r2l` it does the same work from left to right.
 
     It has no prefixes or weights either. There it attends both ways, and takes the plain mean over the same targets.
     """
-    from transformers import BertConfig, BertForMaskedLM, BertForSequenceClassification, BertLMHeadModel
+    import transformers
 
-    settings, shape = workload.settings, workload.shape
-    if objective_named(settings.objective).detects and not workload.task:
-        raise TrainingError(f"Transformers has no class that trains {settings.objective}.")
+    settings, family = workload.settings, their_family(workload)
+    task = task_head(workload.task, settings) if workload.task else None
     is_causal = objective_named(settings.objective).is_directional
-    fields: dict[str, Any] = {theirs: getattr(shape, ours) for ours, theirs in SHAPE_FIELDS.items()}
-    fields |= {"hidden_dropout_prob": settings.model.dropout, "is_decoder": is_causal, "use_cache": False}
-    fields |= {"attention_probs_dropout_prob": settings.model.attention_dropout}
-    if workload.task:
-        fields["num_labels"] = len(workload.task.labels) or 1
-        return BertForSequenceClassification(BertConfig(**fields))
-    if not is_causal:
-        return BertForMaskedLM(BertConfig(**fields))
-    model: Any = BertLMHeadModel(BertConfig(**fields))
-    model.loss_type = "ForCausalLM"  # which Transformers would fall back on, with a warning
+    rates = settings.model.dropout, settings.model.attention_dropout
+    facts = ConfigFacts(workload.shape, *rates, is_causal, _pad(workload))
+    fields = family.fields(facts, task, BERT_VOCABULARY.cls, BERT_VOCABULARY.sep) | {"use_cache": False}
+    architecture = getattr(transformers, family.architecture(settings.objective, task))
+    model = architecture(architecture.config_class(**fields, **({"num_labels": task.outputs} if task else {})))
+    if is_causal and not task:
+        model.loss_type = "ForCausalLM"  # which Transformers would fall back on, with a warning
     return model
 
 
@@ -72,7 +88,8 @@ def padded(batch: Batch, workload: Workload, device: torch.device) -> Padded:
 
     inputs = {"input_ids": pad(batch.tokens)} | ({} if is_real.all() else {"attention_mask": torch.from_numpy(is_real)})
     if workload.task:
-        inputs["token_type_ids"] = pad(batch.segments)
+        if workload.shape.segments > 1 and their_family(workload).has_segments:
+            inputs["token_type_ids"] = pad(batch.segments)
         labels = torch.from_numpy(batch.targets).to(torch.int64 if workload.task.labels else torch.float32)
     elif not objective_named(workload.settings.objective).is_directional:
         targets = np.full(len(batch.tokens), _IGNORED)
@@ -93,6 +110,7 @@ class Peer:
         self._optimizer = torch.optim.AdamW(self.model.parameters(), lr=workload.settings.optim.lr, fused=True)
         self._scaler = torch.amp.GradScaler(self._device.type, init_scale=1024.0, enabled=self._dtype == torch.float16)
         is_masked = not (objective_named(workload.settings.objective).is_directional or workload.task)
+        self._head = [getattr(self.model, name) for name in their_family(workload).names.head] if is_masked else []
         loss = self._target_rows_head if is_masked and mode != "stock" else self._whole_head
         self.loss: Callable[[Padded], Any] = torch.compile(loss) if mode == "compiled" else loss
 
@@ -116,5 +134,7 @@ class Peer:
         return self.model(**batch.inputs, labels=batch.labels).loss
 
     def _target_rows_head(self, batch: Padded) -> Any:
-        hidden = self.model.bert(**batch.inputs).last_hidden_state.flatten(0, 1)
-        return F.cross_entropy(self.model.cls(hidden[batch.rows]), batch.labels.flatten()[batch.rows])
+        x = self.model.base_model(**batch.inputs).last_hidden_state.flatten(0, 1)[batch.rows]
+        for module in self._head:
+            x = module(x)
+        return F.cross_entropy(x, batch.labels.flatten()[batch.rows])

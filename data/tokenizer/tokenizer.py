@@ -19,7 +19,7 @@ from paribus.data.tokenizer.vocab_files import ADDED_TOKENS, BPE_VOCAB, MERGES, 
 from paribus.data.tokenizer.vocabulary import Vocabulary, continuing_ids
 
 DEFINITION, VOCAB, CONFIG = "tokenizer.json", "vocab.txt", "tokenizer_config.json"
-FILES = (DEFINITION, VOCAB, CONFIG, ADDED_TOKENS)
+FILES = (DEFINITION, VOCAB, CONFIG, ADDED_TOKENS, BPE_VOCAB, MERGES)
 
 _MAIN_FILES = (DEFINITION, VOCAB, BPE_VOCAB)  # the preferred one first
 _ALIASES = {
@@ -38,7 +38,8 @@ _NORMALIZER_KEYS = {
 
 
 def has_tokenizer(folder: Path) -> bool:
-    return (folder / DEFINITION).is_file() or (folder / VOCAB).is_file()
+    kinds = [DEFINITION], [VOCAB], [BPE_VOCAB, MERGES]
+    return any(all((folder / name).is_file() for name in kind) for kind in kinds)
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
@@ -68,12 +69,9 @@ class Tokenizer:
         self.unk = ids.get("unk")
         self.special_ids = frozenset(id_ for id_, token in backend.get_added_tokens_decoder().items() if token.special)
         self.size: int = max(vocab.values()) + 1
+        self.is_unigram = isinstance(backend.model, tokenizers.models.Unigram)
 
-        backend.post_processor = TemplateProcessing(
-            single="cls $A sep",
-            pair="cls $A sep $B:1 sep:1",
-            special_tokens=[{"id": r, "ids": [ids[r]], "tokens": [self._roles[r]]} for r in ("cls", "sep")],
-        )
+        backend.post_processor = self._template(separators=1, token_types=True)
         backend.encode_special_tokens = True  # that is, encode them as ordinary text
         self._backend = backend
 
@@ -102,11 +100,21 @@ class Tokenizer:
                 f"Give a {DEFINITION}, a WordPiece {VOCAB}, or a {BPE_VOCAB} with its {MERGES}."
             ) from error
 
-    def save(self, folder: Path, *, open_ended: bool = False, **options: Any) -> None:
-        """`options` are for Transformers. With `open_ended`, it puts no [SEP] after a single text."""
+    def save(
+        self, folder: Path, *, open_ended: bool = False, separators: int = 1, token_types: bool = True, **options: Any
+    ) -> None:
+        """All arguments but `folder` are for Transformers.
+
+        With `open_ended`, it puts no [SEP] after a single text. It puts `separators` of them between those of a pair.
+        """
         folder.mkdir(parents=True, exist_ok=True)
-        write_text(folder / CONFIG, json.dumps(self._config() | options, indent=2) + "\n")
+        inputs = {} if token_types else {"model_input_names": ["input_ids", "attention_mask"]}
+        write_text(folder / CONFIG, json.dumps(self._config() | inputs | options, indent=2) + "\n")
         definition = self._backend.to_str()
+        if (separators, token_types) != (1, True):
+            backend = tokenizers.Tokenizer.from_str(definition)
+            backend.post_processor = self._template(separators, token_types)
+            definition = backend.to_str()
         if open_ended:
             content = json.loads(definition)
             content["post_processor"]["single"].pop()
@@ -198,6 +206,14 @@ class Tokenizer:
                 spelled += [i for part in characters for i in part if i == self.unk or i not in self.special_ids]
         return spelled
 
+    def _template(self, separators: int, token_types: bool) -> TemplateProcessing:
+        second, ids = int(token_types), {"cls": self.cls, "sep": self.sep}
+        return TemplateProcessing(
+            single="cls $A sep",
+            pair=["cls", "$A", "sep", *[f"sep:{second}"] * (separators - 1), f"$B:{second}", f"sep:{second}"],
+            special_tokens=[{"id": role, "ids": [id_], "tokens": [self._roles[role]]} for role, id_ in ids.items()],
+        )
+
     def _config(self) -> dict[str, Any]:
         config = {
             # BertTokenizer would rebuild the pipeline from its own defaults; this class takes the file as it is.
@@ -211,7 +227,7 @@ class Tokenizer:
 
 
 def _main_file(source: str) -> Path:
-    found = tokenizer_files(fetch(source, (*FILES, BPE_VOCAB, MERGES), needed=_MAIN_FILES))
+    found = tokenizer_files(fetch(source, FILES, needed=_MAIN_FILES))
     if not found:
         raise DataError(f"{source} holds none of {', '.join(_MAIN_FILES)}. Give a tokenizer that has one of them.")
     if len(found) > 1:

@@ -7,7 +7,7 @@ from paribus.data.loader.batches import make_batch
 from paribus.data.tokenizer.vocabulary import Vocabulary
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.electra import pretraining_model
-from paribus.engine.model.huggingface.names import SHAPE_FIELDS, their_names
+from paribus.engine.model.huggingface.names import BERT_NAMES, SHAPE_FIELDS
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device
 from paribus.engine.model.noise import NO_NOISE
@@ -81,7 +81,7 @@ def transformers_twin(objective, weights, shape=SHAPE):
 def transformers_optimizer(model, lr, warmup, steps):
     from transformers import get_linear_schedule_with_warmup
 
-    exempt = {p for name, p in model.named_parameters() if "bias" in name or "LayerNorm" in name}
+    exempt = {p for name, p in model.named_parameters() if "bias" in name or "norm" in name.lower()}
     groups = [{"params": [p for p in model.parameters() if p not in exempt]}, {"params": [*exempt], "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, lr=lr, eps=1e-6, weight_decay=0.01)
     return optimizer, get_linear_schedule_with_warmup(optimizer, warmup, steps)
@@ -102,5 +102,37 @@ def transformers_loss(model, objective, batches):
     return model(**inputs, token_type_ids=torch.zeros_like(tokens), labels=labels).loss
 
 
-def in_our_names(theirs, names):
-    return {name: torch.cat([theirs[part] for part in their_names(name)]) for name in names}
+def in_our_names(theirs, names, table=BERT_NAMES, layers=0):
+    return {name: torch.cat([theirs[part] for part in table.of(name, layers)]) for name in names}
+
+
+def family_twin(model_type, head="MaskedLM", **changes):
+    """Built by Transformers from a config as the Hub has them, so that none of our tables has a part in it."""
+    import transformers
+
+    fields = {"vocab_size": 202, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 48}
+    fields |= {"pad_token_id": 1, "bos_token_id": 2, "eos_token_id": 3, "use_cache": False}
+    if model_type.startswith("modernbert"):
+        fields |= {"num_hidden_layers": 4, "max_position_embeddings": 80, "cls_token_id": 2, "sep_token_id": 3}
+        fields |= {"local_attention": 8, "global_rope_theta": 500.0, "local_rope_theta": 50.0}
+    else:
+        fields |= {"num_hidden_layers": 2, "max_position_embeddings": 82, "type_vocab_size": 1, "layer_norm_eps": 1e-5}
+        fields |= {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **fields | changes)
+    model = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel").from_config(config)
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn(parameter.shape)
+    return model
+
+
+def padded_for(twin, objective, batch):
+    """With no positions or token types, so that the model makes its own."""
+    labels = batch.tokens.astype(np.int64)
+    if objective == "mlm":
+        labels[:] = -100
+        labels[batch.target_rows] = batch.targets
+    rows = torch.from_numpy(np.stack([batch.tokens, labels], 1)).split(np.diff(batch.cu_seqlens).tolist())
+    tokens, labels = torch.nn.utils.rnn.pad_sequence(rows, True, -100).permute(2, 0, 1).contiguous()
+    is_real = tokens >= 0
+    return {"input_ids": tokens.where(is_real, twin.config.pad_token_id), "attention_mask": is_real, "labels": labels}

@@ -1,1 +1,1 @@
-"""BERT checkpoints in the format of Hugging Face Transformers, read and written without that library."""
+"""Checkpoints in the format of Hugging Face Transformers, read and written without that library."""

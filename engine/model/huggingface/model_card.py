@@ -1,6 +1,7 @@
 """The README of an export: what the model is, and the code that runs it in Transformers."""
 
 from paribus.data.loader.objectives import objective_named
+from paribus.engine.model.huggingface.families import family_of
 from paribus.engine.model.pretrained import Pretrained
 
 _TEMPLATE = """# {title}
@@ -11,7 +12,7 @@ Exported by paribus. `paribus.load(folder)` opens it, and so does Transformers.{
 from transformers import AutoTokenizer, {architecture}
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
-model = {architecture}.from_pretrained(folder)
+model = {architecture}.from_pretrained(folder){repair}
 inputs = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt")  # one text, or a list
 {usage}
 ```
@@ -19,6 +20,13 @@ inputs = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt") 
 _WARNING = (
     "**Use the code below.** `pipeline` and the usual call run without an error, and give nonsense for this model."
 )
+_ONE_THETA = (
+    "**Before Transformers 5, use the code below.** Those releases give local layers the rotary angles of global ones."
+)
+_LOCAL_THETA = """
+if hasattr(model.model, "local_rotary_emb"):  # before Transformers 5
+    frequencies = model.model.local_rotary_emb.inv_freq
+    frequencies[:] = frequencies.new_tensor([{theta!r} ** (-feature / {size}) for feature in range(0, {size}, 2)])"""
 _FLIP = """
 # This model reads from right to left, and Transformers can only mask the future. So flip the tokens together with
 # their positions.
@@ -51,20 +59,16 @@ Exported by paribus. `paribus.load(folder)` opens both as one. For Transformers,
 """
 
 
-def architecture(model: Pretrained) -> str:
-    if model.task:
-        return "BertForSequenceClassification"
-    if objective_named(model.objective).detects:
-        return "ElectraForPreTraining"
-    return "BertLMHeadModel" if objective_named(model.objective).is_directional else "BertForMaskedLM"
-
-
 def needs_its_snippet(model: Pretrained) -> bool:
-    """A BERT in Transformers has no reverse mask, pools only its first token, and fills a mask from its own row."""
+    """Transformers has no reverse mask, and fills a mask from its own row. Most of its classes pool the first token."""
     objective = objective_named(model.objective)
-    if model.task:
-        return objective.is_directional
-    return objective.attention == "reverse" or (not objective.is_directional and objective.offset != 0)
+    if objective.attention == "reverse":
+        return True
+    return _pools_wrongly(model) if model.task else not objective.is_directional and objective.offset != 0
+
+
+def _pools_wrongly(model: Pretrained) -> bool:
+    return objective_named(model.objective).is_directional and not family_of(model).pools_last
 
 
 def generates(model: Pretrained) -> bool:
@@ -76,7 +80,7 @@ def card(model: Pretrained) -> str:
     title, usage, flips = objective.title, "logits = model(**inputs).logits", objective.attention == "reverse"
     if task:
         title += f", fine-tuned on {task.task}"
-        usage = _POOL_LAST if objective.is_directional else usage
+        usage = _POOL_LAST if _pools_wrongly(model) else usage
         if task.score_range:
             notes.append("paribus also clips a final score to the range of {:g} to {:g}.".format(*task.score_range))
     elif objective.is_directional:
@@ -85,10 +89,15 @@ def card(model: Pretrained) -> str:
         usage += _FILL_FROM_BEFORE if objective.fills_masks else _AFTER_PREFIX
     elif objective.detects:
         usage += "  # above 0 where a token seems replaced"
+    family, shape, repair = family_of(model), model.shape, ""
+    if family.had_one_theta and shape.window and shape.theta != shape.local_theta:
+        notes.append(_ONE_THETA)
+        repair = _LOCAL_THETA.format(theta=shape.local_theta, size=shape.hidden // shape.heads)
     return _TEMPLATE.format(
         title=title,
         notes="".join(f"\n\n{note}" for note in notes),
-        architecture=architecture(model),
+        architecture=family.architecture(model.objective, task),
+        repair=repair,
         texts="text, second_text" if task and task.texts == 2 else "text",
         usage=_FLIP + usage if flips else usage,
     )

@@ -257,7 +257,7 @@ def test_init_refuses_another_vocabulary_of_the_same_size(folder, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"model_type": "roberta"}, "model_type is 'roberta'"),
+        ({"model_type": "electra"}, "model_type is 'electra', and paribus takes bert, xlm-roberta, roberta, mod"),
         ({"model_type": "gpt2", "hidden_size": None}, "model_type is 'gpt2'"),
         ({"hidden_act": "gelu_new"}, "gelu_new"),
         ({"position_embedding_type": "relative_key"}, "relative_key"),
