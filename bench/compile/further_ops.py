@@ -23,7 +23,7 @@ def further_variants(request: Request) -> dict[str, KernelLaunch]:
     ops, inner = load_backend("triton", torch.device("meta"), dtype), 3 * hidden // 2
     packing, dropout = pack([_TOKENS]), Dropout(request.dropout, site_key(0))
     launches: list[KernelLaunch] = []
-    variants = {}
+    variants: dict[str, KernelLaunch] = {}
 
     def rows(width: int) -> Tensor:
         return floats(_TOKENS, width).to(dtype)
