@@ -108,13 +108,16 @@ class Tokenizer:
         With `open_ended`, it puts no [SEP] after a single text. It puts `separators` of them between those of a pair.
         """
         folder.mkdir(parents=True, exist_ok=True)
-        inputs = {} if token_types else {"model_input_names": ["input_ids", "attention_mask"]}
-        write_text(folder / CONFIG, json.dumps(self._config() | inputs | options, indent=2) + "\n")
-        definition = self._backend.to_str()
-        if (separators, token_types) != (1, True):
+        config, definition = self._config(), self._backend.to_str()
+        if (separators, token_types) != (1, True):  # files for BERT stay as earlier releases wrote them
             backend = tokenizers.Tokenizer.from_str(definition)
             backend.post_processor = self._template(separators, token_types)
             definition = backend.to_str()
+            if not token_types:
+                config["model_input_names"].remove("token_type_ids")
+            if getattr(backend.pre_tokenizer, "add_prefix_space", False):  # or Transformers 4 turns it off
+                config["add_prefix_space"] = True
+        write_text(folder / CONFIG, json.dumps(config | options, indent=2) + "\n")
         if open_ended:
             content = json.loads(definition)
             content["post_processor"]["single"].pop()

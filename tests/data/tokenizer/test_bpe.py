@@ -63,3 +63,9 @@ def test_a_folder_of_two_tokenizers_is_not_guessed_at(tmp_path):
         (tmp_path / name).touch()
     with pytest.raises(DataError, match=r"both bert-vocab\.txt and gpt2-vocab\.json"):
         Tokenizer.load(tmp_path)
+
+
+def test_a_prefix_space_is_stated_where_transformers_4_looks_for_it(tmp_path, original):
+    (tmp_path / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
+    Tokenizer.load(tmp_path).save(tmp_path / "saved", separators=2)
+    assert json.loads((tmp_path / "saved" / "tokenizer_config.json").read_text())["add_prefix_space"]
