@@ -7,7 +7,7 @@ from paribus.data.loader.hashing import Stream
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.loader.objectives.masking import Masking
 from paribus.data.tasks.catalog import Task
-from paribus.data.tasks.example_batches import Encoded
+from paribus.data.tasks.example_batches import Encoded, PairFormat
 from paribus.data.tokenizer.vocabulary import Vocabulary
 
 BERT_VOCABULARY = Vocabulary(30522, cls=101, sep=102, mask=103, special_ids=frozenset({0, 100}))
@@ -31,7 +31,7 @@ def full_step(
     return mine.step(list(texts), np.arange(batch_size), 0, Stream.MASKS, masking)
 
 
-def random_examples(task: Task, count: int, seq_len: int) -> Encoded:
+def random_examples(task: Task, count: int, seq_len: int, pairs: PairFormat) -> Encoded:
     """They fill `seq_len` as MRPC fills 128."""
     random = np.random.default_rng(0)
     lengths = (seq_len * random.normal(_MRPC_MEAN, _MRPC_DEVIATION, count)).round().clip(3, seq_len).astype(np.int64)
@@ -39,5 +39,5 @@ def random_examples(task: Task, count: int, seq_len: int) -> Encoded:
     labels: Targets = random.random(count, np.float32)
     if task.labels:
         labels = random.integers(0, len(task.labels), count, np.int32)
-    first_lengths = lengths // len(task.text_columns)
+    first_lengths = lengths // len(task.text_columns) if pairs.has_segments else lengths
     return Encoded(tokens, np.cumsum(lengths) - lengths, lengths, first_lengths, labels, fingerprint="")

@@ -129,7 +129,7 @@ class Workload:
     def _examples(self, task: Task, count: int) -> Encoded:
         seq_len = self.settings.train.seq_len
         if not self.data:
-            return random_examples(task, count, seq_len)
+            return random_examples(task, count, seq_len, self.shape.pairs)
         examples = read_examples(task, self.data, "train", lambda _: None)
         some = examples.take(range(0, len(examples), max(len(examples) // count, 1)))
-        return encode(some, Tokenizer.load(DEFAULT_TOKENIZER), seq_len)
+        return encode(some, Tokenizer.load(DEFAULT_TOKENIZER), seq_len, self.shape.pairs)

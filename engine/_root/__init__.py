@@ -29,7 +29,7 @@ def __getattr__(name: str) -> object:
 
 
 def load(model: str | PathLike[str], *, device: str = "auto") -> Model:
-    """Open a run, a checkpoint, a Hugging Face BERT folder or a Hub name, on `auto`, `cpu` or `cuda`."""
+    """Open a run, a checkpoint, a Hugging Face folder or a Hub name, on `auto`, `cpu` or `cuda`."""
     from paribus.engine.inference.load import load_model
 
     return load_model(str(model), device)

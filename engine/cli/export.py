@@ -12,7 +12,7 @@ from paribus.engine.core.messages import say
 def export(
     model: ModelArgument, out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")]
 ) -> None:
-    """Write a model as a Hugging Face BERT."""
+    """Write a model for Hugging Face Transformers."""
     from paribus.engine.model.huggingface.model_card import needs_its_snippet
     from paribus.engine.model.huggingface.write import write_huggingface
     from paribus.engine.runs.sources import open_members

@@ -8,7 +8,7 @@ import typer
 from paribus.engine.core.exceptions import UserError
 
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A run, a checkpoint, a Hugging Face BERT folder, or a Hub name.")
+    str, typer.Argument(metavar="MODEL", help="A run, a checkpoint, a Hugging Face folder, or a Hub name.")
 ]
 DataOption = Annotated[Path, typer.Option("--data", metavar="CORPUS", help="A folder made by `paribus prepare`.")]
 PluginOption = Annotated[

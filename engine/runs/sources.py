@@ -1,4 +1,4 @@
-"""Open a MODEL: a run, a checkpoint, a Hugging Face BERT folder, or a name on the Hub."""
+"""Open a MODEL: a run, a checkpoint, a Hugging Face folder, or a name on the Hub."""
 
 from pathlib import Path
 

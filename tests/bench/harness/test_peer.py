@@ -17,6 +17,7 @@ TINY = ["model.layers=2", "model.hidden=24", "model.intermediate=32", "train.seq
     ("recipe", "settings", "task"),
     [
         ("roberta-base", [], None),
+        ("roberta-base", [], "mrpc"),
         ("modernbert-base", ["model.window=3"], None),
         ("modernbert-base", ["model.window=3", "model.theta=10000", "objective=l2r"], None),
         ("modernbert-base", ["model.window=3"], "mrpc"),

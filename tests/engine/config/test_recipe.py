@@ -17,7 +17,14 @@ def load(tmp_path):
 
 
 def test_built_in_recipes():
-    assert set(BUILT_IN) == {"bert-tiny", "bert-base", "bert-base-200k", "bert-large", "roberta-base", "modernbert-base"}
+    assert set(BUILT_IN) == {
+        "bert-tiny",
+        "bert-base",
+        "bert-base-200k",
+        "bert-large",
+        "roberta-base",
+        "modernbert-base",
+    }
     assert load_settings("bert-base") == Settings()
     assert load_settings("bert-base-200k") == load_settings("bert-base", ["train.steps=200000"])
     sizes = [load_settings(name).model for name in ("bert-tiny", "bert-large")]
