@@ -54,7 +54,8 @@ def with_shape(settings: Settings, shape: Shape) -> Settings:
 
 def shape_from(settings: Settings, vocabulary: int) -> Shape:
     given = settings.model.model_dump(include={key.removeprefix("model.") for key in SHAPE_KEYS}, exclude_none=True)
-    return Shape(vocabulary, **{"intermediate": 4 * settings.model.hidden} | given)
+    given.setdefault("intermediate", 4 * settings.model.hidden)
+    return Shape(vocabulary, **given)
 
 
 def check_length(seq_len: int, shape: Shape, option: str) -> None:
