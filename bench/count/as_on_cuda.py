@@ -25,8 +25,8 @@ class AsOnCuda(TorchFunctionMode):
         }
         return replacements.get(function, function)(*args, **(kwargs or {}))
 
-    def _linear(self, *operands: Tensor) -> Tensor:
-        return F.linear(*(operand.to(self._dtype) for operand in operands))
+    def _linear(self, *operands: Tensor | None) -> Tensor:
+        return F.linear(*(operand.to(self._dtype) for operand in operands if operand is not None))
 
 
 def _layer_norm(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -69,7 +69,7 @@ def of_history(history: History) -> Factors:
         }
         return _with_origins(own, [(run.tuning, run.shape)])
     own |= {
-        **{key: value for key, value in _shape(run.shape).items() if own[key] is not None},
+        **_shape(run.shape),
         "corpus": run.corpus_fingerprint[:_SHORT],
         "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
         "initial_weights": run.initial_weights_hash[:_SHORT],
@@ -120,7 +120,11 @@ def _objectives(objective: str, earlier: str | None) -> Factors:
 
 
 def _shape(shape: Shape) -> Factors:
-    return {key: _text(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
+    """Without a window, the layers that would be local take `theta`. So a window can change their base as well."""
+    factors: Factors = {key: _text(getattr(shape, key.removeprefix("model."))) for key in SHAPE_KEYS}
+    if shape.window is None:
+        factors |= {"model.global_every": None, "model.local_theta": factors["model.theta"]}
+    return factors | ({} if shape.position == "rotary" else dict.fromkeys(["model.theta", "model.local_theta"]))
 
 
 def _task(name: str, fingerprint: str, coding: Coding) -> str:

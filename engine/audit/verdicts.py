@@ -163,6 +163,8 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         causes.append("tokenizer")
     if key == "model.intermediate" and "model.hidden" in own and _widening(first) == _widening(second):
         causes.append("model.hidden")
+    if key == "model.local_theta" and "model.theta" in own and shared("model.window") == NONE:
+        causes.append("model.theta")
     if name == "finetune.flops":
         earlier = (cause.removeprefix("pretrain.") for cause in declared)
         causes += [cause for cause in earlier if _role(cause).inherited]

@@ -126,7 +126,7 @@ class ModelSettings(Section):
     """The same in local layers."""
     eps: Annotated[Positive | None, _FORMULA] = None
     """Added to the variance in LayerNorm. Without it, 1e-12."""
-    segments: Annotated[Annotated[int, Field(ge=0, le=2)] | None, _WEIGHTS] = None
+    segments: Annotated[Annotated[int, Field(ge=0, le=2**16)] | None, _WEIGHTS] = None
     """Segment (token type) embeddings. With 0 or 1, the texts of a pair are told apart by separators alone. Without
     it, 2."""
     separators: Annotated[int, Field(ge=1, le=2), _FORMULA] = 1
@@ -141,6 +141,12 @@ class ModelSettings(Section):
     """Dropout on attention probabilities."""
     combine: Literal["mixture", "concatenation"] | None = None
     """Only for [fine-tuning two models](finetuning.md#two-models). Without it, they are a `mixture`."""
+
+    @field_validator("eps", "segments")
+    @classmethod
+    def _berts_value_has_one_spelling(cls, value: float | None, info: ValidationInfo) -> float | None:
+        """Or writing it out would name another unit, and stop a run from resuming."""
+        return None if value == {"eps": 1e-12, "segments": 2}[info.field_name or ""] else value
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> "ModelSettings":

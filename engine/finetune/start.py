@@ -96,5 +96,5 @@ def _weights_to_keep(source: Pretrained) -> dict[str, Tensor]:
 def _check_alike(first: Pretrained, other: Pretrained) -> None:
     if first.require_tokenizer().fingerprint != other.require_tokenizer().fingerprint:
         raise UserError(f"{first.name} and {other.name} have different tokenizers, so they cannot train together.")
-    if first.shape != other.shape:
-        raise UserError(f"{first.name} and {other.name} differ in shape: {first.shape} and {other.shape}.")
+    if differences := first.shape.differences(other.shape):
+        raise UserError(f"{first.name} and {other.name} differ in shape: {differences}.")

@@ -43,6 +43,10 @@ class Shape:
     def window_of(self, layer: int) -> int | None:
         return self.window if layer % self.global_every else None
 
+    def differences(self, other: "Shape") -> str:
+        pairs = {name: (value, getattr(other, name)) for name, value in vars(self).items()}
+        return ", ".join(f"{name} {one} and {two}".lower() for name, (one, two) in pairs.items() if one != two)
+
     def of_generator(self) -> "Shape":
         """ELECTRA's has a quarter of the heads, rounded up to a power of two. That gives the paper's three widths."""
         heads = 1 << ((self.heads - 1) // 4).bit_length()

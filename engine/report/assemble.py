@@ -13,7 +13,7 @@ from paribus.engine.report import method_sections, score_sections, sheets
 from paribus.engine.report.corpus_notes import corpus_notes, data_overview
 from paribus.engine.report.cost import compute_of, histories
 from paribus.engine.report.document import Block, Figure, Paragraph
-from paribus.engine.report.fairness import audits, entangled
+from paribus.engine.report.fairness import audits, entangled, idle_factors
 from paribus.engine.report.html import to_html
 from paribus.engine.report.latex import to_latex
 from paribus.engine.report.leaderboard import TestScores, read_leaderboard
@@ -93,6 +93,8 @@ def _notes(results: Results, known: Container[Pretraining], audited: Mapping[str
         if warning := blow_up(model.path, model.settings.objective, model.shape.vocabulary):
             yield Paragraph(f"{study.label(model)}: {warning}", "warning")
     yield from (Paragraph(text, "warning") for text in corpus_notes(study.corpus))
+    for key, cause in idle_factors(study.design).items():
+        yield Paragraph(f"{key} has no effect with {cause}, so its values all give the same model.", "warning")
     if pairs := list(entangled(study.design)):
         first, second, things = max(pairs, key=lambda pair: len(pair[2]))
         text = f"Some systems differ in more than one thing: {first} and {second} in {', '.join(things)}."

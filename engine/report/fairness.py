@@ -36,6 +36,13 @@ def audits(results: Results, histories: dict[Pretraining, History]) -> dict[str,
     return {stage: audit(runs, vary) for stage, runs in stages.items() if len(runs) > 1}
 
 
+def idle_factors(design: Design) -> dict[str, str]:
+    """The settings that a study varies and none of its models uses, each with a setting that makes it so."""
+    idle = [unused(model.settings) for row in design.rows for part in row.parts for model in part.models]
+    keys = [key.removeprefix("pretrain.") for key in design.varied]
+    return {key: idle[0][key] for key in keys if all(key in each for each in idle)}
+
+
 def entangled(design: Design) -> Iterator[tuple[SystemDesign, SystemDesign, list[str]]]:
     """The systems of a table that were declared to differ in several things, so that no gap has one cause."""
     for first, second in combinations(design.rows, 2):

@@ -180,4 +180,4 @@ def _use(objective: ObjectiveName, task: TaskHead | None) -> Use:
 
 
 def _spelled(value: object) -> str:
-    return "null" if value is None else str(value).lower()
+    return str(value).lower()

@@ -33,6 +33,13 @@ def test_a_step_takes_half_of_stocks_launches_and_bytes_and_never_waits(objectiv
         assert 0 < ours.bytes["update_kernel"] / 109.5e6 < 30.1  # for each parameter
 
 
+@pytest.mark.slow
+def test_a_modern_step_takes_fewer_launches_than_stocks_and_never_waits():
+    workload = counted_workload("modernbert-base", ["model.layers=2", "train.batch_size=2"])
+    ours = count_ours(workload)
+    assert (ours.launches.total() < count_stock(workload).launches.total(), ours.waits) == (True, 0)
+
+
 def test_micro_batches_add_no_wait_and_a_planted_one_is_seen(monkeypatch):
     workload, gelu = counted_workload("bert-tiny", [*SMALL, "runtime.micro_batch_size=1"]), ops.bias_gelu_backward
     assert count_ours(workload).waits == 0

@@ -41,6 +41,27 @@ def test_the_audit_sees_each_switch_and_what_follows_from_it(key, value, corpus,
     assert audit(runs, [f"model.{key}"]).confounds == []
 
 
+def test_a_window_that_also_changes_the_rotary_base_is_confounded(corpus, tmp_path):
+    def confounds(varied, *changes):
+        for name, own in zip("ab", changes, strict=True):
+            run_here(corpus, tmp_path / varied / name, model__position="rotary", train__steps=0, **own)
+        return audit({name: factors_at(tmp_path / varied / name) for name in "ab"}, [varied]).confounds
+
+    large = {"model__theta": 160_000}
+    assert confounds("model.window", large, large | {"model__window": 4}) == ["pretrain.model.local_theta"]
+    assert confounds("model.theta", large, {}) == []
+
+
+def test_the_report_warns_of_a_factor_that_no_model_uses(studies, tmp_path):
+    studies.run(write_study(tmp_path, systems=None, vary={"model.theta": [100, 200]}, tasks="none"), tmp_path / "out")
+    assert "has no effect with model.position=learned" in (tmp_path / "out" / "report" / "report.md").read_text()
+
+
+def test_writing_out_berts_values_changes_no_setting():
+    assert load_settings("bert-tiny", ["model.segments=2", "model.eps=1e-12"]) == load_settings("bert-tiny")
+    assert load_settings("bert-tiny", ["model.segments=3"]).model.segments == 3
+
+
 def test_two_switches_at_once_are_two_causes_and_two_sizes_are_one(studies, tmp_path):
     def causes(changes):
         file = write_study(tmp_path, systems={"A": {"objective": "mlm"}, "B": changes})
@@ -72,7 +93,7 @@ def test_an_epsilon_from_init_is_no_setting_and_yet_a_factor(corpus, finished_ru
     assert factors_at(tmp_path / "child")["pretrain.model.eps"] == "1e-05"
 
     recipe = load_settings("modernbert-base", [f"init={parent}"])
-    assert with_shape(recipe, open_members(str(parent))[0].shape).model.segments == 2
+    assert with_shape(recipe, open_members(str(parent))[0].shape).model.segments is None
 
 
 @pytest.mark.parametrize(
