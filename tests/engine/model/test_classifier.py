@@ -20,9 +20,9 @@ from tests.support.ops import assert_near
 TEXTS = [("babu badu", "bafu"), ("debu " * 30, "bagu balu " * 20), ("", "babu")]
 
 
-def make_classifier(objectives, labels=("a", "b", "c"), combine=None, noise=Noise()):  # noqa: B008
+def make_classifier(objectives, labels=("a", "b", "c"), combine=None, noise=Noise(), shape=SHAPE):  # noqa: B008
     model = Classifier(
-        SHAPE, objectives, TaskHead("task", 2, labels, None, combine), Compute(cpu, torch.float32), noise
+        shape, objectives, TaskHead("task", 2, labels, None, combine), Compute(cpu, torch.float32), noise
     )
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():

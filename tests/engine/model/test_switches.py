@@ -14,8 +14,6 @@ from paribus.data.tasks.examples import Examples
 from paribus.engine.config.recipe import load_settings
 from paribus.engine.config.settings import OptimSettings
 from paribus.engine.device.world import World
-from paribus.engine.model.classifier import Classifier, TaskHead
-from paribus.engine.model.compute import Compute
 from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.noise import Noise
 from paribus.engine.model.weights import member_of, weight_shapes
@@ -23,7 +21,7 @@ from paribus.engine.train.buckets import filled
 from paribus.engine.train.optim.optimizer import Optimizer
 from paribus.engine.train.plan import shape_from
 from paribus.engine.train.step import Trainer
-from paribus.kernels import cpu
+from tests.engine.model.test_classifier import make_classifier
 from tests.engine.model.test_language_model import NOISE, assert_same_gradients
 from tests.support.models import CPU, MIXTURE, SHAPE, backward, initial_weights, make_model, random_batch, rough_weights
 from tests.support.ops import poisoned_memory
@@ -186,14 +184,6 @@ def test_local_layers_and_gates_count_by_their_work(length):
     assert gated - plain == 6 * BASE.layers * work.tokens * BASE.hidden * BASE.intermediate
 
 
-def make_classifier(shape, noise=Noise()):  # noqa: B008
-    model = Classifier(shape, ["mlm"], TaskHead("task", 2, ("a", "b", "c")), Compute(cpu, torch.float32), noise)
-    generator = torch.Generator().manual_seed(0)
-    for name, parameter in model.named_parameters():
-        parameter.data[:] = 0.2 * torch.randn(parameter.shape, generator=generator) + name.endswith("norm.weight")
-    return model
-
-
 def pairs_for(shape, tokenizer, seq_len=80):
     examples = Examples.of([("babu badu", "bafu"), ("debu " * 30, "bagu balu " * 20)], np.array([2, 0], np.int32))
     return to_batch(encode(examples, tokenizer, seq_len, shape.pairs), np.arange(2))
@@ -202,7 +192,7 @@ def pairs_for(shape, tokenizer, seq_len=80):
 @pytest.mark.parametrize("is_filled", [False, True])
 def test_mean_pooling_and_its_head_are_the_textbooks(is_filled, corpus):
     shape = replace(MODERN, pooling="mean", pooler="gelu_norm")
-    model, batch = make_classifier(shape), pairs_for(shape, corpus.tokenizer)
+    model, batch = make_classifier(["mlm"], shape=shape), pairs_for(shape, corpus.tokenizer)
     loss, grads = backward(model, filled(batch, 80) if is_filled else batch)
 
     w = leaves(member_of(model.state_dict(), 0))
@@ -218,7 +208,7 @@ def test_only_one_kind_of_pooler_drops_its_input(corpus):
     def dropped_columns(pooler):
         shape = replace(SHAPE, pooler=pooler)
         batch = to_batch(encode(Examples.of([("babu",)], np.ones(1, np.int32)), corpus.tokenizer, 80), np.arange(1))
-        grad = backward(make_classifier(shape, Noise(0.5)), batch)[1]["members.0.pooler.weight"]
+        grad = backward(make_classifier(["mlm"], noise=Noise(0.5), shape=shape), batch)[1]["members.0.pooler.weight"]
         return int((~grad.any(0)).sum())
 
     assert (dropped_columns("tanh"), 8 < dropped_columns("dropout_tanh") < 24) == (0, True)
