@@ -1,19 +1,14 @@
-"""Intervals for differences: a paired bootstrap over dev examples, widened by the spread between fine-tuning seeds.
+"""Scores on resamples of a task's dev examples. All systems get the same resamples, so their differences are paired."""
 
-Seeds are not resampled. With three of them, such a 95% interval excludes a true difference of 0 one time in five.
-"""
-
-import math
-import statistics
 import zlib
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.stats import t as student
 
 from paribus.data.tasks.catalog import Metric
+from paribus.engine.finetune.grid.grid import TaskRecord
 
 RESAMPLES = 2000
 _CELLS = 1 << 23  # of one block of resamples
@@ -22,11 +17,10 @@ Floats = NDArray[np.float64]
 Predictions = NDArray[np.float32]
 
 
-def resampled_means(
-    task: str, metric: Metric, labels: Floats, systems: Sequence[Sequence[Predictions]]
-) -> list[Floats]:
+def resampled_means(task: TaskRecord, systems: Sequence[Sequence[Predictions]]) -> list[Floats]:
     """For each system, its mean score over its seeds' predictions in each resample. They depend on the task alone."""
-    key, size = zlib.crc32(task.encode()), len(labels)
+    metric, labels = task.metric, np.array(task.dev_labels)
+    key, size = zlib.crc32(task.name.encode()), len(labels)
     rng, block = np.random.default_rng([key, 0]), max(1, _CELLS // size)
     scores = [np.empty((RESAMPLES, len(runs))) for runs in systems]
     for start in range(0, RESAMPLES, block):
@@ -36,17 +30,6 @@ def resampled_means(
             for seed, predictions in enumerate(runs):
                 found[start : start + block, seed] = weighted_scores(metric, predictions, labels, counts)
     return [found.mean(1) for found in scores]
-
-
-def margin(differences: Floats, seeds: Sequence[Sequence[float]]) -> float:
-    """Half the 95% interval of a difference of means, from its resamples and the scores that each mean is over.
-
-    The variances add, and Satterthwaite's formula gives the degrees of freedom of their sum.
-    """
-    terms = [(statistics.variance(scores) / len(scores), len(scores) - 1) for scores in seeds if len(scores) > 1]
-    total = float(differences.var()) + sum(variance for variance, _ in terms)
-    doubt = sum(variance**2 / freedom for variance, freedom in terms)
-    return float(student.ppf(0.975, total**2 / doubt if doubt else math.inf)) * math.sqrt(total)
 
 
 def weighted_scores(metric: Metric, predictions: Predictions, labels: Floats, counts: Predictions) -> Floats:

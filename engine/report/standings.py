@@ -13,7 +13,8 @@ from paribus.engine.finetune.grid.ensembling import ensemble
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.finetune.grid.selection import select
 from paribus.engine.finetune.grid.summary import summarize
-from paribus.engine.report.bootstrap import Floats, margin, resampled_means
+from paribus.engine.report.bootstrap import Floats, resampled_means
+from paribus.engine.report.intervals import margin
 from paribus.engine.study.design import SystemDesign
 from paribus.engine.study.planning import Study, System, unit_path
 from paribus.engine.study.units import Finetuning
@@ -125,10 +126,8 @@ def _add_scores(task: Task, outcomes: Sequence[Standing]) -> None:
         return
     runs = [[grid.result(task.name, run) for run in summary.runs] for _, grid, summary in scored]
     runs = [[run for run in own if run.facts.score is not None] for own in runs]
-    labels = np.array(scored[0][1].tasks()[task.name].dev_labels)
-    resamples = resampled_means(
-        task.name, task.metric, labels, [[run.predictions["dev"] for run in own] for own in runs]
-    )
+    record = scored[0][1].tasks()[task.name]
+    resamples = resampled_means(record, [[run.predictions["dev"] for run in own] for own in runs])
     for (outcome, _, summary), own, resampled in zip(scored, runs, resamples, strict=True):
         by_seed = [run.facts.score or 0.0 for run in own]
         outcome.scores[task.name] = Score(by_seed, summary.best or 0.0, resampled, [by_seed])

@@ -6,7 +6,6 @@ import statistics
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 from markdown_it import MarkdownIt
@@ -14,9 +13,7 @@ from markdown_it import MarkdownIt
 from paribus.data.io.errors import DataError
 from paribus.engine.core.display import Table, one_line
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.finetune.scores import score
-from paribus.engine.report import bootstrap, published
-from paribus.engine.report.bootstrap import margin, resampled_means, weighted_scores
+from paribus.engine.report import published
 from paribus.engine.report.document import Paragraph, Strong
 from paribus.engine.report.fairness import entangled
 from paribus.engine.report.html import to_html
@@ -172,55 +169,6 @@ def test_a_bad_table_of_test_scores_names_its_line(rows, message, tmp_path):
 def test_the_published_rows_add_up_to_their_averages():
     rows = [row for table in (published.ORIGINAL, *published.RERUNS.values()) for row in table.values()]
     assert [statistics.mean(row[:-1]) for row in rows] == pytest.approx([row[-1] for row in rows], abs=0.06)
-
-
-@pytest.mark.parametrize(
-    ("metric", "classes"), [("accuracy", 3), ("f1", 2), ("matthews", 2), ("matthews", 4), ("spearman", 0)]
-)
-def test_weighted_scores_are_the_scores_of_the_resamples(metric, classes):
-    rng = np.random.default_rng(0)
-    labels, draws = rng.integers(classes or 6, size=50).astype(np.float64), rng.integers(50, size=(5, 50))
-    predictions = rng.random((50, classes) if classes else 50).round(1).astype(np.float32)
-    counts = np.stack([np.bincount(draw, minlength=50) for draw in draws], 1).astype(np.float32)
-    expected = [score(metric, predictions[draw], labels[draw]) for draw in draws]
-    assert weighted_scores(metric, predictions, labels, counts) == pytest.approx(expected)
-
-
-def test_the_bootstrap_is_paired_and_counts_the_luck_of_seeds():
-    def right_on(count):
-        return np.eye(2, dtype=np.float32)[(np.arange(1000) >= count).astype(int)]
-
-    systems = [right_on(550)], [right_on(500)], [right_on(400), right_on(550), right_on(700)]
-    better, worse, uneven = resampled_means("task", "accuracy", np.zeros(1000), systems)
-    expected = 196 * np.sqrt(0.05 * 0.95 / 1000)  # they differ on 5% of the examples; unpaired, it would be 4.4
-    assert margin(better - worse, [[55], [50]]) == pytest.approx(expected, abs=0.2)
-    assert (better.mean(), worse.mean(), uneven.mean()) == pytest.approx((55, 50, 55), abs=0.1)
-    # The seeds give a variance of 75 with 2 degrees of freedom, and the examples add under 1% to it.
-    assert margin(uneven - worse, [[40, 55, 70], [50]]) == pytest.approx(4.303 * math.sqrt(75), rel=0.015)
-
-
-def test_resamples_depend_on_the_task_alone_and_not_on_their_blocks(monkeypatch):
-    labels, system = np.arange(40.0), [np.random.default_rng(0).random(40, np.float32)]
-    (alone,), (elsewhere,) = (resampled_means(task, "spearman", labels, [system]) for task in ("task", "other"))
-    monkeypatch.setattr(bootstrap, "_CELLS", 40 * 300)
-    assert resampled_means("task", "spearman", labels, [system, system])[1].tolist() == alone.tolist()
-    assert alone.tolist() != elsewhere.tolist()
-
-
-@pytest.mark.parametrize(("metric", "predictions"), [("f1", [[1, 0]]), ("matthews", [[1, 0]]), ("spearman", [1])])
-def test_a_resample_without_a_score_counts_as_zero(metric, predictions):
-    assert weighted_scores(metric, np.float32(predictions), np.zeros(1), np.ones((1, 1), np.float32)) == [0]
-
-
-def test_the_variances_add_and_share_their_degrees_of_freedom():
-    examples, seeds = np.array([-1.0, 1.0]), [[0, 2], [5]]  # each gives a variance of 1; that is 2² / 1 degrees
-    assert margin(examples, seeds) == pytest.approx(2.7764 * math.sqrt(2), rel=1e-4)
-
-
-def test_intervals_cover_when_seeds_are_all_that_differs():
-    trials = np.random.default_rng(0).normal(size=(1000, 2, 3))
-    false = [abs(first.mean() - second.mean()) > margin(np.zeros(1), [first, second]) for first, second in trials]
-    assert 0.02 < np.mean(false) < 0.06
 
 
 def test_zips_keep_their_names_when_rows_move():
