@@ -17,7 +17,7 @@ bench/harness
 engine/_root
 engine/cli
 engine/doctor engine/functional engine/report
-engine/study
+engine/study engine/laws
 engine/audit
 engine/finetune
 engine/inference
