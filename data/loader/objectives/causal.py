@@ -3,6 +3,7 @@ import numpy as np
 from paribus.data.loader.objectives.masking import Masking
 from paribus.data.loader.objectives.objective import Exercise, Objective
 from paribus.data.loader.objectives.packed import Packed
+from paribus.data.loader.objectives.scorers import OnePass
 
 
 class _Causal(Objective):
@@ -19,7 +20,9 @@ class _Causal(Objective):
 
 class LeftToRight(_Causal):
     title, attention, offset = "A left-to-right language model", "causal", 1
+    scorer = OnePass("left-to-right log-probability")
 
 
 class RightToLeft(_Causal):
     title, attention, offset = "A right-to-left language model", "reverse", -1
+    scorer = OnePass("right-to-left log-probability")

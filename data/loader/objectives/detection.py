@@ -7,6 +7,7 @@ from paribus.data.loader.objectives.masked import Masked
 from paribus.data.loader.objectives.masking import Masking
 from paribus.data.loader.objectives.objective import Exercise, LossPart, Totals
 from paribus.data.loader.objectives.packed import Packed
+from paribus.data.loader.objectives.scorers import OnePass
 
 _SPLIT, _DISCRIMINATOR_WEIGHT = (0.85, 0.0, 0.15), 50
 
@@ -15,6 +16,7 @@ class ReplacedTokenDetection(Masked):
     """ELECTRA. A small masked model fills the gaps, and the model itself judges of every token if it was replaced."""
 
     title, detects, fills_masks = "An ELECTRA discriminator", True, False
+    scorer = OnePass("log-probability that no token was replaced")
 
     def pose(self, text: Packed, masking: Masking) -> Exercise:
         masked = super().pose(text, replace(masking, split=_SPLIT))

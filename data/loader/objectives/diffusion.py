@@ -3,6 +3,7 @@ import numpy as np
 from paribus.data.loader.objectives.masking import Masking
 from paribus.data.loader.objectives.objective import Exercise, Objective, Totals
 from paribus.data.loader.objectives.packed import Packed
+from paribus.data.loader.objectives.scorers import PseudoLikelihood
 
 _LEAST_RATE = 0.001  # so that no weight is above 1,000
 
@@ -11,6 +12,7 @@ class Diffusion(Objective):
     """LLaDA's masked diffusion. Each sequence draws its own mask rate, and a target weighs the inverse of that rate."""
 
     title, attention, offset, fills_masks = "A masked diffusion model", "bidirectional", 0, True
+    scorer = PseudoLikelihood()  # its bound on the likelihood takes random draws, whose noise would decide close pairs
 
     def pose(self, text: Packed, masking: Masking) -> Exercise:
         lots = text.random()

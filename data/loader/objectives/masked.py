@@ -1,6 +1,7 @@
 from paribus.data.loader.objectives.masking import Masking
-from paribus.data.loader.objectives.objective import Exercise, Objective
+from paribus.data.loader.objectives.objective import Exercise, Objective, Scorer
 from paribus.data.loader.objectives.packed import Packed
+from paribus.data.loader.objectives.scorers import PseudoLikelihood
 
 
 class Masked(Objective):
@@ -8,6 +9,7 @@ class Masked(Objective):
 
     title, attention, offset = "A masked language model", "bidirectional", 0
     masks = is_sparse = fills_masks = True
+    scorer: Scorer = PseudoLikelihood()
 
     def pose(self, text: Packed, masking: Masking) -> Exercise:
         inputs, hidden = masking.apply(text)

@@ -31,7 +31,7 @@ class Mixture(Objective):
         main = min(self._parts, key=lambda part: part.is_directional)
         self.title = f"{main.title} from a mixture of {' and '.join(self._names)}"
         self.attention, self.offset, self.fills_masks = main.attention, main.offset, main.fills_masks
-        self.masks = any(part.masks for part in self._parts)
+        self.masks, self.scorer = any(part.masks for part in self._parts), main.scorer
 
     @property
     def visible_pairs(self) -> Fraction:

@@ -42,10 +42,25 @@ class Totals(NamedTuple):
         return np.array([part.share * max(self.divisor, 1) / max(part.divisor, 1) for part in self.parts], np.float32)
 
 
+class Scorer(ABC):
+    """How a trained model scores a text: the sum of its targets' log-probabilities, over some passes of the text."""
+
+    name: str  # a few words, for reports
+
+    @abstractmethod
+    def passes(self, lengths: Int64) -> Int64:
+        """For sequences of these lengths, [CLS] and [SEP] included."""
+
+    @abstractmethod
+    def pose(self, copies: Packed, offset: int) -> Exercise:
+        """Each sequence is one pass of a text, and its key is the number of that pass. `offset` is the objective's."""
+
+
 class Objective(ABC):
     title: str  # of a model that it trained
     attention: Literal["bidirectional", "causal", "reverse"]  # wherever there are no prefixes, as in fine-tuning
     offset: int  # the output at position i predicts the token at i + offset
+    scorer: Scorer
     masks: bool = False  # whether it reads its `Masking`
     is_sparse: bool = False  # whether that bounds its targets
     has_prefixes: bool = False

@@ -45,7 +45,7 @@ class Plugged(Objective):
         self._name, self._declaration = name, declaration
         self.title = f"{like.title} from the objective {notation.plain(name)}"
         self.attention, self.offset, self.fills_masks = like.attention, like.offset, like.fills_masks
-        self.masks = like.masks
+        self.masks, self.scorer = like.masks, like.scorer
 
     def pose(self, text: Packed, masking: Masking) -> Exercise:
         if not (declaration := self._declaration):

@@ -6,6 +6,7 @@ from paribus.data.loader.hashing import draw
 from paribus.data.loader.objectives.masking import Masking
 from paribus.data.loader.objectives.objective import Exercise, Objective
 from paribus.data.loader.objectives.packed import Int32, Packed
+from paribus.data.loader.objectives.scorers import OnePass
 
 
 class PrefixLM(Objective):
@@ -15,6 +16,7 @@ class PrefixLM(Objective):
     """
 
     title, attention, offset, has_prefixes = "A prefix language model", "bidirectional", 1, True
+    scorer = OnePass("log-probability after the first token", prefix=2)  # training has no shorter prefix
 
     @property
     def visible_pairs(self) -> Fraction:
