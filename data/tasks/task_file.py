@@ -10,7 +10,7 @@ from paribus.data.io.errors import DataError
 from paribus.data.io.yaml_file import VERSION, by_key, listed, read_yaml, validated
 from paribus.data.tasks.spelling import RARER_DEV_NAMES, fold, fold_label
 
-Metric = Literal["accuracy", "f1", "matthews", "spearman"]
+Metric = Literal["accuracy", "f1", "macro_f1", "span_f1", "matthews", "spearman"]
 _Columns = Annotated[tuple[str, ...], Field(min_length=1, max_length=2), BeforeValidator(listed)]
 
 

@@ -112,8 +112,8 @@ class NewerFormat(UserError):
 
 
 def read_versioned(path: Path, model: type[D]) -> D:
-    """Read a JSON file whose `format` and `version` the model names."""
-    name, newest = model.model_fields["format"].default, model.model_fields["version"].default
+    """Read a JSON file whose `format` and `version` the model names. Some content may need its `newest` version."""
+    name, newest = model.model_fields["format"].default, getattr(model, "newest", model.model_fields["version"].default)
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:

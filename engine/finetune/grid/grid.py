@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -46,6 +46,8 @@ class GridRecord(BaseModel, frozen=True):
 
 
 class TaskRecord(BaseModel, frozen=True):
+    newest: ClassVar[int] = 3  # which only labels on words and macro-F1 need
+
     format: Literal["paribus-grid-task"] = "paribus-grid-task"
     version: int = 2  # 1 had no `coding`
     name: str
@@ -54,6 +56,14 @@ class TaskRecord(BaseModel, frozen=True):
     fingerprint: str  # of the train and dev examples
     dev_labels: list[float]
     coding: Coding = Coding()  # of all its runs
+    sentences: list[int] = []  # if the labels are on words: how many each dev sentence has
+
+    @model_serializer(mode="wrap")
+    def _in_the_oldest_version(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = dump(self)
+        if self.sentences or self.metric == "macro_f1":
+            return fields | {"version": self.newest}
+        return {key: value for key, value in fields.items() if key != "sentences"}
 
     def has_same_data(self, other: "TaskRecord") -> bool:
         return self.model_copy(update={"version": other.version, "coding": other.coding}) == other

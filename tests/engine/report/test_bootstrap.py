@@ -1,3 +1,5 @@
+import zlib
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ def record(name, metric, labels):
 
 
 @pytest.mark.parametrize(
-    ("metric", "classes"), [("accuracy", 3), ("f1", 2), ("matthews", 2), ("matthews", 4), ("spearman", 0)]
+    ("metric", "classes"),
+    [("accuracy", 3), ("f1", 2), ("macro_f1", 30), ("matthews", 2), ("matthews", 4), ("spearman", 0)],
 )
 def test_weighted_scores_are_the_scores_of_the_resamples(metric, classes):
     rng = np.random.default_rng(0)
@@ -21,6 +24,20 @@ def test_weighted_scores_are_the_scores_of_the_resamples(metric, classes):
     counts = np.stack([np.bincount(draw, minlength=50) for draw in draws], 1).astype(np.float32)
     expected = [score(metric, predictions[draw], labels[draw]) for draw in draws]
     assert weighted_scores(metric, predictions, labels, counts) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "span_f1"])
+def test_labels_on_words_are_resampled_by_whole_sentences(metric, monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 5)
+    rng, names = np.random.default_rng(0), ("O", "B-a", "I-a")
+    sizes = rng.integers(1, 9, 30)
+    labels, predictions = rng.integers(3, size=sizes.sum()), rng.random((sizes.sum(), 3), np.float32)
+    task = record("task", metric, labels).model_copy(update={"labels": names, "sentences": sizes.tolist()})
+    sentences, expected = np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1]), []
+    for draw in np.random.default_rng([zlib.crc32(b"task"), 0]).integers(30, size=(5, 30)):
+        words = np.concatenate([sentences[each] for each in draw])
+        expected.append(score(metric, predictions[words], labels[words], names, sizes[draw]))
+    assert resampled_means(task, [[predictions]])[0] == pytest.approx(expected)
 
 
 def test_the_bootstrap_is_paired():
