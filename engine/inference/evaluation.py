@@ -1,4 +1,4 @@
-"""A model's loss on a corpus's validation split, under the model's own objective, in fp32."""
+"""A model's loss on a corpus's validation split, or its accuracy on minimal pairs, under its own objective, in fp32."""
 
 import math
 from dataclasses import dataclass
@@ -10,10 +10,12 @@ from paribus.data.corpus.description import why_no_validation
 from paribus.data.loader.batches import validation_step
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.loader.objectives.notation import plain
+from paribus.data.tasks.minimal_pairs import MinimalPairs
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.hardware import configure
 from paribus.engine.device.world import join, pick_device
-from paribus.engine.inference.load import BATCH_TOKENS, fp32_model
+from paribus.engine.inference.fp32 import BATCH_TOKENS, fp32_model
+from paribus.engine.inference.scoring import pair_margins, scorer_of
 from paribus.engine.runs.sources import open_model
 from paribus.engine.train.plan import check_length, check_words
 from paribus.engine.train.step import mean_losses
@@ -27,6 +29,34 @@ class Evaluation:
     tokens: int
     sequences: int
     seq_len: int
+
+
+@dataclass(frozen=True)
+class PairEvaluation:
+    objective: ObjectiveName
+    scorer: str
+    accuracy: float  # times 100, as those below are
+    pairs: int
+    files: int
+    ties: int
+    phenomena: dict[str, float]
+    paradigms: dict[str, float]
+
+
+def evaluate_pairs(name: str, pairs: MinimalPairs) -> PairEvaluation:
+    source, device = open_model(name), pick_device("auto", fall_back=True)
+    configure(device)
+    margins = pair_margins(source, pairs, device)
+    return PairEvaluation(
+        objective=plain(source.objective),
+        scorer=scorer_of(source.objective),
+        accuracy=pairs.accuracy(margins),
+        pairs=len(pairs),
+        files=len(set(pairs.groups)),
+        ties=int((margins == 0).sum()),
+        phenomena=pairs.by_phenomenon(margins),
+        paradigms=pairs.by_paradigm(margins),
+    )
 
 
 def evaluate(name: str, data: Path, limit: int, seq_len: int | None = None) -> Evaluation:

@@ -1,48 +1,30 @@
 """A trained model, ready for text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from paribus.data.loader.batches import Batch
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.loader.objectives.notation import plain
+from paribus.data.loader.objectives.packed import Int64
 from paribus.data.tasks.example_batches import encode
 from paribus.data.tasks.examples import Examples
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.world import World, pick_device
+from paribus.engine.inference.fp32 import BATCH_TOKENS, by_length, fp32_model
 from paribus.engine.inference.predictions import outputs_of, predictions_from
+from paribus.engine.inference.scoring import Passes, require_scoring_head
 from paribus.engine.model.classifier import Classifier
-from paribus.engine.model.compute import Compute
-from paribus.engine.model.electra import pretraining_model
 from paribus.engine.model.inputs import Inputs, to_device
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.pretrained import Pretrained
-from paribus.engine.model.trainable import Trainable
-from paribus.engine.model.weights import initialize, joined
 from paribus.engine.runs.sources import open_members
-from paribus.kernels.dispatch.sdpa import with_sdpa
-from paribus.kernels.dispatch.select import load_backend
-
-BATCH_TOKENS = 4096
 
 T = TypeVar("T")
-
-
-def fp32_model(members: Sequence[Pretrained], device: torch.device) -> Trainable:
-    ops, first = load_backend("auto", device, torch.float32), members[0]
-    # On a GPU the fused attention runs only where a start-up check has passed, and fp32 would gain nothing from it.
-    compute = Compute(with_sdpa(ops) if device.type == "cuda" else ops, torch.float32)
-    model: Trainable
-    with device:
-        if first.task:
-            model = Classifier(first.shape, [member.objective for member in members], first.task, compute)
-        else:
-            model = pretraining_model(first.shape, first.objective, compute)
-    initialize(model, 0, joined([member.weights for member in members]) if first.task else first.weights)
-    return model.eval()
 
 
 class Model:
@@ -66,6 +48,14 @@ class Model:
         encoders = [module for name, module in self._module.named_modules() if name.endswith("encoder")]
         return self._run(lambda inputs: torch.cat([encoder(inputs) for encoder in encoders], 1), texts)
 
+    def score(self, texts: Sequence[str]) -> list[float]:
+        """For each text, the sum of its tokens' log-probabilities, as the objective's scorer gives them."""
+        require_scoring_head(self._source)
+        _check_texts(_listed(texts))
+        passes = Passes(self._source.objective, self._tokenizer, texts)
+        self._check_lengths(passes.text_lengths)
+        return [float(score) for score in passes.scores(self._module)]
+
     def predict(self, examples: Sequence[str | Sequence[str]]) -> Tensor:
         """For texts or pairs of texts: `[examples, len(labels)]` probabilities, or `[examples]` scores."""
         if not isinstance(self._module, Classifier):
@@ -82,21 +72,20 @@ class Model:
 
     @torch.no_grad()
     def _run(self, function: Callable[[Inputs], Tensor], texts: Sequence[str]) -> list[Tensor]:
-        results: list[Tensor] = []
-        for sequences in _batched(self._tokenize(texts)):
-            rows = function(to_device(Batch.of(sequences), self._device))
-            results += rows.split([len(sequence) for sequence in sequences])
-        return results
-
-    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Here a "[MASK]" in a text is the mask token."""
-        tokenizer, positions = self._tokenizer, self._source.shape.positions
         _check_texts(_listed(texts))
+        tokenizer, results = self._tokenizer, dict[int, Tensor]()
         sequences = [[tokenizer.cls, *ids, tokenizer.sep] for ids in tokenizer.encode(texts, specials=True)]
-        for index, sequence in enumerate(sequences):
-            if len(sequence) > positions:
-                raise UserError(f"Text {index} has {len(sequence):,} tokens; the model takes {positions}. Split it.")
-        return sequences
+        self._check_lengths(lengths := np.array([len(sequence) for sequence in sequences], np.int64))
+        for part in by_length(lengths, BATCH_TOKENS):
+            rows = function(to_device(Batch.of([sequences[index] for index in part]), self._device))
+            results.update(zip(part.tolist(), rows.split(lengths[part].tolist()), strict=True))
+        return [results[index] for index in range(len(sequences))]
+
+    def _check_lengths(self, lengths: Int64) -> None:
+        for index, length in enumerate(lengths):
+            if length > (positions := self._source.shape.positions):
+                raise UserError(f"Text {index} has {length:,} tokens; the model takes {positions}. Split it.")
 
 
 def _listed(items: Sequence[T]) -> Sequence[T]:
@@ -109,19 +98,6 @@ def _check_texts(texts: Sequence[object]) -> None:
     for index, text in enumerate(texts):
         if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
             raise UserError(f"Text {index} is not a string of valid Unicode: {text!r:.60}")
-
-
-def _batched(sequences: list[list[int]]) -> Iterator[list[list[int]]]:
-    batch: list[list[int]] = []
-    tokens = 0
-    for sequence in sequences:
-        if batch and tokens + len(sequence) > BATCH_TOKENS:
-            yield batch
-            batch, tokens = [], 0
-        batch.append(sequence)
-        tokens += len(sequence)
-    if batch:
-        yield batch
 
 
 def load_model(name: str, device: str) -> Model:

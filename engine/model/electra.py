@@ -47,15 +47,19 @@ class Detector(nn.Module):
         self.transform, self.logit = Dense(shape.hidden, shape.hidden, shape.bias), Dense(shape.hidden, 1, True)
         self.compute = compute
 
+    def forward(self, hidden: Tensor) -> tuple[Tensor, Saved]:
+        """For each row, the log-odds that its token was replaced."""
+        ops, transform = self.compute.ops, self.transform.read(self.compute)
+        activated, gelu = ops.bias_gelu(ops.linear(hidden, transform.weight), transform.bias)
+        padded = ops.linear(activated, self.compute.cast(self.logit.weight, padded=True))
+        return padded[:, 0] + self.logit.bias.detach(), (activated, gelu, padded)
+
     def loss_and_grad(
         self, hidden: Tensor, labels: Tensor, weights: Tensor, how: Backward | None
     ) -> tuple[Tensor, Tensor | None]:
         """The weighted sum of binary cross-entropies, and if asked, the gradient of `hidden`."""
         compute, ops, grad_of = self.compute, self.compute.ops, self.compute.grad_of
-        transform, readout = self.transform.read(compute), compute.cast(self.logit.weight, padded=True)
-        activated, gelu = ops.bias_gelu(ops.linear(hidden, transform.weight), transform.bias)
-        padded = ops.linear(activated, readout)
-        logits = padded[:, 0] + self.logit.bias.detach()
+        logits, (activated, gelu, padded) = self.forward(hidden)
         loss = F.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
         if not how:
             return loss, None
@@ -64,10 +68,10 @@ class Detector(nn.Module):
         grad_of(self.logit.bias).add_(logit_grad.sum())
         padded.zero_()[:, 0] = logit_grad
         ops.linear_weight_grad(padded, activated, grad_of(self.logit.weight, padded=True), how.adds)
-        grad = ops.linear_input_grad(padded, readout)
+        grad = ops.linear_input_grad(padded, compute.cast(self.logit.weight, padded=True))
         ops.add_sums([ops.bias_gelu_backward(grad, gelu)[1]], grad_of(self.transform.bias))
         ops.linear_weight_grad(grad, hidden, grad_of(self.transform.weight), how.adds)
-        return loss, ops.linear_input_grad(grad, transform.weight)
+        return loss, ops.linear_input_grad(grad, compute.cast(self.transform.weight))
 
 
 class Electra(Trainable):
@@ -91,6 +95,11 @@ class Electra(Trainable):
         if backward and tape and grad is not None:
             self.encoder.backward(grad, tape, backward)
         return torch.stack([generator_loss, loss])
+
+    def log_probabilities(self, inputs: Inputs) -> Tensor:
+        """That each target was not replaced. The generator has no part in it."""
+        logits, _ = self.detector.forward(self.encoder(inputs, predicting_rows(inputs)[0]))
+        return F.logsigmoid(-logits)
 
     def _replace_tokens(self, inputs: Inputs, backward: Backward | None) -> tuple[Tensor, Tensor, Tensor]:
         """The generator's loss, the text with its samples, and 1 wherever that differs from the original."""

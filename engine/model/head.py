@@ -17,6 +17,7 @@ from paribus.engine.model.shape import Shape
 from paribus.kernels.contract.backend import Backend, Norm, Saved
 
 MAX_LOGITS = 1 << 27  # elements in a chunk
+_BLOCK = 2048  # of the vocabulary, in scoring. The logits of a batch of masked copies then stay in a CPU's cache
 
 
 class HeadTargets(NamedTuple):
@@ -115,6 +116,18 @@ class Head(nn.Module):
         x, saved = transform(hidden, w, ops)
         loss, x_grads = decode(x, targets, w.decoder, how.scale, into.decoder, ops)
         return loss, transform_backward(_joined(x_grads), w, saved, into, how.adds, ops)
+
+    def log_probabilities(self, hidden: Tensor, ids: Tensor) -> Tensor:
+        """Of one token for each row, in a model that computes in fp32."""
+        (weight, bias), ops = self.weights.decoder, self.compute.ops
+        x, _ = transform(hidden, self.weights, ops)
+        first, one, normalizers = torch.zeros_like(ids), bias.new_ones([]), []
+        for block, block_bias in zip(weight.split(_BLOCK), bias.split(_BLOCK), strict=True):
+            logits = ops.linear(x, block)
+            # A logit plus its cross-entropy is the row's logsumexp, which that fused op finds faster than torch.
+            anchor = logits[:, 0] + block_bias[0]
+            normalizers.append(anchor + ops.cross_entropy(logits, block_bias, first, one)[0])
+        return (x * weight[ids]).sum(1) + bias[ids] - torch.stack(normalizers).logsumexp(0)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """fp32 `[tokens, vocabulary]`."""

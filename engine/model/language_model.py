@@ -24,6 +24,11 @@ class LanguageModel(Trainable):
         rows, targets = predicting_rows(inputs)
         return predict(self.encoder, self.head, inputs, rows, HeadTargets(targets, inputs.weights), backward)
 
+    def log_probabilities(self, inputs: Inputs) -> Tensor:
+        """Of each target."""
+        rows, targets = predicting_rows(inputs)
+        return self.head.log_probabilities(self.encoder(inputs, rows), targets)
+
     def logits(self, inputs: Inputs) -> Tensor:
         return self.head.logits(self.encoder(inputs))
 
