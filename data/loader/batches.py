@@ -21,7 +21,8 @@ from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.data.tokenizer.vocabulary import Vocabulary
 
 NO_SEQUENCES = "The corpus has no sequences to train on. Prepare it from more text."
-OPTIONAL = ("weights", "prefixes", "draws", "token_weights")  # of a batch's arrays
+_POSED = ("weights", "prefixes", "draws", "token_weights")
+OPTIONAL = (*_POSED, "last_rows")  # of a batch's arrays
 
 Text = NDArray[np.integer]  # the tokens between [CLS] and [SEP]
 Targets = Int32 | NDArray[np.float32]  # tokens or classes, or a regression task's scores
@@ -36,13 +37,15 @@ class Batch:
     segments: Int32  # [T]
     cu_seqlens: Int32  # [S + 1]
     keys: Keys  # [S], for dropout; distinct for each sample of a run
-    target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`; in fine-tuning, sequences
+    target_rows: NDArray[np.int64]  # [N], ascending rows of `tokens`; for labels on whole examples, sequences
     targets: Targets  # [N]
     # As in `Exercise`.
     weights: Float32 = field(default_factory=lambda: np.empty(0, np.float32))
     prefixes: Int32 = field(default_factory=lambda: np.empty(0, np.int32))
     draws: Float32 = field(default_factory=lambda: np.empty(0, np.float32))
     token_weights: Float32 = field(default_factory=lambda: np.empty(0, np.float32))
+    # [N], for labels on words: the row of each word's last token. `target_rows` has that of its first.
+    last_rows: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
@@ -193,7 +196,7 @@ class RankShare:
             if objective.attention != objective_named(self.objective).attention:
                 posed = posed._replace(prefixes=objective.prefixes_of(posed, text))
             batch = packed_batch(posed.inputs, text.cu_seqlens, samples[part], posed.rows, posed.targets)
-            batches.append(replace(batch, **{name: getattr(posed, name) for name in OPTIONAL}))
+            batches.append(replace(batch, **{name: getattr(posed, name) for name in _POSED}))
         return replace(Step.of(batches, lengths, totals.targets), totals=totals)
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
+from paribus.data.tasks.conll import read_conll
 from paribus.data.tasks.spelling import fold
+from paribus.data.tasks.task_file import Level as Level
 from paribus.data.tasks.task_file import Metric as Metric
-from paribus.data.tasks.task_file import read_task_file
+from paribus.data.tasks.task_file import WordTaskFile, read_task_file
 
 Column = tuple[str, ...]  # the names that it goes by, the preferred one first
 
@@ -25,6 +27,7 @@ class Task:
     implied_header: tuple[str, ...] = ()  # the columns of a file that has no header
     official_rows: Mapping[str, int] = field(default_factory=dict, hash=False)  # by split; GLUE's tasks only
     files: Mapping[str, Path] = field(default_factory=dict, hash=False)  # by split; a user's own task only
+    level: Level = "sentence"
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -131,14 +134,16 @@ def find_task(name: str) -> Task:
     own = read_task_file(path)
     if fold(own.name) in GLUE:
         raise DataError(f"{path} describes a task named '{own.name}', as one of GLUE's is. Give it another `name`.")
-    files = {"train": own.train, "dev": own.dev, "test": own.test}
-    return Task(
-        own.name,
-        own.name,
-        own.metric,
-        tuple((column,) for column in own.text),
-        (own.label,),
-        labels=own.labels,
-        score_range=own.range,
-        files={split: path.absolute().parent / Path(file).expanduser() for split, file in files.items() if file},
-    )
+    names = {"train": own.train, "dev": own.dev, "test": own.test}
+    files = {split: path.absolute().parent / Path(file).expanduser() for split, file in names.items() if file}
+    if isinstance(own, WordTaskFile):
+        labels = own.labels or _labels_in([files["train"], files["dev"]], own)
+        return Task(own.name, own.name, own.metric, ((own.text,),), (own.label,), labels, files=files, level="word")
+    columns = tuple((column,) for column in own.text)
+    return Task(own.name, own.name, own.metric, columns, (own.label,), own.labels, own.range, files=files)
+
+
+def _labels_in(paths: list[Path], task: WordTaskFile) -> tuple[str, ...]:
+    """A file that is not there is reported when its split is read."""
+    found = (read_conll(path, task.text, task.label).first_lines for path in paths if path.is_file())
+    return tuple(sorted(set[str]().union(*found)))

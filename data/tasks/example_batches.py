@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
-from paribus.data.loader.batches import Batch, Step, Targets, packed_batch
+from paribus.data.loader.batches import Batch, Step, Targets, Work, packed_batch
 from paribus.data.loader.objectives.packed import Int32
 from paribus.data.loader.order import check_share, share, shuffled
 from paribus.data.tasks.examples import Examples
+from paribus.data.tasks.word_windows import WordPlaces, in_windows
 from paribus.data.tokenizer.tokenizer import Tokenizer
 
 Int64 = NDArray[np.int64]
 
 _CHUNK = 4096  # examples tokenized at once, since a list of ids takes ten times an array's memory
+_NEXT_WINDOW = 1 << 40  # from one window's sample number to the next one's, beyond the samples of any run
 
 
 @dataclass(frozen=True)
@@ -30,25 +32,61 @@ BERT_PAIRS = PairFormat()
 
 @dataclass(frozen=True)
 class Encoded:
-    """N examples of T tokens in all, each `[CLS] a [SEP]` or `[CLS] a [SEP] b [SEP]`."""
+    """N sequences of T tokens in all, each `[CLS] a [SEP]` or `[CLS] a [SEP] b [SEP]`.
+
+    An example is one sequence with one target. With `words`, it is a sentence's windows, and each word is a target.
+    """
 
     tokens: Int32  # [T]
     starts: Int64  # [N]
     lengths: Int64  # [N]
     first_lengths: Int64  # [N], the tokens of segment 0
-    labels: Targets | None  # [N]
+    labels: Targets | None  # of the targets
     fingerprint: str  # of the examples, the tokenizer and seq_len
+    words: WordPlaces | None = None
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        """The examples."""
+        return len(self.words.sentence_starts) - 1 if self.words else len(self.lengths)
+
+    @property
+    def work(self) -> Work:
+        """Of one pass over all examples."""
+        targets = len(self.words.firsts) if self.words else len(self)
+        return Work(tokens=int(self.lengths.sum()), targets=targets, pairs=int(np.square(self.lengths).sum()))
+
+    def sequences_of(self, examples: Int64) -> tuple[Int64, Int64]:
+        """All of them in turn, and how many each example has."""
+        return _members(examples, self.words.sentence_starts if self.words else None)
+
+    def targets_of(self, sequences: Int64) -> tuple[Int64, Int64]:
+        """All of them in turn, and how many each sequence has."""
+        return _members(sequences, self.words.window_starts if self.words else None)
+
+
+def _members(groups: Int64, starts: Int64 | None) -> tuple[Int64, Int64]:
+    """Without `starts`, each group is its only member."""
+    if starts is None:
+        return groups, np.ones_like(groups)
+    counts = starts[groups + 1] - starts[groups]
+    return _ranges(starts[groups], counts), counts
+
+
+def _ranges(starts: Int64, counts: Int64) -> Int64:
+    """Laid end to end."""
+    return np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
 
 
 def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int, pairs: PairFormat = BERT_PAIRS) -> Encoded:
     """The ids that Transformers gives with `truncation="longest_first"`, except that no text can forge a [SEP]."""
-    width = max(map(len, examples.texts), default=1)
+    width = 1 if examples.level == "word" else max(map(len, examples.texts), default=1)
     between = [tokenizer.sep] * pairs.separators * (width - 1)
     if seq_len < (least := width + len(between) + 2):
         raise DataError(f"A sequence length of {seq_len} leaves no room for text. This task needs {least}.")
+    fingerprint = json_digest([examples.fingerprint, tokenizer.fingerprint, seq_len])
+    if examples.level == "word":
+        windows, sizes, words = in_windows(examples.texts, tokenizer, seq_len - 2)
+        return Encoded(windows, np.cumsum(sizes) - sizes, sizes, sizes, examples.labels, fingerprint, words)
     chunks: list[Int32] = [np.empty(0, np.int32)]
     lengths: list[int] = []
     first_lengths: list[int] = []
@@ -63,15 +101,8 @@ def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int, pairs: PairFo
             lengths.append(len(sequence))
             first_lengths.append(len(first) + 2 if pairs.has_segments else len(sequence))
         chunks.append(np.array(tokens, np.int32))
-    sizes = np.array(lengths, np.int64)
-    return Encoded(
-        np.concatenate(chunks),
-        np.cumsum(sizes) - sizes,
-        sizes,
-        np.array(first_lengths, np.int64),
-        examples.labels,
-        json_digest([examples.fingerprint, tokenizer.fingerprint, seq_len]),
-    )
+    sizes, firsts = np.array(lengths, np.int64), np.array(first_lengths, np.int64)
+    return Encoded(np.concatenate(chunks), np.cumsum(sizes) - sizes, sizes, firsts, examples.labels, fingerprint)
 
 
 def _truncated(texts: list[list[int]], room: int) -> list[list[int]]:
@@ -86,12 +117,15 @@ def _truncated(texts: list[list[int]], room: int) -> list[list[int]]:
 
 
 def to_batch(encoded: Encoded, rows: Int64, samples: Int64 | None = None) -> Batch:
-    """Those examples in that order. Sample numbers, which key dropout, are the rows unless given."""
+    """Those sequences in that order. Sample numbers, which key dropout, are the rows unless given."""
     lengths = encoded.lengths[rows]
     cu_seqlens = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    tokens = encoded.tokens[np.arange(cu_seqlens[-1]) + np.repeat(encoded.starts[rows] - cu_seqlens[:-1], lengths)]
-    targets = np.empty(0, np.int32) if encoded.labels is None else encoded.labels[rows]
+    tokens, (places, counts) = encoded.tokens[_ranges(encoded.starts[rows], lengths)], encoded.targets_of(rows)
+    targets = np.empty(0, np.int32) if encoded.labels is None else encoded.labels[places]
     batch = packed_batch(tokens, cu_seqlens, rows if samples is None else samples, np.arange(len(targets)), targets)
+    if words := encoded.words:
+        starts = np.repeat(cu_seqlens[:-1], counts)
+        return replace(batch, target_rows=starts + words.firsts[places], last_rows=starts + words.lasts[places])
     in_second = batch.positions >= np.repeat(encoded.first_lengths[rows], lengths)
     return replace(batch, segments=in_second.astype(np.int32))
 
@@ -115,10 +149,11 @@ class ExampleBatches:
         size = len(self._encoded)
         epoch, place = divmod(step, self.steps_per_epoch)
         samples = epoch * size + np.arange(place * self._batch_size, min((place + 1) * self._batch_size, size))
-        rows = shuffled(samples, size, self._seed)
+        rows, counts = self._encoded.sequences_of(shuffled(samples, size, self._seed))
+        samples = np.repeat(samples, counts) + _NEXT_WINDOW * _ranges(np.zeros_like(counts), counts)
         lengths = self._encoded.lengths[rows]
         batches = [to_batch(self._encoded, rows[part], samples[part]) for part in share(lengths, *self._share)]
-        return Step.of(batches, lengths, len(rows))
+        return Step.of(batches, lengths, len(self._encoded.targets_of(rows)[0]))
 
     def order_hash(self) -> str:
         """Equal for two runs that see the same examples at every step."""

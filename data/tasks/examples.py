@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Targets
-from paribus.data.tasks.catalog import Task
-from paribus.data.tasks.labels import WITHHELD, read_classes, read_scores
+from paribus.data.tasks.catalog import Level, Task
+from paribus.data.tasks.conll import read_conll
+from paribus.data.tasks.labels import WITHHELD, read_classes, read_scores, read_word_classes
 from paribus.data.tasks.layouts import find_copies
 from paribus.data.tasks.spelling import fold_label
 from paribus.data.tasks.tables import Columns, read_table
@@ -27,19 +29,26 @@ SKIPPED_ROWS, SKIPPED_SHARE = 10, 0.05
 
 @dataclass(frozen=True)
 class Examples:
-    texts: list[tuple[str, ...]]  # one or two each
-    labels: Targets | None  # classes or scores; None for a test split
+    texts: list[tuple[str, ...]]  # one or two each, or a sentence's words
+    labels: Targets | None  # classes or scores, of each example or of each word; None for a test split
     fingerprint: str  # of the texts and labels only
+    level: Level = "sentence"
 
     @classmethod
-    def of(cls, texts: list[tuple[str, ...]], labels: Targets | None = None) -> Examples:
-        return cls(texts, labels, json_digest([texts, None if labels is None else labels.tolist()]))
+    def of(cls, texts: list[tuple[str, ...]], labels: Targets | None = None, level: Level = "sentence") -> Examples:
+        content = [texts, None if labels is None else labels.tolist()]
+        return cls(texts, labels, json_digest(content if level == "sentence" else [*content, level]), level)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def take(self, rows: Sequence[int]) -> Examples:
-        return Examples.of([self.texts[row] for row in rows], None if self.labels is None else self.labels[list(rows)])
+        places = list(rows)
+        if self.level == "word":
+            starts = list(accumulate(map(len, self.texts), initial=0))
+            places = [word for row in rows for word in range(starts[row], starts[row + 1])]
+        labels = None if self.labels is None else self.labels[places]
+        return Examples.of([self.texts[row] for row in rows], labels, self.level)
 
 
 def _warn(message: str) -> None:
@@ -49,6 +58,8 @@ def _warn(message: str) -> None:
 def read_examples(task: Task, folder: Path, split: str, say: Say = _warn) -> Examples:
     """Read a split from the folder of all GLUE tasks, or the task's own. A user's task names its files instead."""
     first, *others = find_copies(task, folder, split)
+    if task.level == "word":
+        return _read_words(task, first[0], split, say)
     examples = _read_shards(task, first, split, say)
     for other in others:
         if _read_shards(task, other, split, lambda message: None).fingerprint != examples.fingerprint:
@@ -57,6 +68,14 @@ def read_examples(task: Task, folder: Path, split: str, say: Say = _warn) -> Exa
         found = counted(len(examples), "example")
         say(f"{first[0]} gives {found}, where the official {task.title} has {official:,}.")
     return examples
+
+
+def _read_words(task: Task, path: Path, split: str, say: Say) -> Examples:
+    words = read_conll(path, task.text_columns[0][0], None if split == "test" else task.label_column[0])
+    for note in words.notes:
+        say(note)
+    labels = np.array(read_word_classes(task, path, words), np.int32) if words.labels else None
+    return Examples.of(words.sentences, labels, "word")
 
 
 def _read_shards(task: Task, paths: list[Path], split: str, say: Say) -> Examples:

@@ -1,15 +1,21 @@
 """The label column as classes or scores. None stands for a row that has no label."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 
 from paribus.data.io.errors import DataError
+from paribus.data.io.plurals import counted
 from paribus.data.tasks.catalog import Task
+from paribus.data.tasks.conll import TaggedWords
+from paribus.data.tasks.spans import SPAN_LABEL
 from paribus.data.tasks.spelling import fold_label
 from paribus.data.tasks.tables import Columns
 
 WITHHELD = ("-", "-1")  # MultiNLI's and Hugging Face's marks for a row on which the annotators had no majority
+
+MOST_WORD_LABELS = 4096  # a run's predictions have a number for each, on every word
 
 MISSING = ("", "nan", "n/a", "na", "null")
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
@@ -38,6 +44,25 @@ def read_classes(task: Task, table: Columns) -> list[int | None]:
             where, labels = table.where(table.places[cells.index(cell)]), ", ".join(task.labels[:20])
             raise DataError(f"{where}: the label {cell[:40]!r} is not one of {labels}. {advice}".rstrip())
     return [classes[folded[cell]] for cell in cells]
+
+
+def read_word_classes(task: Task, path: Path, words: TaggedWords) -> list[int]:
+    """Letter case counts, as it does in the tag sets of morphology."""
+    classes = {name: index for index, name in enumerate(task.labels)}
+    for name, line in words.first_lines.items():
+        fault = f"{path}, line {line}: the label {name[:40]!r} is not"
+        if name not in classes:
+            raise DataError(f"{fault} one of {', '.join(task.labels[:20])}. Mend it, or add it to `labels`.")
+        if task.metric == "span_f1" and not SPAN_LABEL.fullmatch(name):
+            raise DataError(
+                f"{fault} O or like B-person, as span_f1 needs. Mend it, or choose another column or metric."
+            )
+    if not 2 <= len(classes) <= MOST_WORD_LABELS:
+        raise DataError(
+            f"{task.name} has {counted(len(classes), 'label')}, such as {task.labels[0][:40]!r}, and a task takes 2 to "
+            f"{MOST_WORD_LABELS:,}. Check that `label` gives the right column of {path}."
+        )
+    return [classes[name] for name in words.labels]
 
 
 def _numbered_by_hugging_face(task: Task, table: Columns, labels: set[str]) -> bool:

@@ -115,7 +115,7 @@ class Tokenizer:
             definition = backend.to_str()
             if not token_types:
                 config["model_input_names"].remove("token_type_ids")
-            if getattr(backend.pre_tokenizer, "add_prefix_space", False):  # or Transformers 4 turns it off
+            if self.adds_prefix_space:  # or Transformers 4 turns it off
                 config["add_prefix_space"] = True
         write_text(folder / CONFIG, json.dumps(config | options, indent=2) + "\n")
         if open_ended:
@@ -144,6 +144,23 @@ class Tokenizer:
         for token in definition["added_tokens"]:
             token["special"] &= token["content"] not in markers
         return Tokenizer(json.dumps(definition), self._config())
+
+    @cached_property
+    def for_words(self) -> Tokenizer:
+        """The same, but that it spells a word on its own as it would inside a sentence.
+
+        Byte-level BPE makes the space before a word part of its first token, so it has to add one.
+        """
+        definition = json.loads(self._backend.to_str())
+        splitter = definition["pre_tokenizer"] or {}
+        steps = [step for step in splitter.get("pretokenizers", [splitter]) if step.get("type") == "ByteLevel"]
+        for step in steps:
+            step["add_prefix_space"] = True
+        return Tokenizer(json.dumps(definition), self._config()) if steps else self
+
+    @property
+    def adds_prefix_space(self) -> bool:
+        return bool(getattr(self._backend.pre_tokenizer, "add_prefix_space", False))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(ids)))

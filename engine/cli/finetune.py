@@ -16,7 +16,7 @@ def finetune(
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to make, or the run to resume.")],
     data: GlueOption = None,
 ) -> None:
-    """Fine-tune on a classification or regression task, and score the result on its dev split."""
+    """Fine-tune on labels of texts or of words, or on scores, and score the result on its dev split."""
     models, overrides = models_and_settings(arguments)
     (found,), folder = tasks_and_folder([task], data)
 

@@ -13,7 +13,6 @@ from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.device.world import World, pick_device
 from paribus.engine.finetune.dev_results import write_results
-from paribus.engine.finetune.scores import score
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import Start, task_head
 from paribus.engine.inference.predictions import outputs_of, prediction_tokens, predictions_from
@@ -49,7 +48,7 @@ def _prepare(names: Sequence[str], task: Task, data: Path, run: Run, settings: S
 
 class _Labelled:
     def __init__(self, splits: Splits, start: Start, coding: Coding, out: Path) -> None:
-        self._task, self._labels, self._out = splits.task, splits.dev_labels, out
+        self._splits, self._labels, self._out = splits, splits.dev_labels, out
         reading = start.tokenizer.finding(coding.markers), start.settings.train.seq_len, start.shape.pairs
         self._train, self._dev = (splits.encoded(split, *reading) for split in ("train", "dev"))
         self.tokenizer, self.fingerprint, self.size = start.tokenizer, splits.fingerprint, splits.size
@@ -66,8 +65,8 @@ class _Labelled:
     def _validate(self, classifier: Classifier, batch_tokens: int, world: World, is_last: bool) -> dict[str, float]:
         outputs = outputs_of(classifier, self._dev, batch_tokens, world).cpu()
         predictions = predictions_from(outputs, classifier.head).numpy()
-        dev_score = score(self._task.metric, predictions, self._labels)
+        dev_score = self._splits.dev_score(predictions)
         if is_last and world.is_first:  # before the last checkpoint, so that a finished run always has its results
-            write_results(self._out, self._task, predictions, dev_score)
+            write_results(self._out, self._splits.task, self._splits.examples["dev"], predictions, dev_score)
         loss = classifier.loss(outputs, torch.from_numpy(self._labels)).item() / len(self._labels)
         return {"validation_loss": loss, "dev_score": dev_score}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
@@ -15,6 +16,7 @@ from paribus.data.tasks.examples import Examples, read_examples
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import TrainSettings
 from paribus.engine.core.messages import say
+from paribus.engine.finetune.scores import score
 from paribus.engine.model.classifier import Coding
 
 
@@ -61,6 +63,14 @@ class Splits:
     @property
     def dev_labels(self) -> Targets:
         return np.asarray(self.examples["dev"].labels)
+
+    @property
+    def dev_sentences(self) -> list[int]:
+        """If the labels are on words: how many each dev sentence has."""
+        return list(map(len, self.examples["dev"].texts)) if self.task.level == "word" else []
+
+    def dev_score(self, predictions: NDArray[np.float32]) -> float:
+        return score(self.task.metric, predictions, self.dev_labels, self.task.labels, self.dev_sentences)
 
     def coding(self, tokenizer: Tokenizer) -> Coding:
         """For work that begins now. STS-B keeps its scale, on which published results were trained."""

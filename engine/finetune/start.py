@@ -77,7 +77,8 @@ def steps_for(train: TrainSettings, examples: int) -> int:
 
 
 def task_head(task: Task, settings: Settings) -> TaskHead:
-    return TaskHead(task.name, len(task.text_columns), task.labels, task.score_range, settings.model.combine)
+    texts, combine = len(task.text_columns), settings.model.combine
+    return TaskHead(task.name, texts, task.labels, task.score_range, combine, level=task.level)
 
 
 def _weights_to_keep(source: Pretrained) -> dict[str, Tensor]:

@@ -1,18 +1,20 @@
 """A classifier or regressor on one encoder, or on two that train together as ELMo's directions do.
 
-The heads see one row for each sequence, so they are plain fp32 torch, with autograd for their gradients.
+The heads see one row for each sequence or word, so they are plain fp32 torch, with autograd for their gradients.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 from torch import Tensor, nn
 
 from paribus.data.loader.objectives import ObjectiveName
+from paribus.data.tasks.catalog import Level
 from paribus.engine.model.compute import Backward, Compute
 from paribus.engine.model.embedding import Embedding
 from paribus.engine.model.encoder import Encoder
@@ -20,7 +22,7 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.trainable import Trainable
-from paribus.kernels.contract.backend import Packing, Saved
+from paribus.kernels.contract.backend import NO_TARGET, Packing, Saved
 from paribus.kernels.reference.dropout import drop_features
 
 
@@ -43,27 +45,39 @@ class TaskHead:
     score_range: tuple[float, float] | None = None
     combine: Literal["mixture", "concatenation"] | None = None  # None for a single model
     coding: Coding = Coding()
+    level: Level = "sentence"
 
     @property
     def outputs(self) -> int:
         return len(self.labels) or 1
 
+    def has_pooler(self, shape: Shape) -> bool:
+        """On words, only ModernBERT puts a layer before the last one."""
+        return self.level == "sentence" or shape.pooler == "gelu_norm"
+
+    @model_serializer(mode="wrap")
+    def _as_earlier_releases_stored_it(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if (key, value) != ("level", "sentence")}
+
 
 class Member(nn.Module):
-    def __init__(self, encoder: Encoder, shape: Shape, outputs: int, has_bias: bool) -> None:
+    def __init__(self, encoder: Encoder, shape: Shape, head: TaskHead, has_bias: bool) -> None:
         super().__init__()
-        self.encoder, self.shape = encoder, shape
-        self.pooler = nn.Linear(shape.hidden, shape.hidden, shape.bias)
+        self.encoder, self.shape, self._head = encoder, shape, head
+        if head.has_pooler(shape):
+            self.pooler = nn.Linear(shape.hidden, shape.hidden, shape.bias)
         if shape.pooler == "gelu_norm":
             self.pooler_norm = nn.LayerNorm(shape.hidden, shape.eps, bias=shape.bias)
-        self.classifier = nn.Linear(shape.hidden, outputs, has_bias)
+        self.classifier = nn.Linear(shape.hidden, head.outputs, has_bias)
 
     def forward(self, inputs: Inputs, sequences: int, how: Backward | None = None) -> tuple[Tensor, Callable[[], None]]:
-        """`[sequences, outputs]` for the first sequences, and the encoder's backward, to call after autograd's."""
-        cu_seqlens, is_mean = inputs.packing.cu_seqlens, self.shape.pooling == "mean"
+        """Logits for the first `sequences` or for all words, and the encoder's backward, to call after autograd's."""
+        cu_seqlens, on_words = inputs.packing.cu_seqlens, self._head.level == "word"
         starts, ends = cu_seqlens[:sequences], cu_seqlens[1 : sequences + 1]
-        # The one position that has seen all of its sequence.
-        rows = Rows(ends - 1 if self.encoder.objective.pools_last else starts, inputs.packing)
+        is_mean = self.shape.pooling == "mean" and not on_words
+        firsts, lasts = _word_rows(inputs) if on_words else (starts, ends - 1)
+        # The one position that has seen all of its sequence, or all of its word.
+        rows = Rows(lasts if self.encoder.objective.pools_last else firsts, inputs.packing)
         tape = list[Saved]() if how else None
         states = self.encoder(inputs, None if is_mean else rows, tape, bool(how and not how.adds)).requires_grad_()
         pooled = _means(states.float(), starts, ends) if is_mean else states.float()
@@ -76,11 +90,19 @@ class Member(nn.Module):
 
     def _logits(self, x: Tensor, packing: Packing) -> Tensor:
         noise = self.encoder.noise if self.training else NO_NOISE
-        if self.shape.pooler == "dropout_tanh":
-            x = drop_features(x, packing, noise.before_pooler())
-        x = self.pooler_norm(F.gelu(self.pooler(x))) if self.shape.pooler == "gelu_norm" else self.pooler(x).tanh()
+        if self._head.has_pooler(self.shape):
+            if self.shape.pooler == "dropout_tanh":
+                x = drop_features(x, packing, noise.before_pooler())
+            x = self.pooler_norm(F.gelu(self.pooler(x))) if self.shape.pooler == "gelu_norm" else self.pooler(x).tanh()
         logits: Tensor = self.classifier(drop_features(x, packing, noise.pooled()))
         return logits
+
+
+def _word_rows(inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """Of each word's first and last token. An op needs a row, even in a batch that has no words."""
+    if inputs.last_rows is None:
+        return (any_row := inputs.packing.cu_seqlens[:1]), any_row
+    return inputs.target_rows, inputs.last_rows
 
 
 def _means(states: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
@@ -106,7 +128,7 @@ class Classifier(Trainable):
             encoder = Encoder(shape, objective, compute, replace(noise, model=index), Embedding(shape, compute))
             # One layer on two concatenated vectors is the sum of a layer on each, with a single bias.
             has_bias = index == 0 or head.combine == "mixture"
-            self._each.append(Member(encoder, shape, head.outputs, has_bias))
+            self._each.append(Member(encoder, shape, head, has_bias))
         self.members = nn.ModuleList(self._each)
         self.lay_out(compute)
 
@@ -123,7 +145,7 @@ class Classifier(Trainable):
         return loss.detach()
 
     def outputs(self, inputs: Inputs) -> Tensor:
-        """`[sequences, classes]` log-probabilities, or `[sequences, 1]` standardized scores."""
+        """`[sequences or words, classes]` log-probabilities, or `[sequences, 1]` standardized scores."""
         sequences = len(inputs.packing.cu_seqlens) - 1
         return self._combined(torch.stack([member(inputs, sequences)[0] for member in self._each]))
 
@@ -138,4 +160,4 @@ class Classifier(Trainable):
         if not self.head.labels:
             coding = self.head.coding
             return (outputs[:, 0] - (labels - coding.mean) / coding.deviation).square().sum()
-        return F.nll_loss(outputs, labels.long(), reduction="sum")
+        return F.nll_loss(outputs, labels.long(), ignore_index=NO_TARGET, reduction="sum")

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from paribus.data.loader.batches import Work
 from paribus.data.loader.objectives import ObjectiveName, objective_named
+from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.shape import Shape
 
 
@@ -22,9 +23,13 @@ def pretraining_flops(shape: Shape, objective: ObjectiveName, work: Work) -> int
     return flops + 6 * work.targets * shape.hidden * (shape.vocabulary + width)
 
 
-def finetuning_flops(shape: Shape, objectives: Sequence[ObjectiveName], work: Work) -> int:
+def finetuning_flops(
+    shape: Shape, objectives: Sequence[ObjectiveName], work: Work, head: TaskHead | None = None
+) -> int:
+    """The last layer counts only where it runs on every word, so no other `head` need be given."""
+    width = shape.hidden * head.has_pooler(shape) + head.outputs if head and head.level == "word" else shape.hidden
     visible = (Fraction(1, 2 if objective_named(name).is_directional else 1) for name in objectives)
-    return sum(_encoder(shape, pairs, work) + 6 * work.targets * shape.hidden**2 for pairs in visible)
+    return sum(_encoder(shape, pairs, work) + 6 * work.targets * shape.hidden * width for pairs in visible)
 
 
 def _encoder(shape: Shape, visible_pairs: Fraction, work: Work) -> int:

@@ -26,6 +26,7 @@ class Inputs:
     prefixes: Tensor | None
     draws: Tensor | None
     token_weights: Tensor | None
+    last_rows: Tensor | None
 
 
 class Rows:

@@ -53,7 +53,8 @@ class Pretrained:
 
     def task_tokenizer(self) -> Tokenizer:
         """The one that reads texts as the model's last training did."""
-        return self.require_tokenizer().finding(self.task.coding.markers if self.task else ())
+        tokenizer = self.require_tokenizer().finding(self.task.coding.markers if self.task else ())
+        return tokenizer.for_words if self.task and self.task.level == "word" else tokenizer
 
     def require_vocabulary(self, tokenizer: Tokenizer, corpus: Path) -> None:
         """Refuse a corpus whose ids mean something else to this model."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 from safetensors.torch import save_file
@@ -28,6 +28,8 @@ MANIFEST, WEIGHTS, MOMENTS = "checkpoint.json", "model.safetensors", "optimizer.
 
 
 class _Manifest(BaseModel, frozen=True):
+    newest: ClassVar[int] = Record.newest
+
     format: Literal["paribus-checkpoint"] = "paribus-checkpoint"
     version: int = 2  # it rises with that of `run`
     position: Position
@@ -209,4 +211,5 @@ def _write(
     content = _Manifest(
         position=position, updates=state.updates, loss_scale=state.loss_scale, run=record, files=files
     ).model_dump(mode="json")
+    content["version"] = max(content["version"], content["run"]["version"])
     (folder / MANIFEST).write_text(json.dumps(content | {"sha256": json_digest(content)}, indent=2) + "\n")

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_serializer
 
 from paribus.data.loader.batches import Work
 from paribus.data.loader.objectives import ObjectiveName
@@ -79,6 +79,8 @@ class Tuning(Origin, frozen=True):
 
 
 class Record(BaseModel, frozen=True):
+    newest: ClassVar[int] = 3  # which only labels on words need
+
     format: Literal["paribus-run"] = "paribus-run"
     version: int = 2  # 1 had three objectives, no `Coding` in a task's head, and no `parent`
     settings: Settings  # with no `auto` left
@@ -93,10 +95,14 @@ class Record(BaseModel, frozen=True):
     data_order_hash: str
     launches: list[Launch] = []
 
+    @field_serializer("version")
+    def _in_the_oldest_version(self, version: int) -> int:
+        return self.newest if self.tuning and self.tuning.head.level == "word" else version
+
     def flops(self, position: Position) -> int:
         """Of all steps up to there. Attention counts as if each phase's sequences were as long as the others'."""
         if self.tuning:
-            return finetuning_flops(self.shape, self.tuning.objectives, position)
+            return finetuning_flops(self.shape, self.tuning.objectives, position, self.tuning.head)
         return sum(
             pretraining_flops(self.shape, objective, position) * (min(end, position.step) - start) // position.step
             for objective, start, end in phases_of(self.settings)

@@ -26,12 +26,11 @@ def filled(batch: Batch, max_seqlen: int) -> Batch:
     ends = np.minimum(max_seqlen * np.arange(1, spare + 1), extra)  # the last of them may be empty
     places = np.arange(extra, dtype=np.int32)
 
-    rows, targets = batch.target_rows, batch.targets
-    if len(targets) != sequences:  # with one for each sequence, as in fine-tuning, their number does not vary
+    rows, last_rows, targets = batch.target_rows, batch.last_rows, batch.targets
+    if len(targets) != sequences or len(last_rows):  # with a label for each sequence, their number does not vary
         missing = round_up(max(len(targets), 1), _step(len(targets))) - len(targets)
-        is_free = np.ones(count + extra, bool)
-        is_free[rows] = False
-        rows = np.concatenate([rows, np.flatnonzero(is_free)[:missing]])
+        rows = _with_free_rows(rows, missing, count + extra)
+        last_rows = _with_free_rows(last_rows, missing, count + extra) if len(last_rows) else last_rows
         targets = np.concatenate([targets, np.full(missing, NO_TARGET)], dtype=np.int32)
     return Batch(
         tokens=np.concatenate([batch.tokens, batch.tokens[places % count]]),
@@ -45,7 +44,15 @@ def filled(batch: Batch, max_seqlen: int) -> Batch:
         prefixes=_padded(batch.prefixes, sequences + spare, 1),
         draws=_padded(batch.draws, len(targets), 1),
         token_weights=_padded(batch.token_weights, count + extra, 0),
+        last_rows=last_rows,
     )
+
+
+def _with_free_rows(rows: NDArray[np.int64], missing: int, tokens: int) -> NDArray[np.int64]:
+    """None comes twice, or backward would overwrite a target's gradient."""
+    is_free = np.ones(tokens, bool)
+    is_free[rows] = False
+    return np.concatenate([rows, np.flatnonzero(is_free)[:missing]])
 
 
 def _padded(array: NDArray[Any], length: int, value: int) -> NDArray[Any]:

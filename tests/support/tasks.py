@@ -23,6 +23,7 @@ LAYOUTS = {
     "rte": ("index sentence1 sentence2 label", "index sentence1 sentence2"),
     "wnli": ("index sentence1 sentence2 label", "index sentence1 sentence2"),
 }
+TAGS = ("O", "B-person", "I-person", "B-place")
 SCORES = ("0.000", "1.250", "2.500", "3.750", "5.000")
 
 
@@ -76,4 +77,29 @@ def write_own_task(
     description = {"version": 1, **files, "text": text, "label": "stars", **kind, **keys}
     path = folder / f"{name}.yaml"
     path.write_text(yaml.safe_dump(description, sort_keys=False, default_flow_style=None), encoding="utf-8")
+    return path
+
+
+def make_sentences(count, seed):
+    """Lists of (word, tag). Each tag has its own four words, and the synthetic vocabulary cuts `babu.` in two."""
+    rng = random.Random(seed)
+
+    def tagged(index):
+        return rng.choice(WORDS[4 * index : 4 * index + 4]) + "." * (rng.random() < 0.2), TAGS[index]
+
+    phrases = [[0], [0], [1], [1, 2], [3]]
+    return [
+        [tagged(index) for each in rng.choices(phrases, k=rng.randint(1, 6)) for index in each] for _ in range(count)
+    ]
+
+
+def write_word_task(folder, name="entities", *, metric="span_f1", sentences=64, test=True, **keys):
+    """Write NAME.yaml and its CoNLL files, and return its path. `keys` go in the YAML."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {split: f"{name}-{split}.conll" for split in ("train", "dev", "test") if test or split != "test"}
+    for split, file in files.items():
+        made = make_sentences(sentences, f"{name} {split}")
+        (folder / file).write_text("".join("".join(f"{word}\t{tag}\n" for word, tag in each) + "\n" for each in made))
+    path = folder / f"{name}.yaml"
+    path.write_text(yaml.safe_dump({"level": "word", **files, "metric": metric, **keys}, sort_keys=False))
     return path

@@ -96,6 +96,6 @@ def _mean(results: Sequence[Result], task: TaskRecord, with_tests: bool) -> Resu
         if any(result.facts.fingerprints[split] != first[split] for result in results):
             raise UserError(f"The members were made on different data for the {split} split of {task.name}.")
     predictions = {split: np.mean([result.predictions[split] for result in results], 0) for split in splits}
-    value = score(task.metric, predictions["dev"], np.array(task.dev_labels))
+    value = score(task.metric, predictions["dev"], np.array(task.dev_labels), task.labels, task.sentences)
     fingerprints = {split: first[split] for split in splits}
     return Result(Facts(score=value if math.isfinite(value) else None, fingerprints=fingerprints), predictions)

@@ -118,6 +118,7 @@ def _task_records(
             fingerprint=splits.fingerprint,
             dev_labels=labels,
             coding=splits.coding(tokenizer),
+            sentences=splits.dev_sentences,
         )
         if not known.setdefault(task.name, record).has_same_data(record):
             raise UserError(f"{grid.path} holds runs on other examples of {task.name}. Use another --out.")

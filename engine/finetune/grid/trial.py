@@ -17,12 +17,10 @@ from paribus.engine.device.memory import explain_out_of_memory
 from paribus.engine.device.world import World
 from paribus.engine.finetune.grid.axes import Trial
 from paribus.engine.finetune.grid.grid import Facts, Result
-from paribus.engine.finetune.scores import score
 from paribus.engine.finetune.splits import Splits
 from paribus.engine.finetune.start import Start
 from paribus.engine.inference.predictions import Stopped, outputs_of, prediction_tokens, predictions_from
 from paribus.engine.model.classifier import Classifier, Coding
-from paribus.engine.model.flops import finetuning_flops
 from paribus.engine.runs.checkpoint import Checkpoints
 from paribus.engine.runs.record import Position
 from paribus.engine.runs.run import Status
@@ -86,7 +84,7 @@ class Runner:
                 if train(trainer, batches.__getitem__, settings, position, saver, None, self.should_stop) == "stopped":
                     return None
                 predictions["dev"] = predict("dev")
-                dev_score = score(data.task.metric, predictions["dev"], data.dev_labels)
+                dev_score = data.dev_score(predictions["dev"])
                 if math.isfinite(dev_score) and leads(dev_score):
                     predictions |= {split: predict(split) for split in data.predicted if split != "dev"}
             except Diverged:
@@ -102,7 +100,7 @@ class Runner:
             fingerprints={split: data.predicted[split] for split in predictions},
             steps=saver.end.step,
             tokens=saver.end.tokens,
-            flops=finetuning_flops(plan.shape, self.start.origin.objectives, saver.end),
+            flops=record.flops(saver.end),
             seconds=round(time.monotonic() - started, 3),
             launch=record.launches[-1],
             earlier_launches=record.launches[:-1],

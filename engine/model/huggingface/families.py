@@ -40,6 +40,7 @@ class Family:
     names: WeightNames
     classes: Mapping[Use, str]
     classifier: str
+    tagger: str | None  # its class for labels on words
     block: Mapping[str, tuple[object, ...]]  # the values that it takes of each setting. It takes any of the others
     tuning: Mapping[str, tuple[object, ...]]  # the same for a fine-tuned model
     special_tokens: tuple[str, ...] = ("bos", "eos")  # beside `pad`, those whose ids its config has
@@ -53,6 +54,15 @@ class Family:
     @property
     def has_segments(self) -> bool:
         return SEGMENT in self.names.outside_blocks
+
+    def for_task(self, task: TaskHead | None) -> "Family":
+        """For labels on words, nothing is pooled. With no class for them, its classifier has the same layers."""
+        if not task or task.level != "word":
+            return self
+        names = replace(self.names, outside_blocks={**self.names.outside_blocks, "classifier": "classifier"})
+        return replace(
+            self, names=names, classifier=self.tagger or self.classifier, tuning={"pooler": self.tuning["pooler"]}
+        )
 
     def architecture(self, objective: ObjectiveName, task: TaskHead | None) -> str:
         return self.classifier if task else self.classes[_use(objective, task)]
@@ -91,6 +101,7 @@ BERT = Family(
     names=BERT_NAMES,
     classes={"masked": "BertForMaskedLM", "causal": "BertLMHeadModel"},
     classifier="BertForSequenceClassification",
+    tagger="BertForTokenClassification",
     block={"norm": ("post",), "position": ("learned",), "mlp": ("gelu",), "bias": (True,), "window": (None,)},
     tuning={"pooling": ("token",), "pooler": ("tanh", "dropout_tanh")},  # those two differ only in training
 )
@@ -112,6 +123,7 @@ ROBERTA = replace(
     names=ROBERTA_NAMES,
     classes={"masked": "RobertaForMaskedLM"},
     classifier="RobertaForSequenceClassification",
+    tagger="RobertaForTokenClassification",
 )
 XLM_R = replace(
     ROBERTA,
@@ -119,6 +131,7 @@ XLM_R = replace(
     model_type="xlm-roberta",
     classes={"masked": "XLMRobertaForMaskedLM"},
     classifier="XLMRobertaForSequenceClassification",
+    tagger="XLMRobertaForTokenClassification",
     needs_unigram=True,
 )
 MODERNBERT = Family(
@@ -128,6 +141,7 @@ MODERNBERT = Family(
     names=MODERN_NAMES,
     classes={"masked": "ModernBertForMaskedLM"},
     classifier="ModernBertForSequenceClassification",
+    tagger="ModernBertForTokenClassification",
     block={"norm": ("pre",), "position": ("rotary",), "mlp": ("geglu",)},
     tuning={"pooler": ("gelu_norm",)},
     special_tokens=("bos", "eos", "cls", "sep"),
@@ -140,6 +154,7 @@ MODERNBERT_DECODER = replace(
     names=MODERN_DECODER_NAMES,
     classes={"causal": "ModernBertDecoderForCausalLM"},
     classifier="ModernBertDecoderForSequenceClassification",
+    tagger=None,
     tuning={"pooling": ("token",), "pooler": ("gelu_norm",)},
     pools_last=True,
     classifier_bias="classifier_bias",
@@ -159,7 +174,7 @@ def family_for(
 ) -> Family:
     """Of those that compute the model, the one that states most of its shape."""
     suited = [  # an id of `pad` late in the vocabulary would make RoBERTa's table of positions mostly unused rows
-        each
+        each.for_task(task)
         for each in FAMILIES.values()
         if (is_unigram or not each.needs_unigram) and each.config.skipped_positions(pad) <= shape.positions
     ]

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, {architecture}
 
 tokenizer = AutoTokenizer.from_pretrained(folder)
 model = {architecture}.from_pretrained(folder){repair}
-inputs = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt")  # one text, or a list
+inputs = tokenizer({texts}, padding=True, truncation=True, return_tensors="pt"){remark}
 {usage}
 ```
 """
@@ -38,6 +38,18 @@ _POOL_LAST = """
 last = inputs["attention_mask"].cumsum(1).argmax(1)
 states = model.bert(**inputs).last_hidden_state[range(len(last)), last]
 logits = model.classifier(model.bert.pooler(states[:, None]))"""
+_TOKENS = "enumerate(inputs.word_ids(row))"
+_PLACES = """
+# Of `sentences`, each a list of words, this gives the logits by word. The {end} token of a word stands for it.
+places = [
+    {{word: token for token, word in {tokens} if word is not None}}
+    for row in range(len(sentences))
+]
+"""
+_WITH_NO_TAGGER = "logits = model.classifier(model.head(model.model(**inputs).last_hidden_state))"
+_BY_WORD = """
+by_word = [{word: logits[row, token] for word, token in tokens.items()} for row, tokens in enumerate(places)]"""
+_EVERY_WORD = "paribus also labels words that have no tokens, and splits a sentence that this code would cut."
 _GENERATE = """
 
 # The tokenizer puts no [SEP] after a text, so that the model can go on from it. For that, pad on the left.
@@ -68,7 +80,9 @@ def needs_its_snippet(model: Pretrained) -> bool:
 
 
 def _pools_wrongly(model: Pretrained) -> bool:
-    return objective_named(model.objective).is_directional and not family_of(model).pools_last
+    """Its pipeline for words reads their first tokens."""
+    on_words = model.task and model.task.level == "word"
+    return objective_named(model.objective).is_directional and bool(on_words or not family_of(model).pools_last)
 
 
 def generates(model: Pretrained) -> bool:
@@ -78,8 +92,16 @@ def generates(model: Pretrained) -> bool:
 def card(model: Pretrained) -> str:
     objective, task, notes = objective_named(model.objective), model.task, [_WARNING] * needs_its_snippet(model)
     title, usage, flips = objective.title, "logits = model(**inputs).logits", objective.attention == "reverse"
-    if task:
-        title += f", fine-tuned on {task.task}"
+    family, texts, remark, places = family_of(model), "text", "  # one text, or a list", ""
+    title += f", fine-tuned on {task.task}" if task else ""
+    if task and task.level == "word":
+        texts, remark = "sentences, is_split_into_words=True", ""
+        end, tokens = ("last", _TOKENS) if objective.pools_last else ("first", f"reversed(list({_TOKENS}))")
+        places = _PLACES.format(end=end, tokens=tokens)
+        usage = (usage if family.tagger else _WITH_NO_TAGGER) + ".flip(1)" * flips + _BY_WORD
+        notes.append(_EVERY_WORD)
+    elif task:
+        texts += ", second_text" * (task.texts == 2)
         usage = _POOL_LAST if _pools_wrongly(model) else usage
         if task.score_range:
             notes.append("paribus also clips a final score to the range of {:g} to {:g}.".format(*task.score_range))
@@ -89,7 +111,7 @@ def card(model: Pretrained) -> str:
         usage += _FILL_FROM_BEFORE if objective.fills_masks else _AFTER_PREFIX
     elif objective.detects:
         usage += "  # above 0 where a token seems replaced"
-    family, shape, repair = family_of(model), model.shape, ""
+    shape, repair = model.shape, ""
     if family.had_one_theta and shape.window and shape.theta != shape.local_theta:
         notes.append(_ONE_THETA)
         repair = _LOCAL_THETA.format(theta=shape.local_theta, size=shape.hidden // shape.heads)
@@ -98,8 +120,9 @@ def card(model: Pretrained) -> str:
         notes="".join(f"\n\n{note}" for note in notes),
         architecture=family.architecture(model.objective, task),
         repair=repair,
-        texts="text, second_text" if task and task.texts == 2 else "text",
-        usage=_FLIP + usage if flips else usage,
+        texts=texts,
+        remark=remark,
+        usage=places + _FLIP * flips + usage,
     )
 
 

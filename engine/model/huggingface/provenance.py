@@ -27,7 +27,7 @@ class UnstatedShape(BaseModel, extra="forbid", allow_inf_nan=False):
 
 
 class Provenance(BaseModel):
-    version: int = Field(default=1, le=2)  # 2 has `shape`
+    version: int = Field(default=1, le=3)  # 2 has `shape`, and 3 a task on words
     objective: ObjectiveName
     seq_len: PositiveInt
     task: TaskHead | None = None
@@ -43,4 +43,5 @@ def provenance_entry(model: Pretrained, stated: Shape) -> dict[str, Any]:
     """In the oldest version that can hold it."""
     origin = Provenance(objective=model.objective, seq_len=model.seq_len, task=model.task, masking=model.masking)
     entry = origin.model_dump(exclude={"shape", "masking"} if model.masking == BERT_MASKING else {"shape"})
-    return entry | ({"version": 2, "shape": rest} if (rest := unstated(model.shape, stated)) else {})
+    entry |= {"version": 2, "shape": rest} if (rest := unstated(model.shape, stated)) else {}
+    return entry | ({"version": 3} if model.task and model.task.level == "word" else {})

@@ -1,5 +1,6 @@
 """A folder or a name on the Hub, as a `Pretrained`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from paribus.data.io.hub import fetch
+from paribus.data.loader.objectives import objective_named
 from paribus.data.tokenizer.tokenizer import FILES, Tokenizer, has_tokenizer
 from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.huggingface.families import FAMILIES, Family
@@ -27,6 +29,11 @@ M = TypeVar("M", bound=BaseModel)
 class _Kind(BaseModel, protected_namespaces=()):
     model_type: str = "bert"  # the first conversions of Google's models name no type
     paribus: object = None
+
+
+class _Labels(BaseModel):
+    architectures: list[str]
+    id2label: dict[int, str] = {0: "LABEL_0", 1: "LABEL_1"}  # Transformers leaves its default out
 
 
 class _Index(BaseModel):
@@ -58,8 +65,10 @@ def read_huggingface(name: str) -> Pretrained:
     shape = _whole_shape(facts.shape, origin, family, path)
 
     folder, tensors = _fetch_tensors(name)
-    stored = StoredWeights(tensors, folder, family, shape, name)
+    stored = StoredWeights(tensors, folder, family.for_task(origin.task), shape, name)
     del tensors  # or each would stay in memory beside its copy
+    if labels := _labels_on_words(path, family, origin):
+        origin = stored.with_own_labels(origin, labels)
     shape, weights = stored.convert(origin, family.config.skipped_positions(facts.pad))
     tokenizer = Tokenizer.load(folder) if has_tokenizer(folder) else None
     if tokenizer and tokenizer.size > shape.vocabulary:
@@ -79,6 +88,17 @@ def _family(kind: _Kind, name: str) -> Family:
         taken = ", ".join(key for key, each in FAMILIES.items() if not each.only_ours)
         raise UserError(f"Cannot import {name}: its model_type is '{kind.model_type}', and paribus takes {taken}.")
     return family
+
+
+def _labels_on_words(path: Path, family: Family, origin: Provenance) -> tuple[str, ...]:
+    """Those that another trainer gave it. Under a causal mask, there is no telling which token stood for a word."""
+    if origin.task or objective_named(origin.objective).is_directional:
+        return ()
+    with suppress(UserError, KeyError):  # its encoder is of use all the same
+        config = _read_json(path, _Labels)
+        if family.tagger in config.architectures:
+            return tuple(config.id2label[index] for index in range(len(config.id2label)))
+    return ()
 
 
 def _whole_shape(stated: Shape, origin: Provenance, family: Family, path: Path) -> Shape:

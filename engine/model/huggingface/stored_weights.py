@@ -23,6 +23,15 @@ class StoredWeights:
         self._tensors = dict(zip(family.names.plain(tensors), tensors.values(), strict=True))
         self._folder, self._family, self._shape, self._name = folder, family, shape, name
 
+    def with_own_labels(self, origin: Provenance, labels: tuple[str, ...]) -> Provenance:
+        """For another trainer's model with these labels on words. Without its last layer, it is only an encoder."""
+        last_layer = self._tensors.get("classifier.weight", torch.empty(0))
+        if last_layer.shape != (len(labels), self._shape.hidden) or "classifier.bias" not in self._tensors:
+            return origin
+        task = TaskHead("tagging", 1, labels, level="word")
+        self._family = self._family.for_task(task)
+        return origin.model_copy(update={"task": task})
+
     def convert(self, origin: Provenance, skipped_positions: int) -> tuple[Shape, dict[str, Tensor]]:
         """The shape loses its segments if only their sum with the words is left."""
         names, shape = self._family.names, self._shape
@@ -80,7 +89,7 @@ class StoredWeights:
     def _task_layers(self, task: TaskHead | None) -> dict[str, Tensor]:
         """A pooler is kept even without a task, if it is of the kind that we would fine-tune."""
         hidden, sizes = self._shape.hidden, {}
-        if task or (
+        if (task and task.has_pooler(self._shape)) or (
             self._key("pooler.weight") in self._tensors and self._shape.pooler in self._family.tuning["pooler"]
         ):
             sizes = {"pooler.weight": [hidden, hidden]}

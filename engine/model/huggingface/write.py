@@ -80,6 +80,7 @@ def _write_all(members: Sequence[Pretrained], folder: Path) -> None:
 
 def _write(model: Pretrained, folder: Path) -> None:
     family, tokenizer, is_open = family_of(model), model.task_tokenizer(), generates(model)
+    spaces_words = model.task and model.task.level == "word" and tokenizer.adds_prefix_space
     tokenizer.save(
         folder,
         open_ended=is_open,  # a prompt that ends in [SEP] is a text that is over
@@ -87,6 +88,7 @@ def _write(model: Pretrained, folder: Path) -> None:
         token_types=_gives_token_types(model, family),
         model_max_length=model.seq_len,
         split_special_tokens=bool(model.task),  # a "[SEP]" in a task's text is text
+        **({"add_prefix_space": True} if spaces_words else {}),
     )
     model = _unstandardized(model)
     weights, config = dict(model.weights), _config(model, family, tokenizer)

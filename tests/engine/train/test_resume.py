@@ -166,7 +166,7 @@ def test_with_no_sound_checkpoint_the_run_does_not_start_over(run, corpus):
 
 def test_a_later_format_is_refused_and_not_skipped(run, corpus):
     manifest = step(run, 6) / "checkpoint.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
     with pytest.raises(UserError, match="Upgrade paribus"):
         run_here(corpus, run)
 
