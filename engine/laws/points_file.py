@@ -7,6 +7,7 @@ from pathlib import Path
 from paribus.data.io.errors import DataError
 from paribus.data.io.plurals import counted
 from paribus.data.tasks.labels import MISSING
+from paribus.data.tasks.spelling import fold_label
 from paribus.data.tasks.tables import Columns, read_table
 from paribus.engine.core.messages import say
 from paribus.engine.laws.law import Point
@@ -16,7 +17,7 @@ MOST_POINTS = 2000
 RANGE = (1e-9, 1e30)  # wide enough for any unit, and narrow enough that no power of a number overflows
 
 _REQUIRED = {"parameters": ("parameters", "params"), "tokens": ("tokens",), "loss": ("loss",)}
-_OPTIONAL = ("flops", "system", "objective")
+_NAMES = ("system", "objective")
 _SUFFIXES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 _NO_LOSS = (*MISSING, "inf", "infinity", "#n/a", "none", "-")
 
@@ -28,8 +29,10 @@ def read_points(path: Path) -> dict[str, list[Point]]:
     table, rows = _read_rows(_table_at(path))
     # No loss reaches 1,000, so a comma in one is a decimal mark. That settles what 1,500 or 1.500 parameters are.
     decimal = "," if any("," in row["loss"] for row in rows.values()) else "."
-    objectives = defaultdict(set)
+    objectives, spellings = defaultdict(set), dict[tuple[str, str], str]()
     for row in rows.values():
+        for column in row.keys() & _NAMES:  # `MLM` is `mlm`, and the first spelling stands
+            row[column] = spellings.setdefault((column, fold_label(row[column])), row[column])
         objectives[row.get("system")].add(row.get("objective"))
 
     laws: dict[str, list[Point]] = {}
@@ -63,7 +66,7 @@ def _read_rows(path: Path) -> tuple[Columns, dict[int, Cells]]:
             f"{path} has {len(table.rows):,} rows, and at most {MOST_POINTS:,} can be fitted. "
             "Give only the last loss of each run."
         )
-    columns = _REQUIRED | {name: (name,) for name in _OPTIONAL if name in table.header}
+    columns = _REQUIRED | {name: (name,) for name in ("flops", *_NAMES) if name in table.header}
     table = read_table(path, list(columns.values()))
     for place, fault in table.broken:
         raise DataError(f"{table.where(place)}: {fault}. Correct the row, or remove it.")
@@ -76,7 +79,7 @@ def _read_rows(path: Path) -> tuple[Columns, dict[int, Cells]]:
 
 def _name(row: Cells, is_mixed: bool) -> str:
     """Losses of two objectives never share a law, even under one system's name."""
-    columns = [column for column in ("system", "objective") if column in row][: 1 + is_mixed]
+    columns = [column for column in _NAMES if column in row][: 1 + is_mixed]
     for column in columns:
         if not row[column]:
             raise DataError(f"`{column}` is empty, though other rows have one. Fill it in on every row.")
