@@ -78,6 +78,7 @@ bench: install
 	$(BIN)/python -m paribus.bench ops
 	$(BIN)/python -m paribus.bench profile
 	$(BIN)/python -m paribus.bench scaling
+	$(BIN)/python -m paribus.bench score
 	$(BIN)/python -m paribus.bench data --rounds 1
 	$(BIN)/python -m paribus.bench count
 

@@ -11,7 +11,7 @@ from tests.support.runs import ROOT
 
 # From the top down. A folder imports from itself and from later lines, and not from those beside it.
 FOLDERS = """
-bench/count bench/data bench/gpu_report bench/ops bench/profile bench/scaling bench/step
+bench/count bench/data bench/gpu_report bench/ops bench/profile bench/scaling bench/score bench/step
 bench/compile
 bench/harness
 engine/_root

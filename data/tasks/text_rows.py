@@ -64,12 +64,14 @@ def _require_file(path: Path) -> None:
 
 
 def _is_table(path: Path, names: Sequence[str]) -> bool:
-    """Prose has commas too, so it takes a table's suffix, records, or a header that names the column beside others."""
+    """Prose has commas too. So it takes a table's suffix, records, a header of several names, or tabs in most lines."""
     if _TABLE_SUFFIXES.intersection(map(str.lower, path.suffixes[-2:])) or Parquet.find(path):
         return True
     head = first_rows(read_lines(path, Counter()))
     headers = [set(map(fold, table.names)) - {""} for table in possible_tables(path, head, within=1)]
-    return bool(JsonLines.find(path, head)) or any(len(each) > 1 and each & {*map(fold, names)} for each in headers)
+    has_header = any(len(header) > 1 and header & {*map(fold, names)} for header in headers)
+    tabs = Counter(line.strip().count("\t") for line in filter(str.strip, head))
+    return has_header or bool(JsonLines.find(path, head)) or tabs.total() - tabs[0] > max(1, tabs[0])
 
 
 def _empty_rows(file: Delimited) -> int:

@@ -1,7 +1,7 @@
 """`paribus embed`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 import typer
 
@@ -20,7 +20,7 @@ def embed(
         str | None, typer.Option(metavar="NAME", help="The table's column of texts.", show_default="text or sentence")
     ] = None,
     pooling: Annotated[
-        Pooling | None,
+        str | None,
         typer.Option(metavar="token|mean", help="One token's state, or the mean.", show_default="as in fine-tuning"),
     ] = None,
     seq_len: Annotated[
@@ -33,6 +33,8 @@ def embed(
 
     if not is_first_process():
         return
+    if pooling not in (None, *get_args(Pooling)):
+        raise UserError(f"--pooling is {pooling!r}. Give {' or '.join(get_args(Pooling))}.")
     if out.suffix.lower() != ".npy":
         raise UserError(f"--out is {out}, but the vectors are in NumPy's format. Give a name that ends in .npy.")
     if out.exists():
@@ -41,7 +43,7 @@ def embed(
     from paribus.engine.inference.vectors import write_vectors  # after the reading, since torch takes seconds
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    done = write_vectors(model, texts, out, pooling, seq_len)
+    done = write_vectors(model, texts, out, cast(Pooling | None, pooling), seq_len)
     if done.cut:
         say(f"warning: cut {counted(done.cut, 'text')} to the first {done.seq_len:,} tokens. --seq-len sets the limit.")
     say(f"Wrote {out}: {counted(len(texts), 'vector')} of width {done.width:,}, with {done.pooling} pooling.")

@@ -1,7 +1,6 @@
 """A trained model, ready for text."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,20 +10,15 @@ from paribus.data.loader.batches import Batch
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.data.loader.objectives.notation import plain
 from paribus.data.loader.objectives.packed import Int64
-from paribus.data.tasks.example_batches import encode
-from paribus.data.tasks.examples import Examples
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.device.world import World, pick_device
+from paribus.engine.device.world import pick_device
 from paribus.engine.inference.fp32 import BATCH_TOKENS, by_length, fp32_model
-from paribus.engine.inference.predictions import outputs_of, predictions_from
+from paribus.engine.inference.predictions import check_texts, predict_examples
 from paribus.engine.inference.scoring import Passes, require_scoring_head
-from paribus.engine.model.classifier import Classifier
 from paribus.engine.model.inputs import Inputs, to_device
 from paribus.engine.model.language_model import LanguageModel
 from paribus.engine.model.pretrained import Pretrained
 from paribus.engine.runs.sources import open_members
-
-T = TypeVar("T")
 
 
 class Model:
@@ -51,29 +45,22 @@ class Model:
     def score(self, texts: Sequence[str]) -> list[float]:
         """For each text, the sum of its tokens' log-probabilities, as the objective's scorer gives them."""
         require_scoring_head(self._source)
-        _check_texts(_listed(texts))
+        check_texts(_listed(texts))
         passes = Passes(self._source.objective, self._tokenizer, texts)
         self._check_lengths(passes.text_lengths)
         return [float(score) for score in passes.scores(self._module)]
 
-    def predict(self, examples: Sequence[str | Sequence[str]]) -> Tensor:
-        """For texts or pairs of texts: `[examples, len(labels)]` probabilities, or `[examples]` scores."""
-        if not isinstance(self._module, Classifier):
-            raise UserError(f"{self._source.name} has no task to predict. Give a model from `paribus finetune`.")
-        head, seq_len = self._module.head, self._source.seq_len
-        if head.combine == "concatenation" and len(self._module.members) == 1:
-            raise UserError(f"{self._source.name} is half of a model. Load the folder that holds both halves.")
-        texts = [(example,) if isinstance(example, str) else tuple(example) for example in _listed(examples)]
-        if any(len(example) != head.texts for example in texts):
-            raise UserError(f"An example of {head.task} is {'one text' if head.texts == 1 else 'a pair of texts'}.")
-        _check_texts([text for example in texts for text in example])
-        encoded = encode(Examples.of(texts), self._tokenizer, seq_len, self._source.shape.pairs)
-        return predictions_from(outputs_of(self._module, encoded, BATCH_TOKENS, World(self._device)), head)
+    def predict(self, examples: Sequence[str | Sequence[str]]) -> Tensor | list[Tensor]:
+        """For texts or pairs of texts: `[examples, len(labels)]` probabilities, or `[examples]` scores.
+
+        Where the labels are on words, each example is a list of words, and gives `[words, len(labels)]` probabilities.
+        """
+        return predict_examples(self._module, self._source, self._tokenizer, examples)
 
     @torch.no_grad()
     def _run(self, function: Callable[[Inputs], Tensor], texts: Sequence[str]) -> list[Tensor]:
         """Here a "[MASK]" in a text is the mask token."""
-        _check_texts(_listed(texts))
+        check_texts(_listed(texts))
         tokenizer, results = self._tokenizer, dict[int, Tensor]()
         sequences = [[tokenizer.cls, *ids, tokenizer.sep] for ids in tokenizer.encode(texts, specials=True)]
         self._check_lengths(lengths := np.array([len(sequence) for sequence in sequences], np.int64))
@@ -88,16 +75,10 @@ class Model:
                 raise UserError(f"Text {index} has {length:,} tokens; the model takes {positions}. Split it.")
 
 
-def _listed(items: Sequence[T]) -> Sequence[T]:
+def _listed(items: Sequence[str]) -> Sequence[str]:
     if isinstance(items, str):
         raise TypeError("Give a list of texts, not one string.")
     return items
-
-
-def _check_texts(texts: Sequence[object]) -> None:
-    for index, text in enumerate(texts):
-        if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
-            raise UserError(f"Text {index} is not a string of valid Unicode: {text!r:.60}")
 
 
 def load_model(name: str, device: str) -> Model:
