@@ -34,6 +34,7 @@ class Footprint:
     settings: Settings
     world: World
     encoders: int = 1  # each is counted as a whole language model, whose head outweighs a classifier's
+    word_labels: int = 0  # of a task on words, whose head reads every token
 
     @property
     def _element(self) -> int:
@@ -78,6 +79,8 @@ class Footprint:
             logits += 8 * logits // size + tokens * (4 * shape.hidden + 64) * size
         decoder_grad = (shape.vocabulary + 64) * shape.hidden * size  # where the GEMM cannot write fp32
         head = targets * 6 * shape.hidden * size + logits + decoder_grad
+        if self.word_labels:  # in fp32, with dropout's int64 hashes and autograd's copies of the logits
+            head = tokens * (24 * shape.hidden + 32 * self.word_labels)
         return self.encoders * int(tokens * (shape.layers * block + 2 * shape.hidden * size + block_backward) + head)
 
     def fit(self) -> int:

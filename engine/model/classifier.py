@@ -100,9 +100,8 @@ class Member(nn.Module):
 
 def _word_rows(inputs: Inputs) -> tuple[Tensor, Tensor]:
     """Of each word's first and last token. An op needs a row, even in a batch that has no words."""
-    if inputs.last_rows is None:
-        return (any_row := inputs.packing.cu_seqlens[:1]), any_row
-    return inputs.target_rows, inputs.last_rows
+    firsts = inputs.target_rows if len(inputs.target_rows) else inputs.target_rows.new_zeros(1)
+    return firsts, firsts if inputs.last_rows is None else inputs.last_rows
 
 
 def _means(states: Tensor, starts: Tensor, ends: Tensor) -> Tensor:

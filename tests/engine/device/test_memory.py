@@ -1,6 +1,8 @@
 import sys
 import weakref
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,7 +16,9 @@ from paribus.engine.config.settings import updated
 from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.device.memory import USABLE_SHARE, Footprint
 from paribus.engine.device.world import World
+from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.shape import Shape
+from paribus.engine.runs.record import Tuning
 from paribus.engine.train.job import build_trainer, with_micro_batch
 from paribus.engine.train.plan import Plan, shape_from
 from paribus.engine.train.step import Trainer
@@ -63,6 +67,19 @@ def test_the_count_bounds_real_steps_closely(objective, precision, attention):
         trainer = build_trainer(Plan(settings, shape), cpu, World(CPU))
         trainer.step(Step(batches, targets=1000, tokens=2048), lr=1e-3)
     footprint = Footprint(shape, settings, World(CPU))
+    assert allocations.peak <= footprint.state() + footprint.activations(8) <= 1.25 * allocations.peak
+
+
+@pytest.mark.parametrize(("labels", "objectives"), [(3, ["mlm"]), (1000, ["mlm"]), (1000, ["l2r", "r2l"])])
+def test_so_it_does_for_labels_on_words(labels, objectives):
+    settings = load_settings("bert-tiny", ["train.precision=bf16", "train.attention=fused", "train.seq_len=64"])
+    shape, head = shape_from(settings, 200), TaskHead("task", 1, ("label",) * labels, level="word")
+    plan = Plan(settings, shape, tuning=Tuning(head=head, objectives=objectives, sources=[], source_hashes=[]))
+    rows = np.arange(8 * 64)
+    batch = replace(full_batch(settings, shape, 8), target_rows=rows, last_rows=rows, targets=np.zeros_like(rows))
+    with Allocations() as allocations:
+        build_trainer(plan, cpu, World(CPU)).step(Step([batch]), lr=1e-3)
+    footprint = Footprint(shape, settings, World(CPU), len(objectives), labels)
     assert allocations.peak <= footprint.state() + footprint.activations(8) <= 1.25 * allocations.peak
 
 
