@@ -3,13 +3,16 @@
 from paribus.engine.cli.app import make_app
 from paribus.engine.cli.compare import compare
 from paribus.engine.cli.doctor import doctor
+from paribus.engine.cli.embed import embed
 from paribus.engine.cli.ensemble import ensemble
 from paribus.engine.cli.evaluate import evaluate
 from paribus.engine.cli.exits import run_app
 from paribus.engine.cli.export import export
 from paribus.engine.cli.finetune import finetune
+from paribus.engine.cli.fit import fit
 from paribus.engine.cli.glue import glue
 from paribus.engine.cli.inspect import inspect
+from paribus.engine.cli.predict import predict
 from paribus.engine.cli.prepare import prepare
 from paribus.engine.cli.pretrain import pretrain
 from paribus.engine.cli.study import study
@@ -17,7 +20,11 @@ from paribus.engine.cli.submit import submit
 
 app = make_app(
     "Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
-    [prepare, inspect, pretrain, evaluate, export, finetune, glue, ensemble, submit, study, compare, doctor],
+    [
+        *(prepare, inspect, pretrain, evaluate, embed, export),
+        *(finetune, predict, glue, ensemble, submit),
+        *(study, fit, compare, doctor),
+    ],
 )
 
 

@@ -10,7 +10,7 @@ from paribus.engine.cli.options import PluginOption
 
 
 def study(
-    name: Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or demo, mini, paper.")],
+    name: Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or demo, mini, paper, scaling.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to make, or the study to go on with.")],
     overrides: Annotated[
         list[str] | None,
@@ -21,6 +21,9 @@ def study(
     ] = None,
     glue: Annotated[Path | None, typer.Option(metavar="GLUE", help="The folder of the tasks' folders.")] = None,
     tasks: Annotated[str | None, typer.Option(metavar="A,B", help="Tasks in place of the study's, or none.")] = None,
+    pairs: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE|FOLDER", help="Minimal pairs in place of the study's.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the units and their cost, and train none.")] = False,
     only: Annotated[
         list[str] | None, typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report.")
@@ -40,6 +43,6 @@ def study(
     from paribus.engine.study.running import Options, run_study
 
     names = [task.strip() for task in tasks.split(",")] if tasks is not None else []
-    options = Options(data or [], glue, names, only or [], dry_run)
+    options = Options(data or [], glue, names, only or [], dry_run, pairs or [])
     design = design_of(file, overrides or [])
     exit_if_stopped(run_study(design, out, options, reporter(design, leaderboard)))

@@ -281,7 +281,7 @@ class RuntimeSettings(Section):
     keep_checkpoints: Annotated[Count, Role("nothing")] = 3
     """Older ones are deleted."""
     milestones: Annotated[StepList, Role("nothing", ranks="first", list_of="steps, as in [100000,200000]")] = ()
-    """Save at these, and keep those checkpoints for good."""
+    """Validate and save at these, and keep those checkpoints for good."""
     profile: Annotated[
         tuple[Count, Count] | None, Role("nothing", ranks="first", list_of="a first and a last step, as in [100,104]")
     ] = None

@@ -25,7 +25,7 @@ nav a { margin-right: 1rem; color: #0b5cad; white-space: nowrap; display: inline
 blockquote { border-left: 4px solid #c8501e; background: #fdf3ee; max-width: 50rem; margin: 1rem 0; padding: 1px 1rem; }
 figure { margin: 1.5rem 0; overflow-x: auto; }
 figure p, .small p { color: #4a535d; font-size: .9rem; margin: .4rem 0; }
-img { max-width: 100%; }
+img { max-width: max(100%, 36rem); }
 table { border-collapse: collapse; font-size: .875rem; border-block: 2px solid #1c2127; overflow-wrap: normal; }
 th, td { padding: .25rem .6rem; text-align: left; vertical-align: top; }
 th { border-bottom: 1px solid #1c2127; vertical-align: bottom; }

@@ -48,7 +48,7 @@ def _block(block: Block) -> str:
 def _table(table: Table, caption: str) -> str:
     """A table of figures shrinks to the page. One with long text wraps it, and may run over several pages."""
     width = len(table.header)
-    lengths = [max(len(row[at]) for row in [table.header, *table.rows] if len(row) > 1) for at in range(width)]
+    lengths = [max(len(row[at]) for row in [table.header, *table.rows] if len(row) == width) for at in range(width)]
     head, *body = (_row(row, width) for row in [table.header, *table.rows])
     if len(body) <= _LONG_ROWS and max(lengths) <= _LONG_CELL:
         columns = "".join("l" if at in table.left else "r" for at in range(width))

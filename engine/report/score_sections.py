@@ -1,103 +1,189 @@
-"""The report's sections on scores: dev, the differences between systems, and test."""
+"""The report's sections on scores: dev, minimal pairs, the differences between systems, and test."""
 
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 
 from paribus.data.tasks.catalog import GLUE
+from paribus.data.tasks.minimal_pairs import MinimalPairs
 from paribus.engine.core.display import Table, one_line
 from paribus.engine.finetune.chosen_tasks import EIGHT, average
+from paribus.engine.finetune.scores import METRIC_NAMES, constant_score
+from paribus.engine.inference.scoring import scorer_of
 from paribus.engine.report import published
 from paribus.engine.report.bootstrap import RESAMPLES
+from paribus.engine.report.comparisons import Contrast
 from paribus.engine.report.document import Block, Paragraph, Strong
-from paribus.engine.report.figures import scores_figure
+from paribus.engine.report.figures import Palette, scores_figure
 from paribus.engine.report.leaderboard import TestScores
-from paribus.engine.report.standings import AVERAGE, Gap, Results, Standing
+from paribus.engine.report.phrases import MISSING, amount, at, figure, in_flops, interval, joined_up
+from paribus.engine.report.replicates import Pooled, Results, grouped
+from paribus.engine.report.standings import AVERAGE
 
-_METRICS = {"accuracy": "accuracy", "f1": "F1", "matthews": "Matthews correlation", "spearman": "Spearman correlation"}
-_MISSING = "–"
+BASELINE = "Trivial baseline"
+
+_MOST_COLUMNS = 16
 
 
-def dev_section(results: Results) -> Iterator[Block]:
-    tasks, titles = results.study.tasks, column_titles(results)
-    if not tasks:
+def dev_section(results: Results, colours: Palette) -> Iterator[Block]:
+    if not results.titles:
         return
-    by_metric = {name: [task.title for task in tasks if task.metric == metric] for metric, name in _METRICS.items()}
-    metrics = "; ".join(f"{name} for {', '.join(names)}" for name, names in by_metric.items() if names)
+    study, tables = results.study, results.tables()
+    by_metric = grouped(study.tasks, lambda task: METRIC_NAMES[task.metric])
+    metrics = [f"{name} for {', '.join(task.title for task in tasks)}" for name, tasks in by_metric.items()]
+    metrics += ["accuracy for minimal pairs"] * bool(study.pairs)
     yield Paragraph("Dev scores", "heading")
     yield Paragraph(
-        f"Scores are times 100: {metrics}. {_average_note(results)} Dev scores do not compare with test scores."
+        f"Scores are times 100: {'; '.join(metrics)}. {_average_note(results)} The trivial baseline gives the best "
+        "constant answer, or guesses. FLOPs are those of pre-training. Dev scores do not compare with test scores."
     )
-    for number, (condition, outcomes) in enumerate(results.tables().items(), 1):
-        caption = "Mean and sample deviation over the fine-tuning seeds of the setting with the best mean"
-        yield _dev_table(outcomes, titles, f"Table {number}. {caption}{_at(condition)}.")
-        if any(outcome.scores for outcome in outcomes):
-            panels = {title: [outcome.scores.get(key) for outcome in outcomes] for key, title in titles.items()}
-            caption = f"The means of Table {number}. Bars are one deviation; each panel has its own scale."
-            systems = [outcome.row.system for outcome in outcomes]
-            yield scores_figure(f"scores-{number}", f"Figure {number}. {caption}", systems, panels)
-
-    yield Paragraph("Best runs", "heading")
-    for condition, outcomes in results.tables().items():
-        bests = {each.row.system: {key: score.best for key, score in each.scores.items()} for each in outcomes}
-        rows = [[system, *(_figure(best.get(key)) for key in titles)] for system, best in bests.items()]
-        caption = "It is selected on dev, so its score is optimistic. An ensemble joins its members' best runs."
-        yield Table(["System", *titles.values()], rows, f"The best run of each grid{_at(condition)}. {caption}")
+    seeds = "pre-training seeds, each with its mean over fine-tuning" if study.design.seeds else "fine-tuning"
+    caption = f"Mean and sample deviation over the {seeds} seeds of the setting with the best mean"
+    if study.design.sizes:  # the curves are its figure
+        yield _dev_table(results, results.rows, f"Table 1. {caption}.")
+    for number, (condition, rows) in enumerate(() if study.design.sizes else tables.items(), 1):
+        yield _dev_table(results, rows, f"Table {number}. {caption}{at(condition)}.")
+        if any(each.scores for each in rows):
+            panels = {title: [each.scores.get(key) for each in rows] for key, title in results.titles.items()}
+            words = (
+                f"Figure {number}. The means of Table {number}. Bars are one deviation; each panel has its own scale."
+            )
+            yield scores_figure(f"scores-{number}", words, [each.row.system for each in rows], panels, colours)
 
 
 def dev_summary(results: Results) -> Iterator[str]:
     """For the terminal."""
-    for condition, outcomes in results.tables().items():
-        yield f"\nDev means over seeds{one_line(_at(condition))}\n{_dev_table(outcomes, column_titles(results))}"
+    for condition, rows in results.tables().items():
+        yield f"\nDev means over seeds{one_line(at(condition))}\n{_dev_table(results, rows)}"
     yield f"\n{one_line(_average_note(results))}"
 
 
-def column_titles(results: Results) -> dict[str, str]:
-    if not results.study.tasks:
-        return {}
-    title = "Average" if _is_whole(results) else f"Average of {len(results.averaged)}"
-    return {task.name: task.title for task in results.study.tasks} | {AVERAGE: title}
-
-
 def _average_note(results: Results) -> str:
-    if _is_whole(results):
+    if results.is_glue:
         return "The average is over GLUE's eight tasks, with MNLI matched."
     names = ", ".join(task.title for task in results.study.tasks if task.name in results.averaged)
-    return f"The average is not GLUE's, which has eight tasks: it is over {names}."
+    return f"The average is not GLUE's, which has eight tasks: it is over {names}." * bool(names)
 
 
-def _dev_table(outcomes: Sequence[Standing], titles: dict[str, str], caption: str = "") -> Table:
-    def cell(outcome: Standing, key: str) -> str:
-        if (score := outcome.scores.get(key)) is None:
-            return "no score" if key in outcome.grids else _MISSING
-        text = _figure(score.mean) + ("" if score.deviation is None else f" ± {score.deviation:.1f}")
-        means = [other.scores[key].mean for other in outcomes if key in other.scores]
-        return Strong(text) if score.mean == max(means) > min(means) else text
+def _dev_table(results: Results, rows: Sequence[Pooled], caption: str = "") -> Table:
+    tables = results.tables()
 
-    rows = [[outcome.row.system, *(cell(outcome, key) for key in titles)] for outcome in outcomes]
-    return Table(["System", *titles.values()], rows, caption)
+    def cell(own: Pooled, key: str) -> str:
+        if (score := own.scores.get(key)) is None:
+            return "no score" if any(key in each.grids for each in own.replicates.values()) else MISSING
+        text = figure(score.mean) + ("" if score.deviation is None else f" ± {score.deviation:.1f}")
+        rivals = [each for each in tables[own.row.condition] if key in each.scores and not each.row.has_reference]
+        means = [each.scores[key].mean for each in rivals]
+        return Strong(text) if own in rivals and score.mean == max(means) > min(means) else text
+
+    def cells(own: Pooled) -> list[str]:
+        return [*(cell(own, key) for key in results.titles), amount(own.extent.parameters), in_flops(own.extent.flops)]
+
+    trivial = baselines(results)
+    table = by_system(rows, [*results.titles.values(), "Parameters", "FLOPs"], cells, caption)
+    table.rows.insert(0, [BASELINE, *(figure(trivial.get(key)) for key in results.titles), MISSING, MISSING])
+    return table
 
 
-def differences_section(results: Results) -> Iterator[Block]:
-    titles, rows, group = column_titles(results), [], ""
-    for first, second, gaps in results.pairs():
-        is_within = first.row.condition == second.row.condition
-        if group != (group := first.row.condition if is_within else "Between tables"):
-            rows.append([group])
-        names = (first.row.system, second.row.system) if is_within else (str(first.row), str(second.row))
-        clear = {key: gap for key, gap in gaps.items() if key != AVERAGE and gap.is_clear}
-        tasks = ", ".join(f"{titles[key]} {_figure(gap.difference, '+')}" for key, gap in clear.items())
-        rows.append([*names, *_gap_cells(gaps.get(AVERAGE)), tasks or "none"])
-    if rows:
-        yield Paragraph("Differences", "heading")
+def baselines(results: Results) -> dict[str, float]:
+    """Of the tasks that some system has finished."""
+    grids = {task: grid for outcome in results.outcomes for task, grid in outcome.grids.items()}
+    scores = {task: constant_score(grid.tasks()[task]) for task, grid in grids.items()}
+    if (mean := average(scores, results.averaged)) is not None:
+        scores[AVERAGE] = mean
+    return scores | {pairs.name: 50.0 for pairs in results.study.pairs}
+
+
+def by_system(
+    rows: Sequence[Pooled], header: Sequence[str], cells: Callable[[Pooled], list[str]], caption: str
+) -> Table:
+    """Rows of several tables stand under those tables' names."""
+    table, groups = Table(["System", *header], caption=caption), grouped(rows, lambda each: each.row.condition)
+    for condition, own in groups.items():
+        table.rows += [[condition]] * (len(groups) > 1) + [[each.row.system, *cells(each)] for each in own]
+    return table
+
+
+def settings_section(results: Results) -> Iterator[Block]:
+    if not (tasks := {task.name: task.title for task in results.study.tasks}):
+        return
+    titles = tasks | {AVERAGE: results.titles[AVERAGE]}
+
+    def winner(own: Pooled, task: str) -> str:
+        trials = [each.winners[task] for each in own.replicates.values() if task in each.winners]
+        return "; ".join(dict.fromkeys(f"{trial.lr:g} / {trial.batch_size}" for trial in trials)) or MISSING
+
+    def best(own: Pooled) -> list[str]:
+        return [figure(own.scores[key].best if key in own.scores else None) for key in titles]
+
+    yield Paragraph("Best settings and runs", "heading")
+    caption = "The learning rate and batch size with the best mean. An ensemble takes those of its members."
+    yield by_system(results.rows, [*tasks.values()], lambda own: [winner(own, task) for task in tasks], caption)
+    caption = "The best run of each grid. It is selected on dev, so its score is optimistic."
+    yield by_system(results.rows, [*titles.values()], best, f"{caption} An ensemble joins its members' best runs.")
+
+
+def pairs_section(results: Results) -> Iterator[Block]:
+    if results.study.pairs:
+        yield Paragraph("Minimal pairs", "heading")
         yield Paragraph(
-            f"The 95% intervals come from {RESAMPLES:,} paired bootstrap resamples of the dev examples, widened by "
-            "Student's t for the spread between fine-tuning seeds. They leave out the luck of pre-training and the "
-            "choice of settings on dev, and are not corrected for the number of comparisons."
+            "A pair is right if its good sentence scores higher, and a tie counts half. No model is fine-tuned for "
+            "this. A system of several models takes the mean of their scores. pairs.csv has every paradigm."
         )
-        if any(score.deviation is None for outcome in results.outcomes for score in outcome.scores.values()):
-            yield Paragraph("Some scores rest on one fine-tuning seed, so their intervals are too narrow.", "warning")
-        header = ["First", "Second", titles[AVERAGE], "Interval", "Tasks whose interval excludes 0"]
-        caption = "The first system's mean less the second's. Bold: the interval excludes 0."
-        yield Table(header, rows, caption, left=(0, 1, 4))
+        yield from (_pairs_table(results, pairs) for pairs in results.study.pairs)
+
+
+def _pairs_table(results: Results, pairs: MinimalPairs) -> Table:
+    split = pairs.by_phenomenon if any(pairs.phenomena) else pairs.by_paradigm
+    names = list(split([0] * len(pairs)))
+    names *= 1 < len(names) <= _MOST_COLUMNS
+
+    def cells(own: Pooled) -> list[str]:
+        parts = [split(each.margins[pairs.name]) for each in own.replicates.values() if pairs.name in each.margins]
+        means = (
+            [own.scores[pairs.name].mean, *(statistics.mean(x[name] for x in parts) for name in names)] if parts else []
+        )
+        scorers = joined_up(scorer_of(each.objective) for each in own.system.snapshots)
+        return [scorers, *(map(figure, means) if means else [MISSING] * (1 + len(names)))]
+
+    table = by_system(results.rows, ["Scorer", "All", *(x.replace("_", " ") for x in names)], cells, f"{pairs.name}.")
+    table.left = (0, 1)
+    return table
+
+
+def differences_section(results: Results, found: Sequence[Contrast]) -> Iterator[Block]:
+    if not found:
+        return
+    titles, rows, group = results.titles, [], ""
+    main = AVERAGE if AVERAGE in titles else next(iter(titles))
+    for (first, second), own in grouped(found, lambda each: (each.first.row, each.second.row)).items():
+        is_within = first.condition == second.condition
+        if group != (group := first.condition if is_within else "Between tables"):
+            rows.append([group])
+        names = (first.system, second.system) if is_within else (str(first), str(second))
+        others = [each for each in own if each.key != main and each.holds]
+        tasks = "; ".join(f"{titles[x.key]} {figure(x.gap.difference, '+')} ({interval(x.gap)})" for x in others)
+        rows.append([*names, *_gap_cells(next((each for each in own if each.key == main), None)), tasks or "none"])
+    has_replicates = any(each.pretraining_seeds > 1 for each in found)
+    seeds = "pre-training seeds" if has_replicates else "fine-tuning seeds, but not for the luck of pre-training"
+    yield Paragraph("Differences", "heading")
+    yield Paragraph(
+        f"Each 95% interval comes from {RESAMPLES:,} paired bootstrap resamples of the dev examples, and allows for "
+        f"the spread between {seeds}. It leaves out the choice of settings on dev. A difference holds only if it "
+        "passes Benjamini and Hochberg's correction for the number of comparisons. An interval may exclude 0 and not "
+        "pass."
+    )
+    tuned = (score for each in results.rows for key, score in each.scores.items() if key in each.system.grids)
+    if any(score.deviation is None for score in tuned):
+        yield Paragraph("Some scores rest on one fine-tuning seed, so their intervals are too narrow.", "warning")
+    header = ["First", "Second", titles[main], "Interval", "Other differences that hold"]
+    yield Table(header, rows, "The first system's mean less the second's. Bold: the difference holds.", left=(0, 1, 4))
+
+
+def _gap_cells(contrast: Contrast | None) -> tuple[str, str]:
+    if contrast is None or contrast.corrected_p is None:
+        return MISSING, "constant answers" if contrast else MISSING
+    difference = figure(contrast.gap.difference, "+")
+    return Strong(difference) if contrast.holds else difference, interval(contrast.gap)
 
 
 def test_section(results: Results, scores: TestScores) -> Iterator[Block]:
@@ -109,35 +195,16 @@ def test_section(results: Results, scores: TestScores) -> Iterator[Block]:
         "The leaderboard's scores for each system's best runs, beside the rows that Nityasya et al. (2023) published "
         f"for BERT-Base on 3.3 billion words. {published.DOUBT}"
     )
-    for condition, outcomes in results.tables().items():
-        steps = max(model.settings.train.steps for outcome in outcomes for model in outcome.system.models)
+    for condition, outcomes in grouped(results.outcomes, lambda each: each.row.condition).items():
+        steps = max((model.settings.train.steps for each in outcomes for model in each.system.models), default=0)
         steps = steps if steps in published.RERUNS else max(published.RERUNS)
         rows = [["This study"], *(_test_row(each.row.system, scores.get(str(each.row), {})) for each in outcomes)]
         groups = {f"The paper's reruns, at {steps:,} steps": published.RERUNS[steps]}
         groups |= {"The original publications": published.ORIGINAL} if steps == max(published.RERUNS) else {}
         for title, group in groups.items():
-            rows += [[title], *([name, *map(_figure, values)] for name, values in group.items())]
-        yield Table(header, rows, f"GLUE test scores{_at(condition)}.")
+            rows += [[title], *([name, *map(figure, values)] for name, values in group.items())]
+        yield Table(header, rows, f"GLUE test scores{at(condition)}.")
 
 
 def _test_row(system: str, scores: dict[str, float]) -> list[str]:
-    return [system, *(_figure(scores.get(task)) for task in published.TASKS), _figure(average(scores, EIGHT))]
-
-
-def _at(condition: str) -> str:
-    return f", at {condition}" if condition else ""
-
-
-def _is_whole(results: Results) -> bool:
-    return set(results.averaged) == set(EIGHT)
-
-
-def _gap_cells(gap: Gap | None) -> tuple[str, str]:
-    if gap is None:
-        return _MISSING, _MISSING
-    difference = _figure(gap.difference, "+")
-    return Strong(difference) if gap.is_clear else difference, f"{_figure(gap.low, '+')} to {_figure(gap.high, '+')}"
-
-
-def _figure(value: float | None, sign: str = "") -> str:
-    return _MISSING if value is None else f"{round(value, 1) + 0.0:{sign}.1f}".replace("-", "\N{MINUS SIGN}")
+    return [system, *(figure(scores.get(task)) for task in published.TASKS), figure(average(scores, EIGHT))]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from paribus.data.io.files import json_digest
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.grid.submission import Refused, write_submission
-from paribus.engine.report.standings import Results
+from paribus.engine.report.replicates import Results
 from paribus.engine.study.design import SystemDesign
 
 

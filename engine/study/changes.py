@@ -15,6 +15,7 @@ KEYS = ROLES | {FINETUNE + key: role for key, role in ROLES.items()}
 class Changes:
     pretrain: dict[str, Entry] = field(default_factory=dict)
     finetune: dict[str, Entry] = field(default_factory=dict)
+    data: dict[str, Entry] = field(default_factory=dict)  # options of the corpus, by the audit's factor that each sets
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> "Changes":
@@ -26,7 +27,8 @@ class Changes:
         return changes
 
     def __or__(self, later: "Changes") -> "Changes":
-        return Changes(merge(self.pretrain, later.pretrain), merge(self.finetune, later.finetune))
+        pretrain, finetune = merge(self.pretrain, later.pretrain), merge(self.finetune, later.finetune)
+        return Changes(pretrain, finetune, self.data | later.data)
 
     def entries(self) -> dict[str, Entry]:
-        return self.pretrain | {FINETUNE + key: entry for key, entry in self.finetune.items()}
+        return self.pretrain | self.data | {FINETUNE + key: entry for key, entry in self.finetune.items()}

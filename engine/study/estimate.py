@@ -15,12 +15,14 @@ from paribus.engine.config.settings import Settings, updated
 from paribus.engine.device.hardware import best_precision, seconds
 from paribus.engine.device.world import World
 from paribus.engine.finetune.start import steps_for, task_head
+from paribus.engine.inference.scoring import Passes
 from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
 from paribus.engine.model.weights import weight_shapes
 from paribus.engine.runs.record import Tuning
+from paribus.engine.study.evaluations import Finetuning, PairScoring, Unit
 from paribus.engine.study.planning import Study
-from paribus.engine.study.units import Finetuning, Pretraining, Sharing, Unit
+from paribus.engine.study.units import Pretraining
 from paribus.engine.train.job import build_trainer, settle
 from paribus.engine.train.plan import Plan
 from paribus.engine.train.pretraining import CorpusMaterial, with_steps
@@ -53,17 +55,19 @@ class _Pace:
 
 class Estimator:
     def __init__(self, study: Study, world: World) -> None:
-        self._corpus, self._sharing, self._world = study.corpus, study.sharing, world
-        self._paces: dict[object, _Pace] = {}
+        self._base, self._sharing, self._world = study.design.base, study.sharing, world
+        self._paces: dict[tuple[Shape, int, str], _Pace] = {}
         self._parameters = cache(lambda *model: sum(map(math.prod, weight_shapes(*model).values())))
 
     def cost(self, unit: Unit) -> Cost:
+        if isinstance(unit, PairScoring):
+            return self._scoring(unit)
         return self._finetuning(unit) if isinstance(unit, Finetuning) else self._pretraining(unit)
 
     def _pretraining(self, unit: Pretraining) -> Cost:
-        settings = with_steps(unit.settings, unit.shape, self._corpus)
+        settings = with_steps(unit.settings, unit.shape, unit.corpus)
         steps, size, runtime = settings.train.steps, settings.train.batch_size, settings.runtime
-        text, sharing = CorpusMaterial(self._corpus, settings), self._sharing.get(unit, Sharing())
+        text, sharing = CorpusMaterial(unit.corpus, settings), self._sharing[unit]
 
         def flops_of(work: Work, step: int = 0) -> int:
             return pretraining_flops(unit.shape, objective_of_step(settings, step + 1), work)
@@ -79,18 +83,18 @@ class Estimator:
                 work, scale = sample[step], len(own) / sampled
                 tokens, flops = tokens + scale * work.tokens, flops + scale * flops_of(work, step)
         saves = -(-steps // runtime.checkpoint_every) if runtime.checkpoint_every else 1
-        milestones = {step for step in (*runtime.milestones, *sharing.followed_at) if step < steps}
+        milestones = {step for step in (*runtime.milestones, *sharing.keeps) if step < steps}
         kept = max(1, min(saves, runtime.keep_checkpoints)) + len(milestones)
         disk = 12 * self._parameters(unit.shape, settings.objective) * kept  # weights and moments
         pace = self._pace(Plan(settings, unit.shape), lambda count: batches(count)[0], flops_of)
         return Cost(tokens, flops, disk, pace.seconds(steps - sharing.steps, flops))
 
     def _finetuning(self, unit: Finetuning) -> Cost:
-        splits, shape, settings = unit.splits, unit.needs[0].shape, unit.settings
-        objectives: list[ObjectiveName] = [model.settings.objective for model in unit.needs]
+        splits, shape, settings = unit.splits, unit.snapshots[0].shape, unit.settings
+        objectives: list[ObjectiveName] = [each.objective for each in unit.snapshots]
         flops_of = partial(finetuning_flops, shape, objectives)
         encoded = {
-            split: splits.encoded(split, self._corpus.tokenizer, settings.train.seq_len, shape.pairs)
+            split: splits.encoded(split, unit.snapshots[0].tokenizer, settings.train.seq_len, shape.pairs)
             for split in ("train", "dev")
         }
         epoch, dev = (
@@ -112,6 +116,16 @@ class Estimator:
         tests = sum(len(examples) for split, examples in splits.examples.items() if split not in encoded)
         disk = 4 * tuning.head.outputs * (len(trials) * dev.targets + leaders * tests)
         return Cost(epochs * epoch.tokens, epochs * flops_of(epoch), disk, time)
+
+    def _scoring(self, unit: PairScoring) -> Cost:
+        """Forward only, which is a third of training."""
+        ((snapshot,), texts) = unit.snapshots, [*unit.pairs.good, *unit.pairs.bad]
+        passes = Passes(snapshot.objective, snapshot.tokenizer, texts)
+        tokens, targets = int(passes.lengths.sum()), int(passes.text_lengths.sum()) - 2 * len(texts)
+        work = Work(tokens=tokens, targets=targets, pairs=int(np.square(passes.lengths).sum()))
+        flops = pretraining_flops(snapshot.shape, snapshot.objective, work) / 3
+        paces = [pace for kind, pace in self._paces.items() if kind[0] == snapshot.shape] or self._paces.values()
+        return Cost(tokens, flops, 20 * len(unit.pairs), next((pace.seconds(0, flops) for pace in paces), 0.0))
 
     def _pace(self, plan: Plan, step_of: Callable[[int], Step], flops_of: Callable[[Work], int]) -> _Pace:
         train = plan.settings.train

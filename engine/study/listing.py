@@ -8,8 +8,8 @@ from paribus.engine.core.messages import say
 from paribus.engine.device.hardware import device_name
 from paribus.engine.device.world import World, pick_device
 from paribus.engine.study.estimate import Cost, Estimator
+from paribus.engine.study.evaluations import Finetuning, PairScoring, Unit
 from paribus.engine.study.planning import Study
-from paribus.engine.study.units import Finetuning, Unit
 
 REPORT = "report"
 
@@ -36,10 +36,12 @@ def listing(study: Study, units: Sequence[Unit]) -> Table:
 def _description(study: Study, unit: Unit) -> str:
     after = f", after {' '.join(needed.path.name for needed in unit.needs)}" if unit.needs else ""
     if isinstance(unit, Finetuning):
-        return f"{counted(len(unit.axes.trials()), 'run')} of {' + '.join(map(study.label, unit.needs))}{after}"
-    if (sharing := study.sharing.get(unit)) and sharing.leader:
-        after += f", from step {sharing.steps:,} of {sharing.leader.name}"
-    return study.label(unit) + after
+        return f"{counted(len(unit.axes.trials()), 'run')} of {study.describe(unit)}{after}"
+    if isinstance(unit, PairScoring):
+        return f"{counted(len(unit.pairs), 'pair')} for {study.describe(unit)}{after}"
+    if (sharing := study.sharing[unit]).leader:
+        after += f", from step {sharing.steps:,} of {sharing.leader.path.name}"
+    return study.describe(unit) + after
 
 
 def _figures(cost: Cost) -> tuple[str, str, str, str]:

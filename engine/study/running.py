@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from paribus.engine.config.settings import OptimSettings
 from paribus.engine.core.exceptions import Diverged
 from paribus.engine.core.messages import is_first_process, say
 from paribus.engine.device.world import pick_device
@@ -11,7 +12,7 @@ from paribus.engine.runs.run import STOP, Status
 from paribus.engine.runs.shared_status import job_in
 from paribus.engine.study.design import Design
 from paribus.engine.study.listing import REPORT, listing
-from paribus.engine.study.materials import corpus_inputs, open_corpus, read_tasks, with_demo_data
+from paribus.engine.study.materials import corpus_options, open_corpus, read_pair_sets, read_tasks, with_demo_data
 from paribus.engine.study.planning import Study, plan_study
 from paribus.engine.study.scheduler import run_units, select_units
 from paribus.engine.study.study_file import task_names
@@ -27,6 +28,7 @@ class Options:
     tasks: Sequence[str] = ()
     only: Sequence[str] = ()
     dry_run: bool = False
+    pairs: Sequence[Path] = ()
 
 
 def open_study(design: Design, folder: Folder, options: Options) -> Study:
@@ -34,11 +36,17 @@ def open_study(design: Design, folder: Folder, options: Options) -> Study:
     file = design.file
     if file.name == "demo" and not Path(file.name).is_file():
         file = with_demo_data(file, folder)
-    inputs = corpus_inputs(file, options.data)
+    wanted = corpus_options(file, design, options.data)
     glue = options.glue or (Path(file.glue) if file.glue else None)
     tasks = read_tasks(task_names(options.tasks) if options.tasks else file.tasks, glue)
     design.check_size(len(tasks))
-    return plan_study(design, folder, open_corpus(file, inputs, folder), tasks)
+    pairs = read_pair_sets(options.pairs or [Path(text) for text in file.pairs], tasks)
+    corpora = {choice: open_corpus(each, choice, folder) for choice, each in wanted.items()}
+    return plan_study(design, folder, corpora, tasks, pairs)
+
+
+def _cannot_branch(optim: OptimSettings) -> bool:
+    return optim.schedule == "wsd" and 0 < optim.warmup < 1
 
 
 def run_study(design: Design, out: Path, options: Options, write_report: Callable[[Study], str]) -> Status:
@@ -49,6 +57,8 @@ def run_study(design: Design, out: Path, options: Options, write_report: Callabl
         pick_device(design.base.runtime.device)  # it may refuse, and preparing a corpus takes hours
     study = open_study(design, folder, options)
     units = select_units(study, patterns) if options.only else study.units
+    if design.lengths and any(_cannot_branch(model.settings.optim) for model in study.models):
+        say("These runs cannot share their stable phase, since optim.warmup is a share of each. Give it in steps.")
     if options.dry_run:
         if is_first_process():
             print(listing(study, units))

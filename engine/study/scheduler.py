@@ -18,9 +18,10 @@ from paribus.engine.core.messages import say
 from paribus.engine.device.hardware import best_precision
 from paribus.engine.device.world import World, join, pick_device, ranks
 from paribus.engine.runs.run import Run, Status
+from paribus.engine.study.evaluations import Finetuning, Unit
 from paribus.engine.study.planning import Study
 from paribus.engine.study.study_folder import Choices
-from paribus.engine.study.units import Finetuning, Sharing, Unit
+from paribus.engine.study.units import Pretraining, Sharing
 from paribus.engine.train.job import settle
 from paribus.engine.train.plan import Plan
 
@@ -48,6 +49,8 @@ def run_units(study: Study, units: Sequence[Unit], should_stop: Callable[[], boo
     """Also returns a message for each model that diverged. The units that do not need it still run."""
     pending, faults = [unit for unit in units if not unit.is_done()], []
     say(f"Done so far: {len(units) - len(pending)} of {counted(len(units), 'unit')}.")
+    for snapshot in (each for unit in pending if not isinstance(unit, Pretraining) for each in unit.snapshots):
+        snapshot.check_kept()
     choices, wait = _settle(study), False
     while pending:
         before = len(pending)
@@ -71,28 +74,25 @@ def run_units(study: Study, units: Sequence[Unit], should_stop: Callable[[], boo
 
 def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Callable[[], bool]) -> Status:
     """`running` if others have it, and this process is not to wait."""
-    if isinstance(unit, Finetuning):
-        if unit.is_done():
-            return "finished"
-        if should_stop():
-            return "stopped"
-        say(f"\n{unit.path.name}: {' + '.join(map(study.label, unit.needs))}")
-        return unit.run(choices, wait)
+    sharing = study.sharing[unit] if isinstance(unit, Pretraining) else Sharing()
 
-    sharing = study.sharing.get(unit, Sharing())
+    def run() -> Status:
+        say(f"\n{unit.path.name}: {study.describe(unit)}")
+        if isinstance(unit, Pretraining):
+            return unit.run(choices, sharing)
+        return unit.run(choices, wait) if isinstance(unit, Finetuning) else unit.run(should_stop)
 
-    def pretrain() -> Status:
-        say(f"\n{unit.path.name}: {study.label(unit)}")
-        return unit.run(choices, sharing)
-
-    if ranks() > 1:  # no rank may turn back alone, so a request to stop is met after the first step
+    if isinstance(unit, Finetuning):  # its runs have locks of their own
+        return "finished" if unit.is_done() else "stopped" if should_stop() else run()
+    if isinstance(unit, Pretraining) and ranks() > 1:  # no rank may turn back alone, so a stop is met after a step
         while not all(trial.is_done() for trial in unit.needs):  # the first rank is writing the last one's outcome
             time.sleep(_POLL_S)
-        return pretrain()
+        return run()
     while not should_stop():
         try:
-            if sharing.leader and not unit.path.exists() and not Run(sharing.leader).checkpoints.reach(sharing.steps):
-                with study.folder.lock(sharing.leader.name).acquire(timeout=_POLL_S * wait):
+            leader = None if unit.path.exists() else sharing.leader
+            if leader and not Run(leader.path).checkpoints.reach(sharing.steps):
+                with study.folder.lock(leader.path.name).acquire(timeout=_POLL_S * wait):
                     pass  # no one is on the way there
             claim = study.folder.lock(unit.path.name).acquire(timeout=_POLL_S * wait)
         except Timeout:
@@ -100,7 +100,7 @@ def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Ca
                 return "running"
         else:
             with claim:
-                return "finished" if unit.is_done() else pretrain()
+                return "finished" if unit.is_done() else run()
     return "stopped"
 
 
@@ -121,7 +121,14 @@ def _choose(study: Study, world: World) -> Choices:
     train = study.design.base.train
     precision = best_precision(world.device) if train.precision == "auto" else train.precision
     values = {"train.precision": precision, "train.attention": train.attention}
-    kinds = {(model.shape, *model.settings.objectives): model for model in study.models}
-    plans = [settle(Plan(updated(model.settings, values), model.shape), world)[0] for model in kinds.values()]
+    kinds = {(model.shape, tuple(model.settings.objectives)): model.settings for model in study.models}
+    for each in (each for system in study.systems for each in system.snapshots if not each.model):  # references
+        settings = {
+            "objective": each.objective,
+            "earlier_phases": None,
+            "train.seq_len": min(each.shape.positions, 512),
+        }
+        kinds.setdefault((each.shape, (each.objective,)), updated(study.design.base, settings))
+    plans = [settle(Plan(updated(settings, values), kind[0]), world)[0] for kind, settings in kinds.items()]
     is_fused = all(plan.settings.train.attention == "fused" for plan in plans)
     return Choices(precision=precision, attention="fused" if is_fused else "sdpa")

@@ -1,7 +1,7 @@
 """The YAML file of a study."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,8 +18,11 @@ from paribus.engine.study.changes import KEYS, Changes
 
 BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "studies").glob("*.yaml"))}
 
-_PLAIN = ("version", "title", "note", "recipe", "tasks", "glue")
+_PLAIN = ("version", "title", "note", "recipe", "tasks", "glue", "pairs", "milestones", "plot")
 _NESTED = ("settings", "finetune", "vary", "systems", "tune", "corpus")
+_DATA_FACTORS = {"inputs": "corpus", "tokenizer": "tokenizer", "train_vocab": "tokenizer"}  # by option of the corpus
+
+Scale = Literal["tokens", "flops", "parameters"]
 
 
 def _beside(folder: Path, text: str, is_path: Callable[[Path], bool] = lambda _: True) -> str:
@@ -39,6 +42,16 @@ _Path = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context,
 _FileOrName = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text, Path.is_file))]
 _PathOrName = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text, Path.exists))]
 _Tasks = Annotated[list[_FileOrName], BeforeValidator(lambda value: task_names(listed(value)))]
+_Scales = Annotated[list[Scale], BeforeValidator(lambda value: [str(each).lower() for each in listed(value)])]
+
+
+def _steps_or_share(length: float) -> float:
+    if length > 1 and length % 1:
+        raise ValueError
+    return length
+
+
+_Lengths = Annotated[list[Annotated[Positive, AfterValidator(_steps_or_share)]], BeforeValidator(listed)]
 
 
 class Tune(Section):
@@ -59,10 +72,18 @@ class SystemEntry:
     kind: Literal["single", "joint", "ensemble"] = "single"
     members: tuple["SystemEntry", ...] = ()
     skip: dict[str, list[str]] = field(default_factory=dict)  # the levels of each factor at which it is left out
+    reference: str | None = None  # a model that was pre-trained elsewhere
+
+    def leaves(self) -> list[Changes]:
+        """The changes that make each model which the study trains for it."""
+        if self.members or self.reference:
+            return [leaf | self.changes for member in self.members for leaf in member.leaves()]
+        return [self.changes]
 
 
 class StudyFile(BaseModel, frozen=True):
     name: str  # as the user gave it
+    path: Path
     version: str = VERSION
     title: _Text
     note: str = ""
@@ -74,6 +95,9 @@ class StudyFile(BaseModel, frozen=True):
     tasks: _Tasks = Field(EIGHT, description="one or more names or files, as in [rte, reviews.yaml], or none")
     corpus: CorpusOptions
     glue: _Path | None = None
+    pairs: Annotated[list[_Path], BeforeValidator(listed)] = Field([], description="one or more files or folders")
+    milestones: _Lengths = Field([], description="whole steps, or shares of the run below 1, as in [0.25, 0.5]")
+    plot: _Scales = Field([], description="one or more of tokens, flops and parameters")
 
 
 def read_study(name: str) -> StudyFile:
@@ -90,16 +114,21 @@ def read_study(name: str) -> StudyFile:
     systems: dict[str, SystemEntry] = {}
     for key, line in by_key(rows.below()).items():
         systems[key] = _system(line, systems, factors, folder)
-    is_short = corpus.value and not isinstance(corpus.value, Nested)
-    options = {"inputs": corpus} if is_short else by_key(corpus.below())
     parts = {
         "changes": _changes([*settings.below(), finetune], folder),
         "tune": validated(Tune, by_key(tune.below()), tune.origin) if tune.value else None,
-        "corpus": validated(CorpusOptions, options, corpus.origin, folder),
+        "corpus": validated(CorpusOptions, by_key(_corpus_lines(corpus)), corpus.origin, folder),
+        "factors": factors,
+        "systems": systems,
     }
-    return validated(
-        StudyFile, top, name, folder, name=name, title=path.stem, factors=factors, systems=systems, **parts
-    )
+    return validated(StudyFile, top, name, folder, name=name, path=path, title=path.stem, **parts)
+
+
+def _corpus_lines(line: Entry) -> list[Entry]:
+    """`corpus: PATH` is short for its `inputs`."""
+    if line.key != "corpus":
+        return [line._replace(key=line.key.removeprefix("corpus."))]
+    return [line._replace(key="inputs")] if line.value and not isinstance(line.value, Nested) else line.below()
 
 
 def same_level(first: str, second: str) -> bool:
@@ -118,11 +147,18 @@ def _changes(lines: Iterable[Entry], folder: Path) -> Changes:
 
 def _compared(lines: Iterable[Entry], folder: Path) -> Changes:
     """The changes of a level or a system."""
-    changes = _changes(lines, folder)
+    lines = list(lines)
+    of_data = [line for line in lines if line.key.removeprefix("corpus.") in ("corpus", *_DATA_FACTORS)]
+    changes = _changes([line for line in lines if line not in of_data], folder)
     for key, entry in changes.entries().items():
         if KEYS[key].changes != "results":
             raise UserError(f"{entry.origin}: {key} changes no result, so it holds for the whole study. Move it.")
-    return changes
+    options = by_key(option for line in of_data for option in _corpus_lines(line))
+    check_keys(options, _DATA_FACTORS)
+    validated(CorpusOptions, options, "", folder)
+    if options.keys() >= {"tokenizer", "train_vocab"}:
+        raise UserError(f"{options['tokenizer'].origin}: give either `tokenizer` or `train_vocab`.")
+    return replace(changes, data={_DATA_FACTORS[key]: option for key, option in options.items()})
 
 
 def _levels(factor: Entry, folder: Path) -> Levels:
@@ -140,8 +176,12 @@ def _levels(factor: Entry, folder: Path) -> Levels:
 
 def _system(line: Entry, earlier: dict[str, SystemEntry], factors: dict[str, Levels], folder: Path) -> SystemEntry:
     lines = by_key(line.below())
-    joint, ensemble, skip = (lines.pop(key, None) for key in ("joint", "ensemble", "skip"))
+    joint, ensemble, skip, reference = (lines.pop(key, None) for key in ("joint", "ensemble", "skip", "reference"))
     changes, skipped = _compared(lines.values(), folder), _skipped(skip, factors) if skip else {}
+    if reference:
+        if joint or ensemble or changes.pretrain or changes.data or len(names := _texts(reference)) > 1:
+            raise UserError(f"{reference.origin}: a reference is one model as it is, with `finetune.` settings only.")
+        return SystemEntry(changes, skip=skipped, reference=_beside(folder, names[0], Path.is_dir))
     if (group := joint or ensemble) is None:
         return SystemEntry(changes, skip=skipped)
 
@@ -155,6 +195,8 @@ def _system(line: Entry, earlier: dict[str, SystemEntry], factors: dict[str, Lev
             raise UserError(f"{item.origin}: no system above is named '{name[:100]}'. Name one, or give settings.")
     if (joint and ensemble) or any(member.kind in ("ensemble", group.key) for member in members):
         raise UserError(f"{group.origin}: an ensemble takes single or joint models, and `joint` takes single ones.")
+    if joint and any(member.reference for member in members):
+        raise UserError(f"{group.origin}: `joint` takes no reference. Use `ensemble`, or `init` with train.steps: 0.")
     if not 2 <= len(members) <= (2 if joint else 32):
         raise UserError(f"{group.origin}: `{group.key}` takes {'two' if joint else '2 to 32'} members.")
     return SystemEntry(changes, "joint" if joint else "ensemble", tuple(members), skipped)

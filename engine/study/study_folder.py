@@ -7,7 +7,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from paribus.data.io.files import PARTIAL, write_text
-from paribus.engine.config.settings import Attention, Precision
+from paribus.engine.config.settings import Attention, Precision, Settings, updated
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.runs.record import read_versioned
 from paribus.engine.runs.run import STOP
@@ -21,6 +21,10 @@ class Choices(BaseModel, frozen=True):
     precision: Precision
     attention: Attention
 
+    def applied_to(self, settings: Settings) -> Settings:
+        left_open = {f"train.{key}": value for key, value in self if getattr(settings.train, key) == "auto"}
+        return updated(settings, left_open)
+
 
 class _Record(BaseModel, frozen=True):
     format: Literal["paribus-study"] = "paribus-study"
@@ -32,6 +36,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.units, self.report, self.submissions = path / "units", path / "report", path / "submissions"
+        self.corpora = path / "corpora"  # those that factors and systems ask for
 
     def choices(self) -> Choices | None:
         """Refuses a folder that holds anything but a study."""

@@ -65,8 +65,8 @@ def train(
         with closing(_until_fault(prefetch(batches, range(position.step, steps)), faults.append)) as upcoming:
             while (number := position.step + 1) <= steps:
                 started, is_last = time.perf_counter(), number == steps
-                validates = validate and (is_last or _falls_on(number, runtime.validate_every))
                 must_save = is_last or number in runtime.milestones
+                validates = validate and (must_save or _falls_on(number, runtime.validate_every))
                 save_is_due |= _falls_on(number, runtime.checkpoint_every)
                 needs_its_weights = validates or must_save or save_is_due
                 if not queued:

@@ -1,6 +1,7 @@
 """Tiny studies on the synthetic corpus and tasks."""
 
 import csv
+import json
 
 import yaml
 
@@ -9,6 +10,7 @@ from paribus.engine.study.design import design_of
 from paribus.engine.study.running import Options, open_study, run_study
 from paribus.engine.study.study_file import read_study
 from paribus.engine.study.study_folder import Folder
+from tests.support.corpus import WORDS
 from tests.support.runs import TINY
 
 SYSTEMS = {
@@ -19,6 +21,7 @@ SYSTEMS = {
     "L2R + R2L": {"ensemble": ["L2R", "R2L"]},
 }
 FINETUNE = {"optim.lr": 1e-2, "train.batch_size": 16, "seed": [1, 2], "train.seq_len": 32, "train.epochs": 2}
+ONE_RUN = FINETUNE | {"seed": 1}
 
 
 def write_study(folder, **keys):
@@ -54,3 +57,27 @@ def sheet(out, name):
 
 def report_files(out):
     return {path.name: path.read_bytes() for path in (out / "report").iterdir()}
+
+
+def findings(out):
+    return json.loads((out / "report" / "findings.json").read_text(encoding="utf-8"))
+
+
+def warnings_of(out):
+    """Their messages by kind."""
+    found = findings(out)["warnings"]
+    return {kind: " ".join(x["message"] for x in found if x["kind"] == kind) for kind in {x["kind"] for x in found}}
+
+
+def report_text(out):
+    return (out / "report" / "report.md").read_text(encoding="utf-8")
+
+
+def write_pairs(path, count=12):
+    """The good sentence has its words in the order of the synthetic corpus."""
+    rows = [
+        (" ".join(WORDS[at : at + 4]), " ".join(WORDS[at + 3 : at - 1 : -1]), "ab"[at % 2])
+        for at in range(1, count + 1)
+    ]
+    path.write_text("".join(",".join(row) + "\n" for row in [("good", "bad", "phenomenon"), *rows]))
+    return path

@@ -11,10 +11,11 @@ from paribus.data.io.files import file_digest
 from paribus.data.prepare import preparation
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.study.design import design_of
+from paribus.engine.study.evaluations import Finetuning
 from paribus.engine.study.running import Options, open_study
 from paribus.engine.study.study_file import BUILT_IN, read_study
 from paribus.engine.study.study_folder import Folder
-from paribus.engine.study.units import Finetuning, RateTrial
+from paribus.engine.study.units import RateTrial
 from tests.support.corpus import json_lines, make_corpus, make_documents, write_vocab
 from tests.support.runs import ROOT
 from tests.support.studies import FINETUNE, SYSTEMS, write_study
@@ -170,7 +171,9 @@ def test_units_are_named_by_settings_and_data_alone(names, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "file", [*BUILT_IN.values(), Path(__file__).with_name("every_role.yaml")], ids=lambda f: f.stem
+    "file",
+    [*map(BUILT_IN.get, ["demo", "mini", "paper"]), Path(__file__).with_name("every_role.yaml")],
+    ids=lambda f: f.stem,
 )
 def test_units_keep_the_names_that_they_were_released_with(file, tmp_path):
     """Release 5e656bf gave these names. Under others, users' finished work would be trained again."""
@@ -261,7 +264,7 @@ def test_one_rank_of_a_machine_reads_the_raw_text_at_each_start(studies, tmp_pat
         log = tmp_path / attempt / str(rank) / "error.json"
         for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 3, "TORCHELASTIC_ERROR_FILE": log}.items():
             monkeypatch.setenv(name, str(value))
-        return studies.plan(file, tmp_path / "out", data=[text]).corpus.fingerprint
+        return studies.plan(file, tmp_path / "out", data=[text]).models[0].corpus.fingerprint
 
     assert len({start(attempt, rank) for attempt in "ab" for rank in (1, 0, 2)}) == 1
     assert read.count(text) == 2

@@ -19,15 +19,13 @@ from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.runs.shared_status import job_in
 from paribus.engine.study.estimate import Estimator
+from paribus.engine.study.evaluations import Finetuning
 from paribus.engine.study.study_folder import Folder
-from paribus.engine.study.units import Finetuning
 from paribus.engine.train.step import Trainer
 from tests.support import runs
 from tests.support.corpus import json_lines, make_documents, write_vocab
 from tests.support.faults import KILLED, fork, forked, forked_ranks
-from tests.support.studies import FINETUNE, SYSTEMS, report_files, sheet, write_study
-
-ONE_RUN = FINETUNE | {"seed": 1}
+from tests.support.studies import FINETUNE, ONE_RUN, SYSTEMS, report_files, sheet, write_study
 
 
 @pytest.fixture
@@ -157,7 +155,7 @@ def test_a_diverged_model_fails_the_study_but_not_the_other_systems(studies, tmp
         studies.run(file, tmp_path / "out")
     assert {row["system"] for row in sheet(tmp_path / "out", "scores") if row["dev_mean"]} == {"Good"}
     assert (tmp_path / "out" / "status").read_text() == "failed\n"
-    assert "diverged or failed for: mlm, optim.lr=1e+30" in (tmp_path / "out" / "report" / "report.md").read_text()
+    assert "diverged or failed for Bad." in (tmp_path / "out" / "report" / "report.md").read_text()
 
 
 def test_each_system_gets_its_zip(studies, tmp_path, monkeypatch):
@@ -261,14 +259,14 @@ def test_a_study_may_only_pre_train_and_gain_its_tasks_later(studies, steps, tmp
         loss = f"{runs.column(model, 'validation_loss')[-1]:.4f}"
         assert loss in shown
         assert loss in report
-    assert re.findall("^## (.*)", report, re.MULTILINE) == ["Pre-training", "Compute", "Audit"]
+    assert re.findall("^## (.*)", report, re.MULTILINE) == ["Pre-training", "Data", "Compute", "Audit"]
     assert ("Pre-training: All else is equal" in shown, sheet(out, "scores"), len(steps)) == (True, [], 2 * 6)
 
     studies.run(file, out, tasks=["rte"], only=["glue-l2r-*"])
     assert len(steps) == 2 * 6 + 8
     shutil.rmtree(next(out.glob("units/pretrain-r2l-*/checkpoints")))
     studies.run(file, out, tasks=["none"])
-    assert "since their checkpoints are gone: r2l." in capsys.readouterr().out
+    assert "since their checkpoints are gone: R2L." in capsys.readouterr().out
 
 
 def test_a_model_that_blew_up_says_so_last_and_heads_the_report(studies, tmp_path, capsys):
@@ -277,7 +275,7 @@ def test_a_model_that_blew_up_says_so_last_and_heads_the_report(studies, tmp_pat
     ends = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Finished")]
     assert ["far above" in line for line in ends] == [True, False]
     top = (tmp_path / "out" / "report" / "report.md").read_text().split("## ")[0]
-    assert re.findall("^> (.*): .*far above", top, re.MULTILINE) == ["mlm, optim.lr=3.0"]
+    assert re.findall("^> (.*): .*far above", top, re.MULTILINE) == ["Bad"]
 
 
 def test_each_job_has_its_own_status_and_the_last_to_end_gives_the_studys(studies, tmp_path, monkeypatch):
