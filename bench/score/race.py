@@ -14,6 +14,7 @@ import torch
 from paribus.bench.harness.peer import require_transformers
 from paribus.bench.score.their_scorer import BATCH, TheirScorer
 from paribus.data.io.hub import fetch
+from paribus.data.loader.objectives import objective_named
 from paribus.data.tasks.minimal_pairs import read_pairs
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
@@ -54,8 +55,9 @@ def sample(path: Path | None, count: int, device: torch.device) -> list[str]:
 def race(name: str, texts: Sequence[str], rounds: int, device: torch.device) -> list[Lap]:
     """Ours comes first. The heap keeps its pages for all alike."""
     require_transformers()
-    if (source := read_huggingface(name)).objective != "mlm":
-        raise UserError(f"{name} is not an mlm model, and the loops in Transformers are for those. Give another.")
+    objective = objective_named((source := read_huggingface(name)).objective)
+    if not objective.fills_masks or objective.offset:
+        raise UserError(f"{name} does not fill masks as BERT does, which the loops in Transformers need. Give another.")
     configure(device)
     ours = Model([source], device)
     ours.score(texts[:4])  # it refuses a model with no head, for which Transformers would make one up

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.tasks.layouts import DATA_FILE
-from paribus.data.tasks.spelling import fold
+from paribus.data.tasks.spelling import fold, fold_label
 from paribus.data.tasks.text_rows import read_whole_table, to_stderr
 
 _SENTENCES = [
@@ -30,7 +30,8 @@ _NOT_DATA = re.compile(r"\..*|(readme|licen[cs]e)(\..*)?|dataset_infos?\.json", 
 
 def credit(margins: ArrayLike) -> NDArray[np.float64]:
     """1 for a pair that is right, 0 for one that is wrong, and a half for a tie."""
-    return (np.sign(np.asarray(margins, np.float64)) + 1) / 2
+    credits: NDArray[np.float64] = np.heaviside(np.asarray(margins, np.float64), 0.5)
+    return credits
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,16 @@ def read_pairs(path: Path, say: Callable[[str], None] = to_stderr) -> MinimalPai
         pairs += own
         sizes.append(len(own))
     name = path.resolve().name if path.is_dir() else _stem(path)
-    return MinimalPairs(name, np.repeat(np.arange(len(sizes)), sizes), *zip(*pairs, strict=True))
+    good, bad, paradigms, phenomena, places = zip(*pairs, strict=True)
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    return MinimalPairs(name, groups, good, bad, _spelled_alike(paradigms), _spelled_alike(phenomena), places)
+
+
+def _spelled_alike(labels: Sequence[str]) -> list[str]:
+    """Each as it first appears, whatever its case."""
+    first: dict[str, str] = {}
+    spellings = {label: first.setdefault(fold_label(label), label) for label in dict.fromkeys(labels)}
+    return [spellings[label] for label in labels]
 
 
 def _tables_in(folder: Path, say: Callable[[str], None]) -> list[Path]:

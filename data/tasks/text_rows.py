@@ -31,7 +31,8 @@ def read_texts(
     if len(columns) == 1 and not _is_table(path, columns[0]):
         notes = Counter[str]()
         texts: list[tuple[str, ...]] = [(line.strip(),) for line in read_lines(path, notes)]
-        _tell(path, notes, say)
+        notes["empty lines, each of which gets a result too"] = texts.count(("",))
+        _tell(path, +notes, say)
     else:
         table = read_whole_table(path, columns, say)
         texts = table.rows

@@ -47,7 +47,7 @@ def write_vectors(
         for start in range(0, len(texts), _CHUNK):
             chunk = texts[start : start + _CHUNK]
             encoded = encode(Examples.of([(text,) for text in chunk]), tokenizer, seq_len)
-            full = [chunk[row] for row in np.flatnonzero(encoded.lengths == seq_len)]
+            full = [chunk[row] for row in np.flatnonzero(encoded.lengths == seq_len).tolist()]
             cut += sum(len(ids) + 2 > seq_len for ids in tokenizer.encode(full))
             file.write(_vectors(encoders, encoded, width, pooling, device).numpy().data)
     return Embedded(width, pooling, seq_len, cut)

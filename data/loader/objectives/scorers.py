@@ -40,6 +40,7 @@ class PseudoLikelihood(Scorer):
         return lengths - 2
 
     def pose(self, copies: Packed, offset: int) -> Exercise:
-        hidden, inputs = copies.cu_seqlens[:-1] + 1 + copies.keys.astype(np.int64), copies.tokens.copy()
+        hidden: Int64 = copies.keys.astype(np.int64) + 1 + copies.cu_seqlens[:-1]
+        inputs = copies.tokens.copy()
         inputs[hidden] = copies.vocabulary.mask
         return Exercise(inputs, hidden - offset, copies.tokens[hidden])

@@ -25,7 +25,7 @@ def test_the_loops_in_transformers_compute_what_we_do(corpus, tmp_path, capsys):
     for peer in peers:
         assert 0 < peer["largest_difference"] < 1e-4
         assert peer["lead"] == pytest.approx(peer["seconds"] / ours["seconds"])
-    with pytest.raises(UserError, match="not an mlm model"):
+    with pytest.raises(UserError, match="does not fill masks"):
         score(str(tmp_path / "l2r"), out=tmp_path)
 
 

@@ -13,7 +13,7 @@ from paribus.data.tasks.minimal_pairs import credit, read_pairs
 
 ROWS = [
     ("Cats purr.", "Cats purrs.", "plural", "agreement"),
-    ("Yes, they do.", "Yes, they does.", "plural", "agreement"),
+    ("Yes, they do.", "Yes, they does.", "Plural", "AGREEMENT"),
     ("It purrs.", "It purr.", "singular", "agreement"),
     ("Amy was seen by a cat.", "Amy was seen by a hat.", "animate", "s-selection"),
 ]

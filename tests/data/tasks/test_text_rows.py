@@ -34,7 +34,9 @@ def test_every_form_gives_the_same_texts(name, tmp_path):
 
 def test_every_line_of_plain_text_keeps_its_row(tmp_path):
     (path := tmp_path / "a.txt").write_text("\ntext\n\na\u2028b\x0cc\n", encoding="utf-8")
-    assert read_texts(path) == [("",), ("text",), ("",), ("a\u2028b\x0cc",)]
+    said = []
+    assert read_texts(path, say=said.append) == [("",), ("text",), ("",), ("a\u2028b\x0cc",)]
+    assert said == [f"{path}: empty lines, each of which gets a result too: 2."]
 
 
 def test_an_empty_cell_keeps_its_row_and_an_empty_row_is_reported(tmp_path):
