@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
@@ -18,6 +18,7 @@ CONLL_NAME = re.compile(r"\.conll[ux]?(\.(gz|bz2|xz|zstd?))?$", re.IGNORECASE)
 
 _CONLLU_COLUMNS, _CONLLU_WIDTH = {WORD: 1, LABEL: 3, "upos": 3, "xpos": 4}, 10
 _NO_WORD_ID = re.compile(r"\d+[-.]\d+")  # of a token that the next words make up, or of an empty node
+_QUOTED = re.compile(r'"([^"]|"")+"')
 _HEAD = 2000  # lines, from which the layout is told
 _WORD_HEADERS = {"word", "words", "token", "tokens", "form", "text"}
 _LABEL_HEADERS = {"label", "labels", "tag", "tags", "ner", "nertag", "nertags", "pos", "upos", "xpos"}
@@ -98,8 +99,8 @@ def read_conll(path: Path, text: str = WORD, label: str | None = LABEL) -> Tagge
         )
     if "" in found.first_lines:
         raise DataError(f"{path}, line {found.first_lines['']}: the label is empty. Every word needs one.")
-    found.notes += [*_doubts(path, found.sentences), *(f"{path}: {note}: {count:,}." for note, count in notes.items())]
-    return found
+    found.notes += [*_doubts(path, found), *(f"{path}: {note}: {count:,}." for note, count in notes.items())]
+    return _unquoted(path, found)
 
 
 def _head(path: Path) -> list[str]:
@@ -147,8 +148,24 @@ def _is_header(cells: list[str]) -> bool:
     return fold(cells[0]) in _WORD_HEADERS and fold(cells[-1]) in _LABEL_HEADERS
 
 
-def _doubts(path: Path, sentences: list[tuple[str, ...]]) -> Iterator[str]:
-    longest = max(map(len, sentences))
+def _unquoted(path: Path, found: TaggedWords) -> TaggedWords:
+    """A spreadsheet or pandas saves the word `"` as four of them."""
+    with_quotes = [cell for cell in {*chain(*found.sentences), *found.first_lines} if '"' in cell]
+    if not with_quotes or not all(map(_QUOTED.fullmatch, with_quotes)):
+        return found
+    plain = {cell: cell[1:-1].replace('""', '"') for cell in with_quotes}
+    return TaggedWords(
+        [tuple(plain.get(word, word) for word in sentence) for sentence in found.sentences],
+        [plain.get(label, label) for label in found.labels],
+        {plain.get(label, label): line for label, line in found.first_lines.items()},
+        [*found.notes, f"{path} is read with CSV quoting, which every quote in it follows."],
+    )
+
+
+def _doubts(path: Path, found: TaggedWords) -> Iterator[str]:
+    sentences, longest = found.sentences, max(map(len, found.sentences))
+    if len(found.first_lines) > len({*chain(*sentences)}):
+        yield f"warning: {path} has more different labels than words. Check which columns are `text` and `label`."
     if len(sentences) == 1 and longest > _LONGEST_SENTENCE:
         yield f"warning: {path} is one sentence of {longest:,} words. An empty line ends a sentence."
     if len(sentences) > 1 and longest == 1:

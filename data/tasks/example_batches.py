@@ -74,7 +74,8 @@ def _members(groups: Int64, starts: Int64 | None) -> tuple[Int64, Int64]:
 
 def _ranges(starts: Int64, counts: Int64) -> Int64:
     """Laid end to end."""
-    return np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+    places: Int64 = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+    return places
 
 
 def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int, pairs: PairFormat = BERT_PAIRS) -> Encoded:

@@ -51,8 +51,9 @@ def task_on(folder, train=PLAIN, dev=PLAIN, keys="metric: span_f1", **files):
         "# title\n" + PLAIN.replace("\n\n", "\n\n# id 2 domain=en\n"),
         "# id = 1\n" + PLAIN.replace("\t", " _ _ "),
         "Token\tNER_tag\n" + PLAIN,
+        PLAIN.replace('"', '""""').replace("O", '"O"'),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_every_form_gives_the_same_words(content, tmp_path):
     words = read_conll(path := written(tmp_path, content))
@@ -77,9 +78,11 @@ def test_lines_of_text_are_not_taken_for_conll_but_by_their_name(content, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt"), [("a\tO\n" * 1001, "one sentence"), ("a\tO\n\n" * 3, "one word")], ids="ab"
+    ("content", "doubt"),
+    [("a\tO\n" * 1001, "one sentence"), ("a\tO\n\n" * 3, "one word"), ("O\ta\nO\tb\n", "more different labels")],
+    ids="abc",
 )
-def test_lost_or_doubled_empty_lines_are_reported(content, doubt, tmp_path):
+def test_lost_or_doubled_empty_lines_and_swapped_columns_are_reported(content, doubt, tmp_path):
     (note,) = read_conll(written(tmp_path, content)).notes
     assert doubt in note
 
