@@ -94,7 +94,7 @@ def test_validation_is_spread_over_the_split(corpus):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_arrays_are_ready_for_torch(corpus, objective):
     for batch in (training(corpus, objective)[0].micro_batches[0], Batch.idle(), Batch.of([[2, 9, 3], [2, 3]])):
-        arrays, optional = vars(batch).values(), ["float32", "int32", "float32", "float32"]
+        arrays, optional = vars(batch).values(), ["float32", "int32", "float32", "float32", "int64"]
         assert [array.dtype.name for array in arrays] == [*["int32"] * 4, "uint64", "int64", "int32", *optional]
         assert all(array.flags.c_contiguous and array.flags.writeable for array in arrays)
 
