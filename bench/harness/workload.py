@@ -54,6 +54,8 @@ class Workload:
         if settings.train.precision == "auto":
             settings = updated(settings, {"train.precision": best_precision(device)})
         workload = cls(updated(settings, {"runtime.device": device.type}), data, find_task(task) if task else None)
+        if workload.task and workload.task.level == "word":
+            raise UserError("A benchmark takes a task with one label for each text. Give another --task.")
         check_length(settings.train.seq_len, workload.shape, "train.seq_len")
         return workload
 
