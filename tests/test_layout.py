@@ -18,7 +18,7 @@ engine/_root
 engine/cli
 engine/doctor engine/functional engine/report
 engine/study engine/laws
-engine/audit
+engine/audit engine/watch
 engine/finetune
 engine/inference
 engine/train
@@ -127,5 +127,6 @@ def test_process_groups_end_in_the_one_way_that_cannot_hang():
 
 def test_the_command_line_starts_without_torch():
     modules = "paribus.engine.cli, paribus.engine.config.recipe, paribus.data.prepare.preparation"
+    modules += ", paribus.engine.watch.status_text, paribus.engine.watch.tidying"
     code = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,11 +1,11 @@
-# What `make demo` runs. Under the name `demo`, paribus makes the corpus and the tasks from Python's documentation.
+# What `make demo` runs. Its text is Python's documentation, from which paribus also generates its tasks.
 version: 1
 title: A demonstration on generated tasks
 note: >-
   A program generated these tasks and their labels from the pre-training text, which is Python's documentation.
   They show how a study works, and say nothing about which objective is better.
 recipe: bert-tiny
-corpus: {train_vocab: 4096, validation: 0.03}
+corpus: {inputs: python-docs, train_vocab: 4096, validation: 0.03}
 settings:
   train: {steps: 400, batch_size: 16}
   optim.lr: 2e-3

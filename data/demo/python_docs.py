@@ -10,6 +10,8 @@ from pathlib import Path
 
 from paribus.data.io.files import write_text
 
+TEXT = "python-docs"  # what a study calls it
+
 _NOT_PROSE = {"site-packages", "dist-packages", "test", "tests", "idle_test", "encodings", "pydoc_data", "__pycache__"}
 _WORD = re.compile(r"[A-Za-z]{2,}")
 

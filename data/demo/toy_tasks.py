@@ -31,7 +31,7 @@ def write_demo_tasks(corpus: Path, folder: Path) -> None:
         "train": [[text for at, text in enumerate(sentences) if at % 5] for sentences in documents],
         "dev": [sentences[::5] for sentences in documents],
     }
-    for name, (make, keys) in _TASKS.items():
+    for name, (make, keys) in TASKS.items():
         for split, rows in ROWS.items():
             rng = random.Random(f"{name} {split}")
             examples = dict.fromkeys(make(splits[split], rng) for _ in range(rows))
@@ -73,7 +73,7 @@ def _sentence(documents: Documents, rng: random.Random) -> str:
     return text
 
 
-_TASKS: dict[str, tuple[Callable[[Documents, random.Random], Example], dict[str, object]]] = {
+TASKS: dict[str, tuple[Callable[[Documents, random.Random], Example], dict[str, object]]] = {
     "generated-topic": (_topic, {"labels": [f"document-{index}" for index in range(TOPICS)], "metric": "accuracy"}),
     "generated-order": (_order, {"labels": ["intact", "shuffled"], "metric": "accuracy"}),
     "generated-noise": (_noise, {"range": [0, 1], "metric": "spearman"}),

@@ -21,7 +21,7 @@ from paribus.engine.finetune.grid.selection import BEST, select
 from paribus.engine.model.classifier import Coding
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.checkpoint import MANIFEST, Checkpoint
-from paribus.engine.runs.record import History, Launch, Origin, Position
+from paribus.engine.runs.record import History, Launch, Origin, Position, Record
 from paribus.engine.runs.run import Run
 
 Factors = dict[str, str | None]
@@ -53,7 +53,7 @@ def history_of(path: Path) -> History | None:
 
 def of_history(history: History) -> Factors:
     run, position = history.run, history.position
-    steps, search = run.settings.train.steps, run.rate_search
+    steps = run.settings.train.steps
     own = _settings(run.settings, is_tuning=bool(run.tuning)) | _launches(run.launches)
     own |= {
         "tokenizer": run.tokenizer_fingerprint[:_SHORT],
@@ -74,7 +74,7 @@ def of_history(history: History) -> Factors:
         "text": run.text_fingerprint and run.text_fingerprint[:_SHORT],
         "initial_weights": run.initial_weights_hash[:_SHORT],
         **_objectives(run.settings.objective, run.settings.earlier_phases),
-        "tuning_trials": f"{_text(search.rates)} for {counted(search.steps, 'step')}" if search else NONE,
+        "tuning_trials": _trials(run),
     }
     if steps == 0:
         own |= dict.fromkeys(["optim.lr", "tuning_trials"])
@@ -83,6 +83,14 @@ def of_history(history: History) -> Factors:
         kind = run.parent and ("fine-tuned" if run.parent.run.tuning else "pre-trained")
         earlier["pretrain.history"] = kind or UNKNOWN
     return _staged("pretrain", own) | {in_parent(name): value for name, value in earlier.items()}
+
+
+def _trials(run: Record) -> str:
+    """A search that did not record its sample is taken to have had that with which its run began."""
+    if not (search := run.rate_search):
+        return NONE
+    sequences = search.sequences or run.launches[0].runtime.validation_sequences
+    return f"{_text(search.rates)} for {counted(search.steps, 'step')}, judged on {counted(sequences, 'sequence')}"
 
 
 def in_parent(name: str) -> str:

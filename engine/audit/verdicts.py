@@ -1,5 +1,6 @@
 """Was all else equal? Each difference between runs is declared, follows from one that is, or confounds them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -15,6 +16,7 @@ from paribus.engine.core.exceptions import UserError
 Verdict = Literal["confound", "declared", "follows", "rounding"]  # the gravest first
 
 _UNRECORDED: tuple[Verdict, str] = "confound", "only a run or a checkpoint records how a model was pre-trained"
+_SPLITS = ("ranks", "runtime.micro_batch_size", "device")  # on which the dropout masks of SDPA depend
 
 # The factors that are no settings have roles too.
 _ROLES = ROLES | {
@@ -132,6 +134,11 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
     def is_unknown(name: str) -> bool:
         return any(UNKNOWN in (factors.get(name) or "") for factors in (first, second))
 
+    own = [cause.partition(".")[2] for cause in declared if cause.startswith(f"{stage}.")]
+    if key in _SPLITS and _moves_masks(stage, key, first, second):
+        # Where the batches or the attention's shape are meant to differ, so are the masks.
+        causes = [cause for cause in own if "data_order" in _role(cause).moves or _role(cause).is_size]
+        return ("follows", "; ".join(causes)) if causes else ("confound", "under SDPA it changes the dropout masks")
     if _role(key).changes == "rounding" or (key == "init" and shared("initial_weights")):
         return "rounding", ""
     if key == "text" and shared("corpus"):
@@ -150,7 +157,6 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
     if key == "plugin" and _is_edited(first[name] or "", second[name] or ""):
         return "confound", "an objective's file was edited"
 
-    own = [cause.partition(".")[2] for cause in declared if cause.startswith(f"{stage}.")]
     causes = [cause for cause in own if key in _role(cause).moves]
     if _role(key).is_shape and "init" in own:
         causes.append("init")
@@ -169,6 +175,26 @@ def _judge(name: str, declared: Sequence[str], first: Factors, second: Factors) 
         earlier = (cause.removeprefix("pretrain.") for cause in declared)
         causes += [cause for cause in earlier if _role(cause).inherited]
     return ("follows", "; ".join(causes)) if causes else ("confound", "")
+
+
+def _moves_masks(stage: str, key: str, *runs: Factors) -> bool:
+    """SDPA draws attention's dropout for each micro-batch, from the device's own generator."""
+
+    def values(run: Factors, key: str) -> list[str]:
+        return re.split(r"[,;]? (?:\+ )?", run.get(f"{stage}.{key}") or "")
+
+    def drops(run: Factors) -> bool:
+        is_idle = ["0"] in (values(run, "model.attention_dropout"), values(run, "train.steps"))
+        return "sdpa" in values(run, "train.attention") and not is_idle
+
+    def is_split(run: Factors) -> bool:
+        sizes, ranks, batches = (
+            [int(value) for value in values(run, key) if value.isdecimal()] or [1]
+            for key in ("runtime.micro_batch_size", "ranks", "train.batch_size")
+        )
+        return min(sizes) * min(ranks) < max(batches)
+
+    return all(map(drops, runs)) and (key != "runtime.micro_batch_size" or any(map(is_split, runs)))
 
 
 def _is_edited(first: str, second: str) -> bool:

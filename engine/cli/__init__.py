@@ -12,18 +12,21 @@ from paribus.engine.cli.finetune import finetune
 from paribus.engine.cli.fit import fit
 from paribus.engine.cli.glue import glue
 from paribus.engine.cli.inspect import inspect
+from paribus.engine.cli.new import new
 from paribus.engine.cli.predict import predict
 from paribus.engine.cli.prepare import prepare
 from paribus.engine.cli.pretrain import pretrain
+from paribus.engine.cli.status import status
 from paribus.engine.cli.study import study
 from paribus.engine.cli.submit import submit
+from paribus.engine.cli.tidy import tidy
 
 app = make_app(
     "Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
     [
         *(prepare, inspect, pretrain, evaluate, embed, export),
         *(finetune, predict, glue, ensemble, submit),
-        *(study, fit, compare, doctor),
+        *(new, study, status, tidy, fit, compare, doctor),
     ],
 )
 

@@ -25,6 +25,12 @@ def study(
         list[Path] | None, typer.Option(metavar="FILE|FOLDER", help="Minimal pairs in place of the study's.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the units and their cost, and train none.")] = False,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME|TFLOPS", help="With --dry-run, price it for this GPU, as in v100.")
+    ] = None,
+    mfu: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The share of that GPU's peak to assume, as in 0.4.")
+    ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report.")
     ] = None,
@@ -40,9 +46,11 @@ def study(
 
     from paribus.engine.report.assemble import reporter
     from paribus.engine.study.design import design_of
+    from paribus.engine.study.pricing import stated_gpu
     from paribus.engine.study.running import Options, run_study
 
     names = [task.strip() for task in tasks.split(",")] if tasks is not None else []
-    options = Options(data or [], glue, names, only or [], dry_run, pairs or [])
+    priced = stated_gpu(gpu, mfu, dry_run)
+    options = Options(data or [], glue, names, only or [], dry_run, pairs or [], plugins or [], leaderboard, priced)
     design = design_of(file, overrides or [])
     exit_if_stopped(run_study(design, out, options, reporter(design, leaderboard)))

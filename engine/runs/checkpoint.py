@@ -19,9 +19,10 @@ from paribus.engine.config.phases import objective_of_step
 from paribus.engine.core.atomic import PARTIAL, atomic_folder, remove_folder
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
+from paribus.engine.core.versioned import NewerFormat, read_versioned
 from paribus.engine.model.pretrained import Pretrained, read_tensors
 from paribus.engine.model.weights import member_of
-from paribus.engine.runs.record import History, NewerFormat, Position, Record, read_versioned
+from paribus.engine.runs.record import History, Position, Record
 from paribus.engine.runs.state import LossScale, UpdateState
 
 MANIFEST, WEIGHTS, MOMENTS = "checkpoint.json", "model.safetensors", "optimizer.safetensors"
@@ -124,12 +125,12 @@ class Checkpoints:
 
     def final(self, steps: int) -> Checkpoint | None:
         """That of the last step, if its weights are sound."""
-        return _opened(self._path(steps), weights_only=True)
+        return _opened(self.path_of(steps), weights_only=True)
 
     def save(
         self, weights: dict[str, Tensor], state: UpdateState, position: Position, record: Record, tokenizer: Tokenizer
     ) -> None:
-        path = self._path(position.step)
+        path = self.path_of(position.step)
         self._remove_leftovers()
         if path.exists():  # the run came by here before, and then fell back because it could not resume from this one
             was_tidied = not (path / MOMENTS).exists() and _opened(path, weights_only=True)
@@ -138,7 +139,7 @@ class Checkpoints:
             _write(partial, weights, state, position, record, tokenizer)
         runtime = record.settings.runtime
         self._is_milestone[path] = position.step in runtime.milestones
-        chosen, paths = {self._path(step) for step in runtime.milestones}, self.paths()
+        chosen, paths = {self.path_of(step) for step in runtime.milestones}, self.paths()
         earlier = [other for other in paths[paths.index(path) :] if self._is_sound(other)][runtime.keep_checkpoints :]
         for other in earlier:
             if other not in chosen and not self._is_milestone[other]:  # once one, always one
@@ -156,7 +157,7 @@ class Checkpoints:
         for leftover in self._folder.glob(PARTIAL):
             shutil.rmtree(leftover, ignore_errors=True)
 
-    def _path(self, step: int) -> Path:
+    def path_of(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
 
     def _is_sound(self, path: Path) -> bool:

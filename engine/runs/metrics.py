@@ -4,7 +4,10 @@ import json
 import math
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -14,6 +17,10 @@ from paribus.data.io.files import atomic_write, naming
 
 METRICS = "metrics.jsonl"
 
+LogLine = dict[str, Any]
+
+_BLOCKS, _BLOCK_BYTES, _TAIL_BYTES = 16, 1 << 12, 1 << 14
+
 
 class Metrics:
     def __init__(self, folder: Path, resumed_at: int) -> None:
@@ -21,7 +28,7 @@ class Metrics:
         self._path = path = folder / METRICS
         if path.exists():
             with path.open("rb") as old, atomic_write(path) as new:
-                new.writelines(line for line in old if _step_of(line) <= resumed_at)
+                new.writelines(line for line in old if any(each["step"] <= resumed_at for each in _parsed([line])))
         self._file = path.open("a")
         # Not `SummaryWriter`: its thread dies with a traceback on a full disk, and then `flush` may wait for ever.
         self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
@@ -39,9 +46,8 @@ class Metrics:
 
     def take_over(self, folder: Path, until: int) -> None:
         """Another run's lines up to a step, apart from those of its checkpoints."""
-        path = folder / METRICS
-        for line in path.read_bytes().splitlines(keepends=True) if path.exists() else []:
-            if _step_of(line) <= until and "checkpoint_s" not in (values := json.loads(line)):
+        for values in read_log(folder):
+            if values["step"] <= until and "checkpoint_s" not in values:
                 self.write(values.pop("step"), **{key: math.nan if x is None else x for key, x in values.items()})
 
     def sync(self) -> None:
@@ -60,12 +66,29 @@ class Metrics:
             self._board.write(Event(wall_time=time.time(), **event).SerializeToString())
 
 
-def read_column(folder: Path, name: str) -> list[tuple[int, float]]:
-    """The steps that logged a finite `name`, with its values."""
+def read_log(folder: Path) -> list[LogLine]:
     path = folder / METRICS
-    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-    records = (json.loads(line) for line in lines if math.isfinite(_step_of(line)))
-    return [(record["step"], record[name]) for record in records if record.get(name) is not None]
+    return _parsed(path.read_bytes().splitlines(keepends=True)) if path.exists() else []
+
+
+def sample_log(folder: Path) -> list[LogLine]:
+    """The last lines, after stretches from all over the log. It takes the same time however long that is."""
+    path = folder / METRICS
+    if not path.exists() or (tail := path.stat().st_size - _TAIL_BYTES) <= _BLOCKS * _BLOCK_BYTES:
+        return read_log(folder)
+    with path.open("rb") as file:
+        places = [*((_BLOCK_BYTES, tail * block // _BLOCKS) for block in range(_BLOCKS)), (2 * _TAIL_BYTES, tail)]
+        blocks = [os.pread(file.fileno(), size, offset) for size, offset in places]
+    return _parsed(line for block in blocks for line in block.splitlines(keepends=True))
+
+
+def column_of(lines: Iterable[LogLine], name: str) -> list[tuple[int, float]]:
+    """The steps that logged a finite `name`, with its values."""
+    return [(line["step"], line[name]) for line in lines if line.get(name) is not None]
+
+
+def read_column(folder: Path, name: str) -> list[tuple[int, float]]:
+    return column_of(read_log(folder), name)
 
 
 def has_saved(folder: Path) -> bool:
@@ -74,9 +97,11 @@ def has_saved(folder: Path) -> bool:
     return path.exists() and b'"checkpoint_s"' in path.read_bytes()
 
 
-def _step_of(line: bytes) -> float:
-    """Infinite for a line that a kill cut short."""
-    try:
-        return float(json.loads(line)["step"]) if line.endswith(b"\n") else math.inf
-    except (ValueError, KeyError, TypeError):
-        return math.inf
+def _parsed(lines: Iterable[bytes]) -> list[LogLine]:
+    """Without those that are cut, as by a kill."""
+    found = []
+    for line in lines:
+        with suppress(ValueError, KeyError, TypeError):
+            if line.endswith(b"\n") and (values := json.loads(line))["step"] >= 0:
+                found.append(values)
+    return found

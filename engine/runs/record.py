@@ -1,22 +1,17 @@
 """What a run is: everything that decides its result, and where it was computed."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal
 
-from pydantic import BaseModel, ValidationError, field_serializer
+from pydantic import BaseModel, field_serializer
 
 from paribus.data.loader.batches import Work
 from paribus.data.loader.objectives import ObjectiveName
 from paribus.engine.config.phases import phases_of
 from paribus.engine.config.settings import RuntimeSettings, Settings
-from paribus.engine.core.exceptions import UserError, first_fault
 from paribus.engine.model.classifier import TaskHead
 from paribus.engine.model.flops import finetuning_flops, pretraining_flops
 from paribus.engine.model.shape import Shape
-
-D = TypeVar("D", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -47,6 +42,7 @@ class RateSearch(BaseModel, frozen=True):
     rates: list[float]
     steps: int
     losses: list[float | None]  # on validation; None where a trial diverged
+    sequences: int | None = None  # the `runtime.validation_sequences` of those; earlier releases did not record it
 
 
 class History(BaseModel, frozen=True):
@@ -111,26 +107,3 @@ class Record(BaseModel, frozen=True):
 
 
 History.model_rebuild()
-
-
-class NewerFormat(UserError):
-    """A file that a later release wrote. It is not damaged, so nothing may fall back from it."""
-
-
-def read_versioned(path: Path, model: type[D]) -> D:
-    """Read a JSON file whose `format` and `version` the model names. Some content may need its `newest` version."""
-    name, newest = model.model_fields["format"].default, getattr(model, "newest", model.model_fields["version"].default)
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise UserError(f"Cannot read {path}: {error}.") from error
-    if not isinstance(content, dict) or content.get("format") != name or not isinstance(content.get("version"), int):
-        raise UserError(f"{path} is not a {name} file.")
-    if content["version"] > newest:
-        raise NewerFormat(
-            f"{path} has format version {content['version']}; this release reads {newest}. Upgrade paribus."
-        )
-    try:
-        return model.model_validate(content)
-    except ValidationError as error:
-        raise UserError(f"{path} is damaged: {first_fault(error)}.") from error

@@ -10,13 +10,16 @@ from paribus.data.io.files import PARTIAL, write_text
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.versioned import NewerFormat, read_versioned
 from paribus.engine.runs.checkpoint import MANIFEST, Checkpoints
 from paribus.engine.runs.metrics import has_saved
-from paribus.engine.runs.record import NewerFormat, Record, read_versioned
+from paribus.engine.runs.record import Record
+from paribus.engine.runs.status_files import ERROR, take, write_status
 
 Status = Literal["running", "stopped", "finished", "failed"]
 
-RECORD, STATUS, STOP, _LOCK = "run.json", "status", "STOP", ".lock"
+RECORD, STOP, _LOCK = "run.json", "STOP", ".lock"
+_BEFORE_RECORD = {_LOCK, STOP, ERROR, RECORD + PARTIAL}
 
 
 class Run:
@@ -42,7 +45,7 @@ class Run:
                 raise
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give --out a new or empty folder, or a run to resume.")
-        if self.path.exists() and {file.name for file in self.path.iterdir()} - {_LOCK, STOP, RECORD + PARTIAL}:
+        if self.path.exists() and {file.name for file in self.path.iterdir()} - _BEFORE_RECORD:
             raise UserError(f"{self.path} holds files and no {RECORD}. Give --out a new or empty folder, or a run.")
         return None
 
@@ -61,7 +64,7 @@ class Run:
         """The lock dies with its process, so a killed run can be resumed at once."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            self._lock.acquire(timeout=0)
+            take(self._lock)
         except Timeout:
             raise UserError(
                 f"Another process is training {self.path}. Stop it first, or use another --out. "
@@ -74,9 +77,9 @@ class Run:
     def begin(self, record: Record, tokenizer: Tokenizer) -> None:
         write_text(self.path / RECORD, record.model_dump_json(indent=2) + "\n")
         tokenizer.save(self.path)
-        write_text(self.path / STATUS, "running\n")
+        write_status(self.path, "running")
 
     def end(self, status: Status) -> None:
         (self.path / STOP).unlink(missing_ok=True)
         with suppress(OSError):  # on a full disk, the error that ended the run matters more
-            write_text(self.path / STATUS, f"{status}\n")
+            write_status(self.path, status)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from paribus.data.io.files import write_text
-from paribus.engine.runs.run import STATUS
+from paribus.engine.runs.status_files import ERROR, is_held, noting_errors, write_status
+
+JOBS = ".job-*.lock"  # each job holds one
 
 
 @contextmanager
@@ -17,26 +18,27 @@ def job_in(folder: Path, lock: FileLock, outcome: Callable[[], str], is_asked: C
 
     A stop that `is_asked` of all jobs is written at once.
     """
-    own = FileLock(folder / f".job-{secrets.token_hex(8)}.lock")
+    own = FileLock(path := folder / JOBS.replace("*", secrets.token_hex(8)))
     try:
         with lock:
             own.acquire()
-            write_text(folder / STATUS, "running\n")
-        yield
+            (folder / ERROR).unlink(missing_ok=True)
+            write_status(folder, "running")
+        with noting_errors(folder / ERROR):
+            yield
     finally:
         with suppress(OSError), lock:  # on a full disk, the error that ended the job matters more
-            own.release()
-            if not _has_jobs(folder) or (is_asked() and outcome() == "stopped"):
-                write_text(folder / STATUS, f"{outcome()}\n")
+            if not _has_other_jobs(path) or (is_asked() and outcome() == "stopped"):
+                write_status(folder, outcome())
+            own.release()  # only now, or the folder would look killed for a moment
+            path.unlink(missing_ok=True)
         own.release()
 
 
-def _has_jobs(folder: Path) -> bool:
-    """Each job holds a lock. Those that no one holds are removed."""
-    for path in folder.glob(".job-*.lock"):
-        try:
-            with FileLock(path, timeout=0):
-                path.unlink()
-        except Timeout:
-            return True
-    return False
+def _has_other_jobs(own: Path) -> bool:
+    """Removes the locks of those that were killed."""
+    others = set(own.parent.glob(JOBS)) - {own}
+    dead = {path for path in others if is_held(path) is False}
+    for path in dead:
+        path.unlink(missing_ok=True)
+    return others != dead

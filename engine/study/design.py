@@ -90,6 +90,7 @@ class Design:
     file: StudyFile
     base: Settings
     rows: list[SystemDesign]
+    overrides: Sequence[str]  # as on the command line
     varied: list[str]  # the keys in which the rows are meant to differ, as `compare` spells them
     seeds: list[str]  # the factors whose levels are replicates
     sizes: list[str]  # those that set the model's size
@@ -143,7 +144,7 @@ def design_of(file: StudyFile, overrides: Sequence[str]) -> Design:
     keys = [key for levels in of_tables.values() for level in levels.values() for key in level.entries()]
     keys += [key for leaf in leaves for key in leaf]
     varied = [key if key.startswith(FINETUNE) else f"pretrain.{key}" for key in dict.fromkeys(keys)]
-    return Design(file, base, rows, varied, *_by_kind(factors))
+    return Design(file, base, rows, overrides, varied, *_by_kind(factors))
 
 
 def _by_kind(factors: dict[str, Levels]) -> tuple[list[str], list[str], list[str]]:

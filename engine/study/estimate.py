@@ -1,4 +1,7 @@
-"""What a study's units will cost: tokens and FLOPs from their real batches, and time from a few timed steps."""
+"""What a study's units will cost: tokens and FLOPs from their real batches, and time from a few timed steps.
+
+For a GPU that is not at hand, time follows from the FLOPs alone.
+"""
 
 import math
 from collections.abc import Callable
@@ -22,6 +25,7 @@ from paribus.engine.model.weights import weight_shapes
 from paribus.engine.runs.record import Tuning
 from paribus.engine.study.evaluations import Finetuning, PairScoring, Unit
 from paribus.engine.study.planning import Study
+from paribus.engine.study.pricing import StatedGpu
 from paribus.engine.study.units import Pretraining
 from paribus.engine.train.job import build_trainer, settle
 from paribus.engine.train.plan import Plan
@@ -54,8 +58,8 @@ class _Pace:
 
 
 class Estimator:
-    def __init__(self, study: Study, world: World) -> None:
-        self._base, self._sharing, self._world = study.design.base, study.sharing, world
+    def __init__(self, study: Study, world: World, gpu: StatedGpu | None = None) -> None:
+        self._sharing, self._world, self._gpu = study.sharing, world, gpu
         self._paces: dict[tuple[Shape, int, str], _Pace] = {}
         self._parameters = cache(lambda *model: sum(map(math.prod, weight_shapes(*model).values())))
 
@@ -125,10 +129,13 @@ class Estimator:
         work = Work(tokens=tokens, targets=targets, pairs=int(np.square(passes.lengths).sum()))
         flops = pretraining_flops(snapshot.shape, snapshot.objective, work) / 3
         paces = [pace for kind, pace in self._paces.items() if kind[0] == snapshot.shape] or self._paces.values()
-        return Cost(tokens, flops, 20 * len(unit.pairs), next((pace.seconds(0, flops) for pace in paces), 0.0))
+        timed = next((pace.seconds(0, flops) for pace in paces), 0.0)
+        return Cost(tokens, flops, 20 * len(unit.pairs), self._gpu.seconds(flops, "fp32") if self._gpu else timed)
 
     def _pace(self, plan: Plan, step_of: Callable[[int], Step], flops_of: Callable[[Work], int]) -> _Pace:
         train = plan.settings.train
+        if self._gpu:
+            return _Pace(0, self._gpu.seconds(1, train.precision))
         kind: tuple[Shape, int, str] = plan.shape, len(plan.tuning.objectives) if plan.tuning else 0, train.precision
         if kind not in self._paces:
             if train.precision == "auto":

@@ -78,7 +78,7 @@ class EvaluationPlan:
         facts = objective_of_step(settings, step), model.shape, model.corpus.tokenizer, model
         if step == settings.train.steps:
             return Snapshot(str(model.path), model.path.name, *facts)
-        return Snapshot(str(Run(model.path).checkpoints._path(step)), f"{model.path.name}@{step}", *facts, step)
+        return Snapshot(str(Run(model.path).checkpoints.path_of(step)), f"{model.path.name}@{step}", *facts, step)
 
     def _of_reference(self, name: str) -> Snapshot:
         source = open_model(name)

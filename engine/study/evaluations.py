@@ -1,5 +1,6 @@
 """A study's units that evaluate a model: a task's grid, and the scoring of minimal pairs."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
+from paribus.engine.core.versioned import read_versioned
 from paribus.engine.device.world import pick_device
 from paribus.engine.finetune.grid.axes import Axes
 from paribus.engine.finetune.grid.grid import Grid
@@ -24,7 +26,7 @@ from paribus.engine.finetune.start import Start
 from paribus.engine.inference.predictions import Stopped
 from paribus.engine.inference.scoring import pair_margins, scorer_of
 from paribus.engine.model.shape import Shape
-from paribus.engine.runs.record import History, read_versioned
+from paribus.engine.runs.record import History
 from paribus.engine.runs.run import Run, Status
 from paribus.engine.runs.sources import open_with_history
 from paribus.engine.study.study_folder import Choices
@@ -116,6 +118,7 @@ def _began_from(start: Start, grid: Path) -> bool:
 class _Margins(BaseModel, frozen=True):
     format: Literal["paribus-pairs"] = "paribus-pairs"
     version: int = 1
+    seconds: float | None = None  # `status` looks for it here, before the long fields
     scorer: str
     history: History | None
     margins: list[float]  # the good sentence's score less the bad one's
@@ -138,7 +141,7 @@ class PairScoring(_Evaluating):
         return [read_versioned(self.path / _MARGINS, _Margins).history] if self.is_done() else []
 
     def run(self, should_stop: Callable[[], bool]) -> Status:
-        (snapshot,) = self.snapshots
+        (snapshot,), started = self.snapshots, time.monotonic()
         source, history = open_with_history(snapshot.name)
         snapshot.check_last(history)
         try:
@@ -146,7 +149,8 @@ class PairScoring(_Evaluating):
         except Stopped:
             return "stopped"
         self.path.mkdir(exist_ok=True)
-        found = _Margins(scorer=scorer_of(source.objective), history=history, margins=margins.tolist())
+        seconds, scorer = round(time.monotonic() - started, 3), scorer_of(source.objective)
+        found = _Margins(seconds=seconds, scorer=scorer, history=history, margins=margins.tolist())
         write_text(self.path / _MARGINS, found.model_dump_json() + "\n")
         say_aloud(f"{self.pairs.name}  {self.pairs.accuracy(margins):.2f}  by {found.scorer}")
         return "finished"

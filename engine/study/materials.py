@@ -6,8 +6,8 @@ from pathlib import Path
 from paribus.data.corpus.corpus import Corpus
 from paribus.data.corpus.description import corpus_warnings, describe
 from paribus.data.corpus.manifest import MANIFEST, PROGRESS
-from paribus.data.demo.python_docs import write_python_docs
-from paribus.data.demo.toy_tasks import write_demo_tasks
+from paribus.data.demo.python_docs import TEXT, write_python_docs
+from paribus.data.demo.toy_tasks import TASKS, write_demo_tasks
 from paribus.data.io.errors import DataError
 from paribus.data.io.files import json_digest
 from paribus.data.prepare.preparation import prepare
@@ -23,17 +23,25 @@ from paribus.engine.study.study_file import CorpusOptions, StudyFile
 from paribus.engine.study.study_folder import Folder
 
 
-def with_demo_data(file: StudyFile, folder: Folder) -> StudyFile:
+def with_demo_tasks(names: Sequence[str], folder: Folder) -> list[str]:
+    is_generated = {name: name in TASKS and not Path(name).is_file() for name in names}
+    return [str(_demo_data(folder) / f"{name}.yaml") if is_generated[name] else name for name in names]
+
+
+def _demo_data(folder: Folder) -> Path:
     """The demo's text and tasks are made on the spot, in the study's folder."""
-    home, text = folder.path / "demo-data", "python-docs.jsonl"
+    home, text = folder.path / "demo-data", f"{TEXT}.jsonl"
     folder.claim()
     with folder.lock(home.name):
         if not home.exists():
             with atomic_folder(home) as partial:
                 write_python_docs(partial / text)
                 write_demo_tasks(partial / text, partial)
-    corpus = file.corpus.model_copy(update={"inputs": (str(home / text),)})
-    return file.model_copy(update={"corpus": corpus, "tasks": [str(home / f"{task}.yaml") for task in file.tasks]})
+    return home
+
+
+def _is_demo_text(path: Path) -> bool:
+    return str(path) == TEXT and not path.exists()
 
 
 def read_tasks(names: Sequence[str], glue: Path | None) -> list[Splits]:
@@ -76,7 +84,7 @@ def corpus_options(file: StudyFile, design: Design, data: Sequence[Path]) -> dic
         if not options.inputs:
             raise UserError(f"The study {file.name} needs --data: a corpus, or text to prepare one from.")
         for path in map(Path, options.inputs):
-            if not path.exists():
+            if not path.exists() and not _is_demo_text(path):
                 raise UserError(f"{path} does not exist. Give {given} a corpus, or text to prepare one from.")
             if len(options.inputs) > 1 and _is_corpus(path):
                 raise UserError(f"{path} is a prepared corpus, so it must be the only {given}.")
@@ -86,7 +94,7 @@ def corpus_options(file: StudyFile, design: Design, data: Sequence[Path]) -> dic
 
 
 def open_corpus(options: CorpusOptions, choice: DataChoice, folder: Folder) -> Corpus:
-    inputs = [Path(text) for text in options.inputs]
+    inputs = [_demo_data(folder) / f"{TEXT}.jsonl" if _is_demo_text(x) else x for x in map(Path, options.inputs)]
     if _is_corpus(inputs[0]):
         return Corpus.open(inputs[0])
     folder.claim()

@@ -30,6 +30,7 @@ class Study:
     systems: list[System]
     units: list[Unit]  # each after those that it needs, and all pre-training first
     sharing: SharingPlan
+    steps: dict[Pretraining, int]  # of each model, however its length is given
 
     @property
     def models(self) -> list[Pretraining]:
@@ -80,4 +81,6 @@ def plan_study(
     if idle := [each for each in design.file.milestones if not any(each in system.milestones for system in systems)]:
         raise UserError(f"The milestone {idle[0]:g} of {design.file.name} is not within any model's steps. Lower it.")
     units: list[Unit] = [*models.units.values(), *evaluations.units.values()]
-    return Study(design, folder, corpora, [each.task for each in tasks], list(pairs), systems, units, models.sharing)
+    steps = {model: models.with_steps(model).train.steps for model in models.models.values()}
+    named = [each.task for each in tasks]
+    return Study(design, folder, corpora, named, list(pairs), systems, units, models.sharing, steps)

@@ -14,10 +14,12 @@ from filelock import Timeout
 from paribus.data.io.plurals import counted
 from paribus.engine.config.settings import updated
 from paribus.engine.core.exceptions import Diverged, UserError
-from paribus.engine.core.messages import say
+from paribus.engine.core.messages import is_first_process, say
 from paribus.engine.device.hardware import best_precision
 from paribus.engine.device.world import World, join, pick_device, ranks
 from paribus.engine.runs.run import Run, Status
+from paribus.engine.runs.status_files import noting_errors, take
+from paribus.engine.study.board_links import link_runs
 from paribus.engine.study.evaluations import Finetuning, Unit
 from paribus.engine.study.planning import Study
 from paribus.engine.study.study_folder import Choices
@@ -77,10 +79,14 @@ def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Ca
     sharing = study.sharing[unit] if isinstance(unit, Pretraining) else Sharing()
 
     def run() -> Status:
-        say(f"\n{unit.path.name}: {study.describe(unit)}")
-        if isinstance(unit, Pretraining):
-            return unit.run(choices, sharing)
-        return unit.run(choices, wait) if isinstance(unit, Finetuning) else unit.run(should_stop)
+        say(f"\nUnit {study.units.index(unit) + 1} of {len(study.units)}, {unit.path.name}: {study.describe(unit)}")
+        (error := unit.path.with_name(f".{unit.path.name}.error")).unlink(missing_ok=True)
+        with noting_errors(error):  # it may fail before it has a folder
+            if isinstance(unit, Pretraining):
+                if is_first_process():
+                    link_runs(study, unit)
+                return unit.run(choices, sharing)
+            return unit.run(choices, wait) if isinstance(unit, Finetuning) else unit.run(should_stop)
 
     if isinstance(unit, Finetuning):  # its runs have locks of their own
         return "finished" if unit.is_done() else "stopped" if should_stop() else run()
@@ -92,9 +98,9 @@ def _run(study: Study, unit: Unit, choices: Choices, wait: bool, should_stop: Ca
         try:
             leader = None if unit.path.exists() else sharing.leader
             if leader and not Run(leader.path).checkpoints.reach(sharing.steps):
-                with study.folder.lock(leader.path.name).acquire(timeout=_POLL_S * wait):
+                with take(study.folder.lock(leader.path.name), _POLL_S * wait):
                     pass  # no one is on the way there
-            claim = study.folder.lock(unit.path.name).acquire(timeout=_POLL_S * wait)
+            claim = take(study.folder.lock(unit.path.name), _POLL_S * wait)
         except Timeout:
             if not wait:
                 return "running"

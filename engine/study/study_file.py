@@ -1,6 +1,7 @@
 """The YAML file of a study."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from paribus import configs
+from paribus.data.demo.python_docs import TEXT
 from paribus.data.io.yaml_file import VERSION, Entry, Nested, by_key, check_keys, listed, read_yaml, validated
 from paribus.engine.config.recipe import BUILT_IN as RECIPES
 from paribus.engine.config.recipe import ENCODING, settings_in
@@ -15,6 +17,7 @@ from paribus.engine.config.settings import Count, Positive, Section
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.chosen_tasks import EIGHT
 from paribus.engine.study.changes import KEYS, Changes
+from paribus.engine.watch.roster import read_roster
 
 BUILT_IN = {path.stem: path for path in sorted((Path(configs.__file__).parent / "studies").glob("*.yaml"))}
 
@@ -39,6 +42,9 @@ def task_names(given: Sequence[str]) -> list[str]:
 Levels = dict[str, Changes]  # of a factor, by label
 _Text = Annotated[str, Field(min_length=1)]
 _Path = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text))]
+_Input = Annotated[
+    _Text, AfterValidator(lambda text, info: _beside(info.context, text, lambda path: text != TEXT or path.exists()))
+]
 _FileOrName = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text, Path.is_file))]
 _PathOrName = Annotated[_Text, AfterValidator(lambda text, info: _beside(info.context, text, Path.exists))]
 _Tasks = Annotated[list[_FileOrName], BeforeValidator(lambda value: task_names(listed(value)))]
@@ -60,7 +66,7 @@ class Tune(Section):
 
 
 class CorpusOptions(Section):
-    inputs: Annotated[tuple[_Path, ...], BeforeValidator(listed)] = ()
+    inputs: Annotated[tuple[_Input, ...], BeforeValidator(listed)] = ()
     tokenizer: _PathOrName | None = None
     train_vocab: int | None = None
     validation: float = 0.01
@@ -83,7 +89,8 @@ class SystemEntry:
 
 class StudyFile(BaseModel, frozen=True):
     name: str  # as the user gave it
-    path: Path
+    path: Path  # for a study's own copy, that of the original
+    content: bytes
     version: str = VERSION
     title: _Text
     note: str = ""
@@ -104,7 +111,8 @@ def read_study(name: str) -> StudyFile:
     path = Path(name).expanduser() if Path(name).expanduser().is_file() else BUILT_IN.get(name)
     if path is None:
         raise UserError(f"The study '{name}' is neither a file nor one of {', '.join(BUILT_IN)}.")
-    top, folder = by_key(read_yaml(path, name, ENCODING).below()), path.parent
+    top, content = by_key(read_yaml(path, name, ENCODING).below()), path.read_bytes()
+    folder = (path := _original(path)).parent
     for key in top.keys() & KEYS:
         raise UserError(f"{top[key].origin}: {key} is a setting. Put it under `settings`, or in a system.")
     check_keys(top, (*_PLAIN, *_NESTED))
@@ -121,7 +129,15 @@ def read_study(name: str) -> StudyFile:
         "factors": factors,
         "systems": systems,
     }
-    return validated(StudyFile, top, name, folder, name=name, path=path, title=path.stem, **parts)
+    return validated(StudyFile, top, name, folder, name=name, path=path, content=content, title=path.stem, **parts)
+
+
+def _original(path: Path) -> Path:
+    """The copy that a study's folder keeps has the paths and the title of the file that it was made from."""
+    with suppress(UserError):
+        if (roster := read_roster(path.parent)) and (copy := roster.copies.get(path.name)):
+            return Path(copy.source)
+    return path
 
 
 def _corpus_lines(line: Entry) -> list[Entry]:

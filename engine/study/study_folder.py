@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from paribus.data.io.files import PARTIAL, write_text
 from paribus.engine.config.settings import Attention, Precision, Settings, updated
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.runs.record import read_versioned
+from paribus.engine.core.versioned import read_versioned
 from paribus.engine.runs.run import STOP
 
-RECORD, _LOCK = "study.json", ".lock"
+RECORD, FILE, _LOCK = "study.json", "study.yaml", ".lock"
 
 
 class Choices(BaseModel, frozen=True):
@@ -37,6 +37,7 @@ class Folder:
         self.path = path
         self.units, self.report, self.submissions = path / "units", path / "report", path / "submissions"
         self.corpora = path / "corpora"  # those that factors and systems ask for
+        self.tensorboard = path / "tensorboard"
 
     def choices(self) -> Choices | None:
         """Refuses a folder that holds anything but a study."""
@@ -46,7 +47,7 @@ class Folder:
         names = {file.name for file in self.path.iterdir()} if self.path.exists() else set()
         if RECORD in names:
             return read_versioned(self.path / RECORD, _Record).choices
-        if names - {_LOCK, STOP, RECORD + PARTIAL}:
+        if names - {_LOCK, STOP, FILE, RECORD + PARTIAL}:
             raise UserError(f"{self.path} holds files and no {RECORD}. Give --out a new or empty folder, or a study.")
         return None
 

@@ -12,13 +12,18 @@ from paribus.data.loader.objectives.notation import plain
 from paribus.engine.config.settings import Settings, updated
 from paribus.engine.core.exceptions import Diverged
 from paribus.engine.core.messages import is_first_process, say
+from paribus.engine.core.versioned import read_versioned
+from paribus.engine.device.world import join, pick_device
+from paribus.engine.inference.fp32 import BATCH_TOKENS, fp32_model
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.final_loss import blow_up
-from paribus.engine.runs.metrics import read_column
-from paribus.engine.runs.record import RateSearch, read_versioned
-from paribus.engine.runs.run import STATUS, Status
+from paribus.engine.runs.metrics import read_column, read_log
+from paribus.engine.runs.record import RateSearch
+from paribus.engine.runs.run import Run, Status
+from paribus.engine.runs.sources import open_model
+from paribus.engine.runs.status_files import STATUS, read_note
 from paribus.engine.study.study_folder import Choices
-from paribus.engine.train.pretraining import pretrain
+from paribus.engine.train.pretraining import CorpusMaterial, pretrain
 
 _OUTCOME = "trial.json"
 
@@ -48,16 +53,14 @@ class Pretraining:
     needs: tuple["RateTrial", ...] = ()
 
     def is_done(self) -> bool:
-        return self._status() == "finished"
+        return read_note(self.path / STATUS) == "finished"
 
     def has_failed(self) -> bool:
-        return self._status() == "failed"
+        return read_note(self.path / STATUS) == "failed"
 
     def blow_up(self) -> str | None:
-        return blow_up(self.path, self.settings.objective, self.shape.vocabulary) if self.is_done() else None
-
-    def _status(self) -> str | None:
-        return (self.path / STATUS).read_text().strip() if (self.path / STATUS).is_file() else None
+        settings = Run(self.path).settings() if self.is_done() else None
+        return blow_up(read_log(self.path), settings, self.shape.vocabulary) if settings else None
 
     def run(self, choices: Choices, sharing: Sharing) -> Status:
         milestones = dict.fromkeys([*self.settings.runtime.milestones, *sharing.keeps])
@@ -65,14 +68,21 @@ class Pretraining:
         leader = sharing.leader.path if sharing.leader else None
         if not self.needs:
             return pretrain(settings, self.corpus.path, self.path, leader=leader)
-        rates, losses = [trial.settings.optim.lr for trial in self.needs], [trial.loss() for trial in self.needs]
-        scored = [(loss, rate) for loss, rate in zip(losses, rates, strict=True) if loss is not None]
+        search = self._search()
+        scored = [(loss, rate) for loss, rate in zip(search.losses, search.rates, strict=True) if loss is not None]
         if not scored:
             raise Diverged(f"Every trial rate of {plain(settings.objective)} diverged. Give `tune` lower rates.")
-        say(f"Of the rates {rates}, {min(scored)[1]} gave the lowest validation loss.")
-        search = RateSearch(rates=rates, steps=self.needs[0].settings.train.steps, losses=losses)
+        say(f"Of the rates {search.rates}, {min(scored)[1]} gave the lowest validation loss.")
         settings = updated(settings, {"optim.lr": min(scored)[1]})
         return pretrain(settings, self.corpus.path, self.path, search, leader)
+
+    def _search(self) -> RateSearch:
+        """A run that has begun keeps its rate, even if the trials would now be judged on another sample."""
+        if (record := Run(self.path).record()) and record.rate_search:
+            return record.rate_search
+        rates, losses = [trial.settings.optim.lr for trial in self.needs], [trial.loss() for trial in self.needs]
+        steps, sequences = self.needs[0].settings.train.steps, self.settings.runtime.validation_sequences
+        return RateSearch(rates=rates, steps=steps, losses=losses, sequences=sequences)
 
 
 class RateTrial(Pretraining):
@@ -80,7 +90,18 @@ class RateTrial(Pretraining):
         return (self.path / _OUTCOME).is_file()
 
     def loss(self) -> float | None:
-        return read_versioned(self.path / _OUTCOME, _Outcome).validation_loss
+        """On the validation sample that the study has now, which no unit's name tells."""
+        loss, then = read_versioned(self.path / _OUTCOME, _Outcome).validation_loss, Run(self.path).settings()
+        sequences = self.settings.runtime.validation_sequences
+        if loss is None or not then or then.runtime.validation_sequences == sequences:
+            return loss
+        say(f"Validating {self.path.name} again, on {sequences:,} sequences as the other trials.")
+        settings = updated(self.settings, {"runtime.micro_batch_size": max(1, BATCH_TOKENS // then.train.seq_len)})
+        source, material = open_model(str(self.path)), CorpusMaterial(self.corpus, settings)
+        with join(pick_device(settings.runtime.device)) as world:
+            validate = material.validation(fp32_model([source], world.device), settings, world)
+            assert validate
+            return validate(settings.train.steps)["validation_loss"]
 
     def run(self, choices: Choices, sharing: Sharing) -> Status:
         diverged = False

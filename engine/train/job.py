@@ -28,6 +28,7 @@ from paribus.engine.model.weights import hash_weights, initial_weight, initializ
 from paribus.engine.runs.checkpoint import Checkpoint
 from paribus.engine.runs.record import Launch, Position, Record
 from paribus.engine.runs.run import STOP, Run, Status
+from paribus.engine.runs.status_files import ERROR, noting_errors
 from paribus.engine.runs.version import NUMERICS
 from paribus.engine.train.forking import find_fork
 from paribus.engine.train.journal import Journal, RunJournal
@@ -85,7 +86,7 @@ def run_job(
             say(f"{run.path} is already finished.")
             return "finished"
 
-        with explain_out_of_memory(settings.runtime.micro_batch_size or 1):
+        with noting_errors(run.path / ERROR), explain_out_of_memory(settings.runtime.micro_batch_size or 1):
             batches, trainer = material.batches(settings, world), build_trainer(plan, ops, world, checkpoint)
             validate = material.validation(trainer.module, settings, world)
             with stop_requests(deadline, (run.path / STOP).exists) as should_stop:
@@ -194,6 +195,7 @@ def _claim(run: Run, settings: Settings, data_fingerprint: str) -> Checkpoint | 
             raise UserError(f"{checkpoint.path} was trained on other data. Move it away, or use another --out.")
     else:
         run.check_never_saved()
+    (run.path / ERROR).unlink(missing_ok=True)
     return checkpoint
 
 

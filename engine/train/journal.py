@@ -10,7 +10,7 @@ from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Work
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.runs.final_loss import blow_up
-from paribus.engine.runs.metrics import Metrics
+from paribus.engine.runs.metrics import Metrics, read_log
 from paribus.engine.runs.record import Position, Record
 from paribus.engine.runs.run import Run, Status
 from paribus.engine.train.meter import Meter
@@ -115,8 +115,8 @@ class RunJournal(Journal):
             self._progress.say(f"Stopped and saved at step {position.step:,}. Run the same command to go on.")
         elif status == "finished":
             done = f"{counted(position.step, 'step')} and {position.tokens:,} tokens"
-            objective, vocabulary = self._record.settings.objective, self._record.shape.vocabulary
-            warning = None if self._record.tuning else blow_up(self._run.path, objective, vocabulary)
+            settings, vocabulary = self._record.settings, self._record.shape.vocabulary
+            warning = None if self._record.tuning else blow_up(read_log(self._run.path), settings, vocabulary)
             self._progress.say(f"Finished {done} in {self._run.path}" + (f", but {warning}" if warning else ""))
 
     @contextmanager

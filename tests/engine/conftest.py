@@ -1,8 +1,10 @@
+import shutil
+
 import pytest
 
 from tests.support.faults import forked
 from tests.support.models import OBJECTIVES
-from tests.support.runs import run_here
+from tests.support.runs import ROOT, run_here
 from tests.support.studies import Runner, write_study
 from tests.support.tasks import write_glue
 
@@ -45,3 +47,9 @@ def finished_study(studies, study_file, tmp_path_factory):
     out = tmp_path_factory.mktemp("study")
     forked("study", study_file, "--out", out, *studies.arguments)
     return out
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of what the first release wrote, as the current directory. Its models are the quickest to train."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "releases" / "5e656bf", tmp_path / "stored"))

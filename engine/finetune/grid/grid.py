@@ -17,11 +17,12 @@ from paribus.data.io.files import PARTIAL, atomic_write, write_text
 from paribus.data.tasks.catalog import Metric
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.versioned import read_versioned
 from paribus.engine.finetune.grid.axes import Axes, Trial
 from paribus.engine.model.classifier import Coding
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.checkpoint import Checkpoints
-from paribus.engine.runs.record import Launch, Origin, read_versioned
+from paribus.engine.runs.record import Launch, Origin
 from paribus.engine.runs.run import STOP
 
 RECORD, TASK, _LOCK = "grid.json", "task.json", ".lock"

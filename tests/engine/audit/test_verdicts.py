@@ -144,3 +144,21 @@ def test_a_tokenizer_may_vary_on_the_same_text_only(tmp_path):
 def test_an_ensemble_answers_for_the_code_of_its_members(finished_study):
     member, both = (factors_at(next(finished_study.glob(f"units/{name}-rte-*"))) for name in ("glue-l2r", "ensemble"))
     assert both["finetune.code"] == member["finetune.code"] is not None
+
+
+def test_under_sdpa_the_split_of_a_step_confounds_where_attention_has_dropout(finished_run):
+    def judged(changes, *vary, **shared):
+        both = {"train.attention": "sdpa"} | {key.replace("__", "."): value for key, value in shared.items()}
+        first, second = (
+            factors_at(finished_run) | {f"pretrain.{key}": value for key, value in own.items()}
+            for own in (both, both | changes)
+        )
+        verdicts = {each.factor: each.verdict for each in audit({"a": first, "b": second}, vary).differences}
+        return verdicts[f"pretrain.{next(iter(changes))}"]
+
+    for changes in ({"ranks": "2"}, {"runtime.micro_batch_size": "2; 7"}, {"device": "Tesla V100"}):
+        assert judged(changes) == "confound"
+        assert judged(changes | {"seed": "1"}, "seed") == "follows"
+        for shared in ({"train__attention": "fused"}, {"model__attention_dropout": "0"}, {"train__steps": "0"}):
+            assert judged(changes, **shared) == "rounding"
+    assert judged({"runtime.micro_batch_size": "64"}) == "rounding"  # the 7 sequences of a step are never split
