@@ -7,7 +7,7 @@ import numpy as np
 from paribus.data.loader.objectives import objective_named
 from paribus.engine.config.phases import phases_of
 from paribus.engine.config.settings import Settings
-from paribus.engine.runs.metrics import LogLine, column_of
+from paribus.engine.runs.run_log import LogLine, column_of
 
 Curve = list[tuple[int, float]]
 

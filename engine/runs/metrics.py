@@ -4,22 +4,14 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from paribus.data.io.files import atomic_write, naming
-
-METRICS = "metrics.jsonl"
-
-LogLine = dict[str, Any]
-
-_BLOCKS, _BLOCK_BYTES, _TAIL_BYTES = 16, 1 << 12, 1 << 14
+from paribus.engine.runs.run_log import METRICS, column_of, read_log, whole_lines
 
 
 class Metrics:
@@ -28,7 +20,7 @@ class Metrics:
         self._path = path = folder / METRICS
         if path.exists():
             with path.open("rb") as old, atomic_write(path) as new:
-                new.writelines(line for line in old if any(each["step"] <= resumed_at for each in _parsed([line])))
+                new.writelines(line for line in old if any(each["step"] <= resumed_at for each in whole_lines([line])))
         self._file = path.open("a")
         # Not `SummaryWriter`: its thread dies with a traceback on a full disk, and then `flush` may wait for ever.
         self._events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
@@ -66,27 +58,6 @@ class Metrics:
             self._board.write(Event(wall_time=time.time(), **event).SerializeToString())
 
 
-def read_log(folder: Path) -> list[LogLine]:
-    path = folder / METRICS
-    return _parsed(path.read_bytes().splitlines(keepends=True)) if path.exists() else []
-
-
-def sample_log(folder: Path) -> list[LogLine]:
-    """The last lines, after stretches from all over the log. It takes the same time however long that is."""
-    path = folder / METRICS
-    if not path.exists() or (tail := path.stat().st_size - _TAIL_BYTES) <= _BLOCKS * _BLOCK_BYTES:
-        return read_log(folder)
-    with path.open("rb") as file:
-        places = [*((_BLOCK_BYTES, tail * block // _BLOCKS) for block in range(_BLOCKS)), (2 * _TAIL_BYTES, tail)]
-        blocks = [os.pread(file.fileno(), size, offset) for size, offset in places]
-    return _parsed(line for block in blocks for line in block.splitlines(keepends=True))
-
-
-def column_of(lines: Iterable[LogLine], name: str) -> list[tuple[int, float]]:
-    """The steps that logged a finite `name`, with its values."""
-    return [(line["step"], line[name]) for line in lines if line.get(name) is not None]
-
-
 def read_column(folder: Path, name: str) -> list[tuple[int, float]]:
     return column_of(read_log(folder), name)
 
@@ -95,13 +66,3 @@ def has_saved(folder: Path) -> bool:
     """Whether the run's log tells of a checkpoint."""
     path = folder / METRICS
     return path.exists() and b'"checkpoint_s"' in path.read_bytes()
-
-
-def _parsed(lines: Iterable[bytes]) -> list[LogLine]:
-    """Without those that are cut, as by a kill."""
-    found = []
-    for line in lines:
-        with suppress(ValueError, KeyError, TypeError):
-            if line.endswith(b"\n") and (values := json.loads(line))["step"] >= 0:
-                found.append(values)
-    return found

@@ -96,15 +96,13 @@ class Estimator:
     def _finetuning(self, unit: Finetuning) -> Cost:
         splits, shape, settings = unit.splits, unit.snapshots[0].shape, unit.settings
         objectives: list[ObjectiveName] = [each.objective for each in unit.snapshots]
-        flops_of = partial(finetuning_flops, shape, objectives)
+        head = task_head(splits.task, settings)
+        flops_of = partial(finetuning_flops, shape, objectives, head=head)
         encoded = {
             split: splits.encoded(split, unit.snapshots[0].tokenizer, settings.train.seq_len, shape.pairs)
             for split in ("train", "dev")
         }
-        epoch, dev = (
-            Work(tokens=int(part.lengths.sum()), targets=len(part), pairs=int(np.square(part.lengths).sum()))
-            for part in encoded.values()
-        )
+        epoch, dev = (part.work for part in encoded.values())
         trials = unit.axes.trials()
         steps = [steps_for(updated(settings, trial.changes).train, splits.size) for trial in trials]
         epochs = sum(count / -(-splits.size // trial.batch_size) for count, trial in zip(steps, trials, strict=True))
@@ -112,13 +110,14 @@ class Estimator:
         def step(count: int) -> Step:
             return ExampleBatches(encoded["train"], seed=0, batch_size=count, micro_batch_size=count)[0]
 
-        tuning = Tuning(head=task_head(splits.task, settings), objectives=objectives, sources=[], source_hashes=[])
+        tuning = Tuning(head=head, objectives=objectives, sources=[], source_hashes=[])
         plan = Plan(updated(settings, {"train.batch_size": max(unit.axes.batch_sizes)}), shape, tuning=tuning)
         forward_only = len(trials) * flops_of(dev) / 3
         time = self._pace(plan, step, flops_of).seconds(sum(steps), epochs * flops_of(epoch) + forward_only)
         leaders = sum(1 / place for place in range(1, len(trials) + 1))  # expected, and they predict the tests
-        tests = sum(len(examples) for split, examples in splits.examples.items() if split not in encoded)
-        disk = 4 * tuning.head.outputs * (len(trials) * dev.targets + leaders * tests)
+        tests = [text for split, examples in splits.examples.items() if split not in encoded for text in examples.texts]
+        predicted = sum(map(len, tests)) if head.level == "word" else len(tests)
+        disk = 4 * head.outputs * (len(trials) * dev.targets + leaders * predicted)
         return Cost(epochs * epoch.tokens, epochs * flops_of(epoch), disk, time)
 
     def _scoring(self, unit: PairScoring) -> Cost:

@@ -16,6 +16,7 @@ from paribus.engine.config.settings import Settings
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say_aloud
 from paribus.engine.core.versioned import read_versioned
+from paribus.engine.device.hardware import configure
 from paribus.engine.device.world import pick_device
 from paribus.engine.finetune.grid.axes import Axes
 from paribus.engine.finetune.grid.grid import Grid
@@ -144,8 +145,9 @@ class PairScoring(_Evaluating):
         (snapshot,), started = self.snapshots, time.monotonic()
         source, history = open_with_history(snapshot.name)
         snapshot.check_last(history)
+        configure(device := pick_device(self.device))
         try:
-            margins = pair_margins(source, self.pairs, pick_device(self.device), should_stop)
+            margins = pair_margins(source, self.pairs, device, should_stop)
         except Stopped:
             return "stopped"
         self.path.mkdir(exist_ok=True)

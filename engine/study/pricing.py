@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.train.meter import _PEAKS
+from paribus.engine.train.meter import PEAKS
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def stated_gpu(gpu: str | None, mfu: float | None, is_dry_run: bool) -> StatedGp
     if not 0.001 <= mfu <= 1:
         raise UserError(f"--mfu is {mfu:g}. Give a share of the peak from 0.001 to 1, such as 0.4 for 40%.")
     name = gpu.upper().replace("_", "-")
-    for pattern, peaks in _PEAKS.items():
+    for pattern, peaks in PEAKS.items():
         if re.search(rf"\b{pattern}\b", name):
             return StatedGpu(name, peaks, mfu)
     try:

@@ -69,6 +69,7 @@ class CorpusOptions(Section):
     inputs: Annotated[tuple[_Input, ...], BeforeValidator(listed)] = ()
     tokenizer: _PathOrName | None = None
     train_vocab: int | None = None
+    cased: bool = False
     validation: float = 0.01
 
 

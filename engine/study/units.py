@@ -17,9 +17,10 @@ from paribus.engine.device.world import join, pick_device
 from paribus.engine.inference.fp32 import BATCH_TOKENS, fp32_model
 from paribus.engine.model.shape import Shape
 from paribus.engine.runs.final_loss import blow_up
-from paribus.engine.runs.metrics import read_column, read_log
+from paribus.engine.runs.metrics import read_column
 from paribus.engine.runs.record import RateSearch
 from paribus.engine.runs.run import Run, Status
+from paribus.engine.runs.run_log import read_log
 from paribus.engine.runs.sources import open_model
 from paribus.engine.runs.status_files import STATUS, read_note
 from paribus.engine.study.study_folder import Choices

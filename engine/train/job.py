@@ -170,7 +170,10 @@ def _launch(settings: Settings, world: World, step: int) -> Launch:
 
 
 def _footprint(plan: Plan, world: World) -> Footprint:
-    return Footprint(plan.shape, plan.settings, world, encoders=len(plan.tuning.objectives) if plan.tuning else 1)
+    if not (tuning := plan.tuning):
+        return Footprint(plan.shape, plan.settings, world)
+    word_labels = tuning.head.outputs if tuning.head.level == "word" else 0
+    return Footprint(plan.shape, plan.settings, world, encoders=len(tuning.objectives), word_labels=word_labels)
 
 
 def with_micro_batch(plan: Plan, world: World) -> Plan:

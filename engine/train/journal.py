@@ -10,9 +10,10 @@ from paribus.data.io.plurals import counted
 from paribus.data.loader.batches import Work
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.runs.final_loss import blow_up
-from paribus.engine.runs.metrics import Metrics, read_log
+from paribus.engine.runs.metrics import Metrics
 from paribus.engine.runs.record import Position, Record
 from paribus.engine.runs.run import Run, Status
+from paribus.engine.runs.run_log import read_log
 from paribus.engine.train.meter import Meter
 from paribus.engine.train.profiling import profile, table
 from paribus.engine.train.progress import ProgressReport

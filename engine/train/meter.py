@@ -9,7 +9,7 @@ from paribus.engine.device.resident import peak_resident_bytes
 from paribus.engine.device.world import World
 
 # Dense TFLOP/s in 16 bits with fp32 sums, and in fp32, from NVIDIA's data sheets. The first match of a name counts.
-_PEAKS = {
+PEAKS = {
     r"V100S": (130, 16.4),
     r"V100.PCIE": (112, 14),
     r"V100": (125, 15.7),
@@ -25,7 +25,7 @@ def peak_tflops(device: torch.device, dtype: torch.dtype) -> float | None:
     name = device_name(device).upper()
     if device.type != "cuda" or "MIG" in name:
         return None
-    known = (peaks for pattern, peaks in _PEAKS.items() if re.search(rf"\b{pattern}\b", name))
+    known = (peaks for pattern, peaks in PEAKS.items() if re.search(rf"\b{pattern}\b", name))
     return next((peaks[dtype == torch.float32] for peaks in known), None)
 
 

@@ -16,7 +16,7 @@ from paribus.data.loader.objectives.notation import plain
 from paribus.engine.config.settings import Settings
 from paribus.engine.core.versioned import read_versioned
 from paribus.engine.runs.final_loss import blow_up
-from paribus.engine.runs.metrics import sample_log
+from paribus.engine.runs.run_log import sample_log
 from paribus.engine.runs.shared_status import JOBS
 from paribus.engine.watch.states import ACTIVE, WorkState
 
@@ -105,7 +105,7 @@ def grid_state(folder: Path) -> WorkState:
 
 
 def _task_state(folder: Path, runs: int, grid: WorkState) -> WorkState:
-    results = sorted(folder.glob("*.safetensors"))
+    results = sorted(folder.glob("*.safetensors"), key=str)
     state = "finished" if len(results) >= runs else "waiting" if grid.state == "finished" else grid.state
     task = WorkState(folder.name, "task", state=state, done=len(results), total=runs)
     # In order of their names they take turns in batch size, by which their times differ.

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from paribus.engine.core.exceptions import Diverged, TrainingError, UserError
 from paribus.engine.finetune.grid.grid import GridRecord
-from paribus.engine.runs import metrics
+from paribus.engine.runs import run_log
 from paribus.engine.runs.record import Record
 from paribus.engine.train.step import Trainer
 from paribus.engine.watch.unit_states import GridOutline, RunOutline
@@ -74,8 +74,8 @@ def test_a_long_log_is_sampled_and_still_shows_a_blow_up(monkeypatch):
     losses = ((step, 2.0 if step > 9000 else 1.0) for step in range(1, 20_001))
     lines = (json.dumps({"step": step, "loss": loss, "tokens": 10 * step, "tokens_per_s": 5}) for step, loss in losses)
     Path("run/metrics.jsonl").write_text("\n".join(lines) + '\n{"step": 20001, "lo')
-    assert len(metrics.sample_log(Path("run"))) < 2000
-    monkeypatch.setattr(metrics, "read_log", None)
+    assert len(run_log.sample_log(Path("run"))) < 2000
+    monkeypatch.setattr(run_log, "read_log", None)
     run = state("run")
     assert (run["step"], run["done"], run["seconds_left"]) == (20_000, 1, 29_999 * 2)  # from its checkpoint
     assert "warning: its training loss fell to 1.00" in command("status", "run")
