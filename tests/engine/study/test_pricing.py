@@ -12,9 +12,11 @@ def test_a_gpu_that_is_not_at_hand_is_priced_from_flops_alone(gpu, precision, pe
     settings = "runtime.device=cuda", f"train.precision={precision}", "train.steps=1e12", "train.batch_size=4096"
     shown = study("--dry-run", "--gpu", gpu, "--mfu", 0.4, "optim.lr=0.1", *settings)
     rows = [line.split() for line in shown.splitlines() if line.startswith(("pretrain", "glue"))]
-    for *_, flops, _, _, hours in (row[:8] for row in rows):
-        assert float(hours.replace(",", "")) == pytest.approx(float(flops) / (0.4 * peak * 1e12) / 3600, rel=0.01)
-    assert (len(rows), "GPU-hours are an estimate" in shown) == (2, True)
+    # The grid also predicts its dev set, which is as large as its one epoch and costs a third as much.
+    for (*_, flops, _, _, hours), share in zip((row[:8] for row in rows), (1, 4 / 3), strict=True):
+        expected = share * float(flops) / (0.4 * peak * 1e12) / 3600
+        assert float(hours.replace(",", "")) == pytest.approx(expected, rel=0.01, abs=0)
+    assert "GPU-hours are an estimate" in shown
 
 
 @pytest.mark.parametrize(

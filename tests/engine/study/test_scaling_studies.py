@@ -16,9 +16,12 @@ from paribus.data.tasks.minimal_pairs import read_pairs
 from paribus.engine.audit.factors import history_of
 from paribus.engine.cli import app
 from paribus.engine.core.exceptions import UserError
+from paribus.engine.device.world import World
 from paribus.engine.finetune.grid.grid import Grid
 from paribus.engine.study.design import design_of
+from paribus.engine.study.estimate import Estimator
 from paribus.engine.study.evaluations import PairScoring
+from paribus.engine.study.pricing import stated_gpu
 from paribus.engine.study.study_file import read_study
 from paribus.engine.train.step import Trainer
 from tests.support.corpus import VOCAB, json_lines, make_corpus, make_documents, write_vocab
@@ -148,6 +151,25 @@ def test_the_corpus_and_the_tokenizer_can_be_factors(studies, tmp_path):
     assert sum(text.startswith("mlm, ") for text in texts_of(out / "report" / "losses.svg")) == 4  # never on one axis
     with pytest.raises(UserError, match="--data has no use"):
         studies.plan(file, out)
+
+
+def test_a_trained_vocabulary_may_keep_capitals(studies, tmp_path):
+    (tmp_path / "text.jsonl").write_text(json_lines([[each.title() for each in text] for text in make_documents()]))
+    for cased in (True, False):
+        corpus = {"inputs": "text.jsonl", "train_vocab": 80, "cased": cased, "validation": 0.1}
+        file = write_study(tmp_path, systems=L2R, corpus=corpus, tasks="none")
+        (model,) = studies.plan(file, tmp_path / f"{cased}", data=[]).models
+        small, capital = model.corpus.tokenizer.encode(["babu", "Babu"])
+        assert (small != capital) == cased
+
+
+def test_a_grid_on_words_is_priced_by_the_flops_that_it_will_use(studies, tmp_path):
+    file = write_study(tmp_path, systems=L2R, tasks=write_word_task(tmp_path, sentences=16).name, finetune=ONE_RUN)
+    studies.run(file, out := tmp_path / "out")
+    study = studies.plan(file, out)
+    cost = Estimator(study, World(torch.device("cpu")), stated_gpu("v100", 1, True)).cost(study.units[-1])
+    (row,) = sheet(out, "compute")
+    assert cost.flops == float(row["finetuning_flops"])
 
 
 def test_models_of_different_corpora_share_no_steps(studies, tmp_path):
