@@ -20,7 +20,7 @@ def new(
 ) -> None:
     """Write a commented study or recipe to start from. It runs as it is."""
     if file is None and kind.lower().endswith((".yaml", ".yml")):
-        kind, file = "study", Path(kind)
+        kind, file = "recipe" if Path(kind).stem.lower() == "recipe" else "study", Path(kind)
     if (kind := kind.lower()) not in _COMMANDS:
         raise UserError(f"'{kind}' is neither study nor recipe. Write, for example: paribus new study mine.yaml")
     file = file or Path(f"{kind}.yaml")

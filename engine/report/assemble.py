@@ -64,6 +64,7 @@ def write_report(study: Study, test_scores: TestScores) -> str:
             "results.csv": sheets.results_sheet(results),
             "scores.csv": sheets.scores_sheet(results, test_scores),
             "differences.csv": sheets.differences_sheet(results),
+            "comparisons.csv": sheets.comparisons_sheet(results, found),
             "pairs.csv": sheets.pairs_sheet(results),
             POINTS: sheets.points_sheet(results),
             "compute.csv": sheets.compute_sheet(results, costs),

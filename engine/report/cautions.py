@@ -12,6 +12,7 @@ from paribus.engine.report.corpus_notes import corpus_notes
 from paribus.engine.report.fairness import entangled, idle_factors
 from paribus.engine.report.phrases import at, joined_up
 from paribus.engine.report.replicates import Results, grouped
+from paribus.engine.study.units import Pretraining
 
 _EQUAL_FLOPS = 1.05  # the greatest ratio that counts as equal
 
@@ -37,6 +38,7 @@ def cautions(results: Results, audited: Mapping[str, Audit]) -> list[Caution]:
             f"{key} has no effect with {cause}, so its values all give the same model."
             for key, cause in idle_factors(results.study.design).items()
         ),
+        "one_seed": _one_seed(results),
         "shared_seeds": _shared_seeds(results),
         "scorers_differ": _scorers(results),
         "lost_checkpoints": _lost(results),
@@ -58,7 +60,12 @@ def _partial(results: Results) -> Iterator[str]:
 
 
 def _diverged(results: Results) -> Iterator[str]:
-    if failed := [results.study.name(model) for model in results.study.models if model.has_failed()]:
+    def lost_its_trials(model: Pretraining) -> bool:
+        return bool(model.needs) and all(trial.is_done() and trial.has_failed() for trial in model.needs)
+
+    if failed := [
+        results.study.name(each) for each in results.study.models if each.has_failed() or lost_its_trials(each)
+    ]:
         yield f"Pre-training diverged or failed for {joined_up(failed)}."
 
 
@@ -141,6 +148,19 @@ def _several_causes(results: Results) -> Iterator[str]:
         first, second, things = max(pairs, key=lambda pair: len(pair[2]))
         text = f"Some systems differ in more than one thing: {first} and {second} in {', '.join(things)}."
         yield f"{text} A gap between such systems has no single cause."
+
+
+def _one_seed(results: Results) -> Iterator[str]:
+    """A study with one pre-training seed throughout says so in its abstract."""
+    rows = [each for each in results.rows if len(results.rows) > 1]
+    if names := [
+        str(x.row) for x in rows for key in x.system.grids if key in x.scores and x.scores[key].deviation is None
+    ]:
+        yield f"Scores of {joined_up(names)} rest on one fine-tuning seed, so their intervals are too narrow."
+    scores = [(each.row, score) for each in rows if not each.row.has_reference for score in each.scores.values()]
+    lone = [str(row) for row, score in scores if not score.replicates]
+    if 0 < len(lone) < len(scores):
+        yield f"Scores of {joined_up(lone)} rest on one pre-training seed, which is taken to vary as others' do."
 
 
 def _shared_seeds(results: Results) -> Iterator[str]:

@@ -8,10 +8,8 @@ from paribus.engine.report.comparisons import Contrast
 from paribus.engine.report.replicates import Results
 
 
-def findings_json(
-    results: Results, summary: Sequence[str], warnings: Sequence[Caution], found: Sequence[Contrast]
-) -> str:
-    differences = [
+def differences_of(results: Results, found: Sequence[Contrast]) -> list[dict[str, object]]:
+    return [
         {
             "first": each.first.row.system,
             "second": each.second.row.system,
@@ -26,6 +24,11 @@ def findings_json(
         for each in found
         if each.corrected_p is not None
     ]
+
+
+def findings_json(
+    results: Results, summary: Sequence[str], warnings: Sequence[Caution], found: Sequence[Contrast]
+) -> str:
     content = {"format": "paribus-findings", "version": 1, "summary": summary}
-    lists = {"warnings": [each._asdict() for each in warnings], "differences": differences}
+    lists = {"warnings": [each._asdict() for each in warnings], "differences": differences_of(results, found)}
     return json.dumps(content | lists, indent=2, ensure_ascii=False) + "\n"

@@ -16,7 +16,7 @@ def figure(value: float | None, sign: str = "") -> str:
 
 
 def interval(gap: Gap) -> str:
-    return f"{figure(gap.low, '+')} to {figure(gap.high, '+')}"
+    return "no spread" if gap.low == gap.high else f"{figure(gap.low, '+')} to {figure(gap.high, '+')}"
 
 
 def amount(value: float | None) -> str:

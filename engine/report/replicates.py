@@ -47,7 +47,7 @@ class Results:
         distinct = [same[0] for same in grouped(systems, lambda system: tuple(system.snapshots)).values()]
         replicates = {system.row.at(seeds): self._standings[system] for system in distinct}
         found = ((key, seed, score) for seed, each in replicates.items() for key, score in each.scores.items())
-        by_key = grouped(found, lambda item: item[0])
+        by_key = grouped((item for item in found if item[0] in self.titles), lambda item: item[0])
         scores = {key: mean_over_replicates({seed: x for _, seed, x in items}) for key, items in by_key.items()}
         extents = zip(*map(self.ledger.extent_of, distinct), strict=True)
         extent = Extent(
@@ -68,14 +68,18 @@ class Results:
 
     @property
     def titles(self) -> Mapping[str, str]:
-        """Of the tables' columns, by the key of their scores."""
+        """Of the tables' columns, by the key of their scores. One task has no average beside it."""
+        return {key: title for key, title in self.all_titles.items() if key != AVERAGE or len(self.study.tasks) > 1}
+
+    @property
+    def all_titles(self) -> Mapping[str, str]:
         titles = {task.name: task.title for task in self.study.tasks}
         if titles:
             titles[AVERAGE] = "Average" if self.is_glue else f"Average of {len(self.averaged)}"
         return titles | {pairs.name: pairs.name for pairs in self.study.pairs}
 
     def key_in_files(self, key: str) -> str:
-        return self.titles[key].lower() if key == AVERAGE else key
+        return self.all_titles[key].lower() if key == AVERAGE else key
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -35,8 +35,14 @@ class Score:
         if self.replicates and self.replicates == other.replicates:
             gap = gap_of([self.addends[0] - other.addends[0]])
         else:
-            gap = gap_of([*self.addends, *(-term for term in other.addends)])
+            gap = gap_of([*self._beside(other), *(-term for term in other._beside(self))])
         return replace(gap, difference=self.mean - other.mean)  # to the last bit
+
+    def _beside(self, other: "Score") -> list[Floats]:
+        """A lone pre-training seed is taken to vary as these do. That makes a mean's variance n + 1 times as large."""
+        if not self.replicates or other.replicates:
+            return self.addends
+        return [term.mean(0) + (term - term.mean(0)) * (len(term) + 1) ** 0.5 for term in self.addends]
 
 
 def mean_over_tasks(scores: Sequence[Score]) -> Score:

@@ -22,6 +22,7 @@ from paribus.engine.report.standings import AVERAGE
 BASELINE = "Trivial baseline"
 
 _MOST_COLUMNS = 16
+_MOST_TASKS = 4  # that get sentences and columns of differences of their own
 
 
 def dev_section(results: Results, colours: Palette) -> Iterator[Block]:
@@ -61,7 +62,7 @@ def _average_note(results: Results) -> str:
     if results.is_glue:
         return "The average is over GLUE's eight tasks, with MNLI matched."
     names = ", ".join(task.title for task in results.study.tasks if task.name in results.averaged)
-    return f"The average is not GLUE's, which has eight tasks: it is over {names}." * bool(names)
+    return f"The average is not GLUE's, which has eight tasks: it is over {names}." * (AVERAGE in results.titles)
 
 
 def _dev_table(results: Results, rows: Sequence[Pooled], caption: str = "") -> Table:
@@ -93,6 +94,13 @@ def baselines(results: Results) -> dict[str, float]:
     return scores | {pairs.name: 50.0 for pairs in results.study.pairs}
 
 
+def headline_keys(results: Results) -> list[str]:
+    """The average first."""
+    tasks = [task.name for task in results.study.tasks]
+    keys = [AVERAGE, *tasks * (len(tasks) <= _MOST_TASKS), *(pairs.name for pairs in results.study.pairs)]
+    return [key for key in keys if key in results.titles]
+
+
 def by_system(
     rows: Sequence[Pooled], header: Sequence[str], cells: Callable[[Pooled], list[str]], caption: str
 ) -> Table:
@@ -106,7 +114,7 @@ def by_system(
 def settings_section(results: Results) -> Iterator[Block]:
     if not (tasks := {task.name: task.title for task in results.study.tasks}):
         return
-    titles = tasks | {AVERAGE: results.titles[AVERAGE]}
+    titles = {key: title for key, title in results.titles.items() if key in (*tasks, AVERAGE)}
 
     def winner(own: Pooled, task: str) -> str:
         trials = [each.winners[task] for each in own.replicates.values() if task in each.winners]
@@ -153,37 +161,37 @@ def _pairs_table(results: Results, pairs: MinimalPairs) -> Table:
 def differences_section(results: Results, found: Sequence[Contrast]) -> Iterator[Block]:
     if not found:
         return
-    titles, rows, group = results.titles, [], ""
-    main = AVERAGE if AVERAGE in titles else next(iter(titles))
+    titles, keys, rows, group = results.titles, headline_keys(results), [], ""
+    has_others = len(keys) < len(titles)
     for (first, second), own in grouped(found, lambda each: (each.first.row, each.second.row)).items():
         is_within = first.condition == second.condition
         if group != (group := first.condition if is_within else "Between tables"):
             rows.append([group])
         names = (first.system, second.system) if is_within else (str(first), str(second))
-        others = [each for each in own if each.key != main and each.holds]
-        tasks = "; ".join(f"{titles[x.key]} {figure(x.gap.difference, '+')} ({interval(x.gap)})" for x in others)
-        rows.append([*names, *_gap_cells(next((each for each in own if each.key == main), None)), tasks or "none"])
-    has_replicates = any(each.pretraining_seeds > 1 for each in found)
-    seeds = "pre-training seeds" if has_replicates else "fine-tuning seeds, but not for the luck of pre-training"
+        by_key = {each.key: each for each in own}
+        others = "; ".join(f"{titles[x.key]} {_gap_cell(x)}" for x in own if x.key not in keys and x.holds)
+        rows.append([*names, *(_gap_cell(by_key.get(key)) for key in keys), *[others or "none"] * has_others])
+    if any(each.pretraining_seeds > 1 for each in found):
+        seeds = ", and allows for the spread between pre-training seeds. It leaves out"
+    else:
+        seeds = ", and allows for the spread between fine-tuning seeds" * bool(results.study.tasks)
+        seeds += ". It leaves out the luck of pre-training, and"
     yield Paragraph("Differences", "heading")
     yield Paragraph(
-        f"Each 95% interval comes from {RESAMPLES:,} paired bootstrap resamples of the dev examples, and allows for "
-        f"the spread between {seeds}. It leaves out the choice of settings on dev. A difference holds only if it "
-        "passes Benjamini and Hochberg's correction for the number of comparisons. An interval may exclude 0 and not "
-        "pass."
+        f"Each 95% interval comes from {RESAMPLES:,} paired bootstrap resamples of the dev examples{seeds} the choice "
+        "of settings on dev. A difference holds only if it passes Benjamini and Hochberg's correction for the number "
+        "of comparisons. An interval may exclude 0 and not pass."
     )
-    tuned = (score for each in results.rows for key, score in each.scores.items() if key in each.system.grids)
-    if any(score.deviation is None for score in tuned):
-        yield Paragraph("Some scores rest on one fine-tuning seed, so their intervals are too narrow.", "warning")
-    header = ["First", "Second", titles[main], "Interval", "Other differences that hold"]
-    yield Table(header, rows, "The first system's mean less the second's. Bold: the difference holds.", left=(0, 1, 4))
+    header = ["First", "Second", *(titles[key] for key in keys), *["Other differences that hold"] * has_others]
+    caption = "The first system's mean less the second's, with its interval. Bold: the difference holds."
+    yield Table(header, rows, caption, left=(0, 1, 2 + len(keys)))
 
 
-def _gap_cells(contrast: Contrast | None) -> tuple[str, str]:
+def _gap_cell(contrast: Contrast | None) -> str:
     if contrast is None or contrast.corrected_p is None:
-        return MISSING, "constant answers" if contrast else MISSING
-    difference = figure(contrast.gap.difference, "+")
-    return Strong(difference) if contrast.holds else difference, interval(contrast.gap)
+        return "constant answers" if contrast else MISSING
+    text = f"{figure(contrast.gap.difference, '+')} ({interval(contrast.gap)})"
+    return Strong(text) if contrast.holds else text
 
 
 def test_section(results: Results, scores: TestScores) -> Iterator[Block]:

@@ -10,9 +10,10 @@ from paribus.data.loader.objectives.notation import plain
 from paribus.engine.audit.verdicts import Audit
 from paribus.engine.core.display import one_line
 from paribus.engine.finetune.chosen_tasks import average
-from paribus.engine.report.comparisons import contrasts
+from paribus.engine.report.comparisons import Contrast, contrasts
 from paribus.engine.report.cost import SystemCost
 from paribus.engine.report.curves import law_points
+from paribus.engine.report.findings import differences_of
 from paribus.engine.report.leaderboard import TestScores
 from paribus.engine.report.loss_sections import Losses
 from paribus.engine.report.replicates import Results, grouped
@@ -42,7 +43,7 @@ def scores_sheet(results: Results, test_scores: TestScores) -> Sheet:
     for outcome in results.outcomes:
         given = test_scores.get(str(outcome.row), {})
         test = given | {AVERAGE: average(given, results.averaged)}
-        for key in results.titles:
+        for key in results.all_titles:
             score = outcome.scores.get(key)
             figures = (score.mean, score.deviation, len(score.by_seed), score.best) if score else (None,) * 4
             yield outcome.row.condition, outcome.row.system, results.key_in_files(key), *figures, test.get(key)
@@ -53,6 +54,13 @@ def differences_sheet(results: Results) -> Sheet:
     for each in contrasts(results.outcomes):
         names = each.first.row.condition, each.first.row.system, each.second.row.condition, each.second.row.system
         yield *names, results.key_in_files(each.key), each.gap.difference, each.gap.low, each.gap.high
+
+
+def comparisons_sheet(results: Results, found: Sequence[Contrast]) -> Sheet:
+    """With the pre-training seeds taken together."""
+    records = differences_of(results, found)
+    yield from ([*record] for record in records[:1])
+    yield from ([*record.values()] for record in records)
 
 
 def results_sheet(results: Results) -> Sheet:

@@ -17,11 +17,12 @@ from paribus.engine.study.listing import REPORT, listing
 from paribus.engine.study.materials import corpus_options, open_corpus, read_pair_sets, read_tasks, with_demo_tasks
 from paribus.engine.study.planning import Study, plan_study
 from paribus.engine.study.pricing import StatedGpu
-from paribus.engine.study.scheduler import run_units, select_units
+from paribus.engine.study.scheduler import admit, run_units, select_units
 from paribus.engine.study.study_file import task_names
 from paribus.engine.study.study_folder import Folder
 from paribus.engine.train.job import deadline_from_now
 from paribus.engine.train.stop import stop_requests, touched
+from paribus.engine.watch.roster import PLAN
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,18 @@ def run_study(design: Design, out: Path, options: Options, write_report: Callabl
             print(listing(study, units, options.gpu))
         return "finished"
 
+    def keep() -> None:
+        """`tidy` goes by the plan, so neither a refused command nor a mere report may replace it."""
+        if is_first_process():
+            keep_plan(study, options.command(design, out))
+
     def work() -> Status:
         faults: list[str] = []
         if units:
             with stop_requests(deadline, is_asked) as should_stop:
-                outcome, faults = run_units(study, units, should_stop)
+                choices = admit(study, units)
+                keep()
+                outcome, faults = run_units(study, units, choices, should_stop)
             if outcome == "stopped":
                 say("Stopped. Run the same command to go on.")
                 return outcome
@@ -98,8 +106,8 @@ def run_study(design: Design, out: Path, options: Options, write_report: Callabl
         return "finished"
 
     folder.claim()
-    if is_first_process():
-        keep_plan(study, options.command(design, out))
+    if not units and not (out / PLAN).exists():
+        keep()
     if not units or not is_first_process():
         return work()
     status: Status = "failed"

@@ -47,13 +47,21 @@ def _matches(unit: Unit, pattern: str) -> bool:
     return unit.path.name == pattern or fnmatchcase(unit.path.name, pattern)
 
 
-def run_units(study: Study, units: Sequence[Unit], should_stop: Callable[[], bool]) -> tuple[Status, list[str]]:
+def admit(study: Study, units: Sequence[Unit]) -> Choices:
+    """Refuses units that the study's folder cannot serve."""
+    for unit in (unit for unit in units if not isinstance(unit, Pretraining) and not unit.is_done()):
+        for snapshot in unit.snapshots:
+            snapshot.check_kept()
+    return _settle(study)
+
+
+def run_units(
+    study: Study, units: Sequence[Unit], choices: Choices, should_stop: Callable[[], bool]
+) -> tuple[Status, list[str]]:
     """Also returns a message for each model that diverged. The units that do not need it still run."""
     pending, faults = [unit for unit in units if not unit.is_done()], []
     say(f"Done so far: {len(units) - len(pending)} of {counted(len(units), 'unit')}.")
-    for snapshot in (each for unit in pending if not isinstance(unit, Pretraining) for each in unit.snapshots):
-        snapshot.check_kept()
-    choices, wait = _settle(study), False
+    wait = False
     while pending:
         before = len(pending)
         for unit in pending[:1] if wait else list(pending):

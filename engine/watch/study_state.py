@@ -8,7 +8,7 @@ from pathlib import Path
 from paribus.data.io.plurals import counted
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.runs.shared_status import JOBS
-from paribus.engine.runs.status_files import is_held, read_note
+from paribus.engine.runs.status_files import ERROR, is_held, read_note
 from paribus.engine.watch.roster import PLAN, PlannedUnit, Roster, read_roster
 from paribus.engine.watch.states import ACTIVE, WorkState, duration
 from paribus.engine.watch.unit_states import grid_state, pairs_state, run_state
@@ -24,6 +24,8 @@ def state_of(folder: Path) -> WorkState:
             return replace(read(folder), name=str(folder))
     if is_held(folder / ".lock"):
         return WorkState(str(folder), "run", state="running", jobs=1, note="It is starting.")
+    if error := read_note(folder / ERROR):  # before its first step
+        return WorkState(str(folder), "run", state="failed", error=error)
     found = "holds no run.json, grid.json or study.json" if folder.is_dir() else "is not a folder"
     raise UserError(f"{folder} {found}. Give the --out of a run, a grid or a study.")
 
@@ -55,6 +57,8 @@ def _study_state(folder: Path) -> WorkState:
         if study.state == "finished" and study.done < study.total:
             study.state = "partial"
         notes.append(_estimate(study, own, roster))
+        if roster.ranks > 1 and study.state not in ("finished", *ACTIVE):
+            notes.append(f"It ran on {roster.ranks} ranks, so start its command under torchrun as before.")
         if found:
             notes.append(f"{counted(len(found), 'other unit')} in the folder came from other commands.")
     elif found:

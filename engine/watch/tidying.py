@@ -1,6 +1,7 @@
 """What a study or a run can do without: units that its last command does not need, and optimizer files."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -25,6 +26,10 @@ BYTES = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
 
 _MOMENTS = "optimizer.safetensors"
 _EARLIER_COMMANDS = 5
+_OF_A_UNIT = re.compile(
+    r"\..*|(run|trial|grid|scores|pairs|tokenizer|tokenizer_config)\.json(\.partial)?"
+    r"|checkpoints|tensorboard|metrics\.jsonl|status|error\.txt|STOP"
+)
 
 
 class _Item(NamedTuple):
@@ -56,8 +61,10 @@ class Clutter:
         return clutter
 
     def _add_study(self, study: WorkState) -> None:
-        if roster := self.roster:
+        if (roster := self.roster) and study.done == study.total:
             self._add_strays(roster)
+        elif roster:
+            self.spared += ["The units of earlier commands, until the last one has finished."] * bool(roster.former)
         else:
             self.spared.append(f"Every unit: only {PLAN} tells which belong, and the study's next command writes it.")
             if study.state != "finished":
@@ -77,14 +84,20 @@ class Clutter:
         for path in (self.folder / "units" / name for name in units_in(self.folder)):
             if path.resolve() in needed:
                 continue
-            if path.name.startswith("ensemble"):
+            if own := _users_files(path):
+                self.spared.append(f"units/{path.name}, which holds {own[0]}. paribus did not write that.")
+            elif path.name.startswith("ensemble"):
                 self._add(path, "an ensemble of other grids", path)
             elif path.name in roster.former:
                 self._add(path, f"no longer planned: {roster.former[path.name]}".removesuffix(": "), path)
             else:
                 self.spared.append(f"units/{path.name}, which came after the last command. Run that again first.")
         for path in corpora_in(self.folder):
-            if path.resolve() not in needed and (path / "manifest.json").is_file():
+            if path.resolve() in needed or not (path / "manifest.json").is_file():
+                continue
+            if path.name == "corpus":
+                self.spared.append("corpus, which no model reads. It may be your only copy, so remove it yourself.")
+            else:
                 self._add(path, "a corpus that no model reads", path)
         for path in self.folder.glob(f"units/{PARTIAL}"):
             if path.is_dir():
@@ -145,6 +158,12 @@ class Clutter:
                     remove_folder(path)
                     for suffix in ("lock", "error"):
                         path.with_name(f".{path.name}.{suffix}").unlink(missing_ok=True)
+
+
+def _users_files(unit: Path) -> list[str]:
+    """Such as notes, or an export."""
+    found = (path for path in unit.glob("*") if not (path / "task.json").is_file())
+    return sorted(path.name for path in found if not _OF_A_UNIT.fullmatch(path.name))
 
 
 def _size(path: Path) -> int:

@@ -30,7 +30,7 @@ def test_the_starters_run_and_overwrite_nothing(short_docs):
     small = "train.steps=1", "finetune.train.max_rows=8", "finetune.seed=1", "model.layers=1"
     command("study", "study.yaml", "--out", "out", "--only", "*", *small)
     assert state("out")["done"] == 4
-    command("new", "recipe", "own/recipe.yaml")
+    command("new", "own/recipe.yaml")
     command("pretrain", "own/recipe.yaml", "--data", "corpus", "--out", "new", "train.steps=1")
 
     before = Path("recipe.yaml").read_text()

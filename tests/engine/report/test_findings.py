@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from paribus.engine.core.exceptions import Diverged
 from paribus.engine.report.figures import palette
 from paribus.engine.study.design import design_of
 from paribus.engine.study.study_file import read_study
-from tests.support.studies import ONE_RUN, SYSTEMS, findings, report_text, sheet, warnings_of, write_study
+from tests.support.studies import ONE_RUN, SYSTEMS, findings, report_text, sheet, warnings_of, write_pairs, write_study
 from tests.support.tasks import write_own_task
 
 TWO = {name: SYSTEMS[name] for name in ("L2R", "R2L")}
@@ -30,7 +31,32 @@ def test_seeds_are_replicates_of_one_table_and_the_released_rows_stay(studies, t
     assert (found["first"], found["second"], found["pretraining_seeds"]) == ("L2R", "R2L", 3)
     assert found["difference"] == pytest.approx(statistics.mean(gaps))
     assert found["high"] - found["difference"] > 4 * statistics.stdev(gaps) / 3**0.5
-    assert "of 3 pre-training seeds" in report.split("## ")[0]
+    assert re.search(r"Of 1 comparison, .* of 3 pre-training seeds", report.split("## ")[0])
+    assert f"({found['low']:+.1f} to {found['high']:+.1f})".replace("-", "\N{MINUS SIGN}") in report
+    assert sheet(out, "comparisons") == [{key: str(value) for key, value in found.items()}]
+
+
+def test_the_opening_takes_the_best_of_many_tables_and_claims_no_more_than_the_seeds_allow(studies, tmp_path):
+    def opening(*overrides, **keys):
+        vary = {"optim.lr": [1e-9, 3e-2, 2e-9], "seed": [0, 1]}
+        systems = {"Varied": {"objective": "l2r"}, "Fixed": {"objective": "l2r", "seed": 7}}
+        file = write_study(tmp_path, systems=systems, vary=vary, tasks="none", **keys)
+        studies.run(file, tmp_path / "out", "train.steps=20", *overrides)
+        return " ".join(findings(tmp_path / "out")["summary"])
+
+    assert re.search(r"\(optim.lr=0.03\) has the lowest validation loss", opening())
+    text = opening(pairs=write_pairs(pairs := tmp_path / "order.csv").name)
+    assert re.search(r"has 3 settings\..* On order, at optim.lr=0.03, .* examples and of 1 to 2 pre-training", text)
+    assert warnings_of(tmp_path / "out")["one_seed"].startswith("Scores of Fixed (optim.lr=1.0e-09), Fixed")
+    pairs.write_text(pairs.read_text().replace("good,bad", "bad,good"))
+    assert "no system beat the trivial baseline of 50.0" in opening("optim.lr=3e-2", pairs=pairs.name)
+
+
+def test_a_model_whose_trials_all_diverged_is_a_warning(studies, tmp_path):
+    file = write_study(tmp_path, systems={"A": {}}, tasks="none", tune={"rates": [1e30, 1e31], "steps": 12})
+    with pytest.raises(Diverged):
+        studies.run(file, tmp_path / "out")
+    assert warnings_of(tmp_path / "out")["diverged"] == "Pre-training diverged or failed for A."
 
 
 @pytest.mark.parametrize(
@@ -60,7 +86,7 @@ def test_constant_answers_are_a_warning_and_no_precise_null(studies, tmp_path):
     assert "no system did more than give one answer" in top
     assert "On reviews, L2R and R2L gave one answer" in warnings_of(out)["constant"]
     assert warnings_of(out)["constant"] in top
-    assert "| Trivial baseline | 75.0 | 75.0 |" in rest
+    assert "| Trivial baseline | 75.0 | – |" in rest
     assert ("+0.0 to +0.0" in rest, findings(out)["differences"]) == (False, [])
 
 

@@ -42,6 +42,12 @@ def test_replicates_pair_up_by_seed_and_others_do_not():
     assert pooled(first, "abc").less(pooled(second, "abd")).low < -20
 
 
+def test_a_lone_seed_is_taken_to_vary_as_the_others_do():
+    three = mean_over_replicates({seed: score([x]) for seed, x in zip("abc", [49, 50, 51], strict=True)})
+    half = student.ppf(0.975, 2) * math.sqrt(1 + 1 / 3)  # the interval for a fourth draw
+    assert (three.less(score([50])).high, score([50]).less(three).low) == pytest.approx((half, -half))
+
+
 def test_the_average_goes_seed_by_seed_and_its_interval_takes_the_tasks_as_independent():
     average = mean_over_tasks([score([10, 14], [1, 3], best=20), score([34, 30], [5, 9], best=40)])
     assert (average.by_seed, average.deviation, average.best) == ([22, 22], 0, 30)

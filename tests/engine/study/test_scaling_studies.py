@@ -189,7 +189,7 @@ def test_a_reference_stands_in_the_table_and_outside_the_audit(studies, sources,
     studies.run(file, out := tmp_path / "out")
 
     assert [len(list(out.glob(f"units/{kind}-*"))) for kind in ("pretrain", "glue", "pairs")] == [4, 5, 5]
-    assert re.search(r"^\| Public \| \S+ \| \S+ \| [\d.]+ \| [\d.]+k \| – \|$", report_text(out), re.MULTILINE)
+    assert re.search(r"^\| Public \| \S+ \| [\d.]+ \| [\d.]+k \| – \|$", report_text(out), re.MULTILINE)
     assert not any("Public" in row["run"] for row in sheet(out, "audit"))
     assert warnings_of(out).keys() & {"confound", "several_causes", "scorers_differ"} == {"scorers_differ"}
     seeds = {

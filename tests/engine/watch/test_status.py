@@ -127,3 +127,19 @@ def test_the_scoring_of_pairs_is_timed():
     study("--pairs", "order.csv")
     unit, stored = state()["units"][-1], json.loads(next(OUT.glob("units/pairs-*/pairs.json")).read_text())
     assert (unit["state"], unit["done"], unit["seconds_each"]) == ("finished", 2, stored["seconds"] / 2)
+
+
+def test_a_run_that_failed_before_its_first_step_says_why(monkeypatch):
+    def fail(*_):
+        raise TrainingError("No room for the model.")
+
+    monkeypatch.setattr("paribus.engine.train.job.build_trainer", fail)
+    with pytest.raises(TrainingError):
+        command("pretrain", "recipe.yaml", "--data", "corpus", "--out", "early")
+    assert (state("early")["state"], state("early")["error"]) == ("failed", "No room for the model.")
+
+
+def test_a_study_that_ran_on_several_ranks_says_so(monkeypatch):
+    monkeypatch.setattr("paribus.engine.study.keeping.ranks", lambda: 8)
+    study("seed=5", "optim.weight_decay=0.5", only="tune-*")
+    assert "It ran on 8 ranks" in command("status", OUT)

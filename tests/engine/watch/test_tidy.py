@@ -82,18 +82,31 @@ def test_without_a_plan_no_unit_goes_and_nothing_of_an_unfinished_study_or_run()
 def test_links_the_users_files_a_parent_and_units_that_no_plan_has_seen_stay():
     (grid,), (model,), (trial, other) = (sorted(OUT.glob(f"units/{kind}-*")) for kind in ("glue", "pretrain", "tune"))
     grid.symlink_to(grid.rename("elsewhere").resolve())
-    (other / "data").symlink_to(Path("corpus").resolve())
+    (other / ".data").symlink_to(Path("corpus").resolve())
     (OUT / "units" / "notes").mkdir()
-    shutil.copytree("corpus", OUT / "corpus")
+    (trial / "notes.md").touch()
+    copies = [shutil.copytree("corpus", OUT / name) for name in ("corpus", "corpora/0123456789")]
     edit_study("  model: {layers: 1, hidden: 4, heads: 1, positions: 8}\n", "")
     study("--tasks", "none", f"init={model}", "optim.lr=0.1")
     late = shutil.copytree(trial, trial.with_name("tune-l2r-0123456789"))
     outside, before = files_in("elsewhere") | files_in("corpus"), units()
     command("tidy", OUT, "--yes")
-    assert (before - units(), (OUT / "corpus").exists()) == ({trial.name, other.name}, False)
+    assert (before - units(), [copy.exists() for copy in copies]) == ({other.name}, [True, False])
     assert (late.exists(), files_in("elsewhere") | files_in("corpus")) == (True, outside)
     with pytest.raises(UserError, match="Tidy its study"):
         command("tidy", model)
+
+
+def test_a_command_that_is_refused_only_reports_or_is_unfinished_condemns_no_unit():
+    study()
+    before, plan = units(), (OUT / "plan.json").read_text()
+    with pytest.raises(UserError, match="Keep that"):
+        study("train.precision=bf16", "seed=5")
+    study("--tasks", "none", only="report")
+    assert (OUT / "plan.json").read_text() == plan
+    study("optim.weight_decay=0.5", only="tune-*")
+    assert "until the last one has finished" in command("tidy", OUT, "--yes")
+    assert before < units()
 
 
 def test_it_refuses_while_a_job_runs_and_once_the_list_is_out_of_date():
