@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
 from paribus.data.io.errors import DataError
 from paribus.data.io.plurals import counted
+from paribus.data.io.rows import Parquet
 from paribus.data.io.text import read_lines
 from paribus.data.tasks.spelling import fold
+from paribus.data.tasks.text_forms import holds_texts
 
 WORD, LABEL = "word", "label"  # stand for the usual columns
 COLUMN = re.compile(r"[1-9]\d{0,2}|upos|xpos")
@@ -22,6 +24,8 @@ _QUOTED = re.compile(r'"([^"]|"")+"')
 _HEAD = 2000  # lines, from which the layout is told
 _WORD_HEADERS = {"word", "words", "token", "tokens", "form", "text"}
 _LABEL_HEADERS = {"label", "labels", "tag", "tags", "ner", "nertag", "nertags", "pos", "upos", "xpos"}
+_LABEL_HEADERS |= {"entity", "entities", "bio", "iob", "class", "chunk", "postag", "postags"}
+_FEW_WORDS = 100  # among which a label may well stand alone
 _LONGEST_SENTENCE = 1000  # words, beyond which a file of one sentence has probably lost its empty lines
 
 
@@ -70,11 +74,17 @@ class _Layout:
 
 
 def is_conll(path: Path) -> bool:
-    """As opposed to a text a line. It takes the name, or even lines in groups."""
+    """As opposed to a text a line, or a table of texts. It takes the name, or even lines in groups."""
+    if CONLL_NAME.search(path.name):
+        return True
+    if Parquet.find(path):
+        return False
     layout = _Layout.of(head := _head(path))
+    if holds_texts(path) and not _is_header(_filled_cells(head[0]) or [""], 0):
+        return False
     groups = re.split(r"\n\s*\n", "\n".join(head).strip())
     is_grouped = len(groups) > 1 and any("\n" in group for group in groups)
-    return bool(CONLL_NAME.search(path.name)) or (layout.evenness > 0.9 and (layout.is_conllu or is_grouped))
+    return layout.evenness > 0.9 and (layout.is_conllu or is_grouped)
 
 
 def read_conll(path: Path, text: str = WORD, label: str | None = LABEL) -> TaggedWords:
@@ -82,7 +92,7 @@ def read_conll(path: Path, text: str = WORD, label: str | None = LABEL) -> Tagge
     layout, found, notes = _Layout.of(_head(path)), TaggedWords(), Counter[str]()
     word_at, label_at = layout.index(text, path), layout.index(label, path) if label else None
     for rows in _sentences(path, layout, read_lines(path, notes)):
-        if not found.sentences and _is_header(rows[0][1]):
+        if not found.sentences and _is_header(rows[0][1], word_at):
             found.notes.append(f"{path}, line {rows.pop(0)[0]} names the columns, and is skipped.")
         if rows:
             found.sentences.append(tuple(cells[word_at].strip() for _, cells in rows))
@@ -144,8 +154,8 @@ def _sentences(path: Path, layout: _Layout, lines: Iterable[str]) -> Iterator[li
         yield rows
 
 
-def _is_header(cells: list[str]) -> bool:
-    return fold(cells[0]) in _WORD_HEADERS and fold(cells[-1]) in _LABEL_HEADERS
+def _is_header(cells: Sequence[str], word_at: int) -> bool:
+    return fold(cells[word_at]) in _WORD_HEADERS and not _LABEL_HEADERS.isdisjoint(map(fold, cells))
 
 
 def _unquoted(path: Path, found: TaggedWords) -> TaggedWords:
@@ -166,6 +176,11 @@ def _doubts(path: Path, found: TaggedWords) -> Iterator[str]:
     sentences, longest = found.sentences, max(map(len, found.sentences))
     if len(found.first_lines) > len({*chain(*sentences)}):
         yield f"warning: {path} has more different labels than words. Check which columns are `text` and `label`."
+    if len(found.labels) > _FEW_WORDS and found.labels.count(first := found.labels[0]) == 1:
+        line = found.first_lines[first]
+        yield f"warning: {path}: only line {line} has the label {first!r}. If it is a title or a header, remove it."
+    if longest > 2 and all(word == str(place) for words in sentences for place, word in enumerate(words, 1)):
+        yield f"warning: {path}: the words are 1, 2, 3 and so on. Give the number of the words' column."
     if len(sentences) == 1 and longest > _LONGEST_SENTENCE:
         yield f"warning: {path} is one sentence of {longest:,} words. An empty line ends a sentence."
     if len(sentences) > 1 and longest == 1:

@@ -126,14 +126,17 @@ def _read_file(path: Path, say: Callable[[str], None]) -> list[_Pair]:
     if labels:
         table = read_whole_table(path, [*_SENTENCES, *labels], lambda _: None)
     pairs, stem = [], _stem(path)
-    for place, (good, bad, *cells) in zip(map(table.where, table.places), table.rows, strict=True):
+    for place, (good, bad, *names) in zip(map(table.where, table.places), table.rows, strict=True):
         if not (good and bad):
             raise DataError(f"{place}: the {'bad' if good else 'good'} sentence is empty. Fill it, or remove the row.")
-        given = dict(zip(labels, cells, strict=True))
+        given = dict(zip(labels, names, strict=True))
         phenomenon = given.get(_PHENOMENON, "")
         pairs.append(
             _Pair(good, bad, given.get(_PARADIGM) or stem, _PUBLISHED_UNDER.get(phenomenon, phenomenon), place)
         )
+    for column, cells in zip(labels, list(zip(*table.rows, strict=True))[2:], strict=True):
+        if 0 < (empty := cells.count("")) < len(cells):
+            say(f"warning: {path}: rows with no {column[0]}, as merged cells leave them: {empty:,}.")
     return pairs
 
 

@@ -6,16 +6,11 @@ from collections.abc import Callable, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
-from paribus.data.io.delimited import Delimited, possible_tables
+from paribus.data.io.delimited import Delimited
 from paribus.data.io.errors import DataError
-from paribus.data.io.rows import JsonLines, Parquet, first_rows
 from paribus.data.io.text import read_lines
-from paribus.data.tasks.spelling import fold
 from paribus.data.tasks.tables import Columns, read_table
-
-TEXT_COLUMN = ("text", "sentence")
-
-_TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson"}
+from paribus.data.tasks.text_forms import TEXT_COLUMN, is_table
 
 
 def to_stderr(message: str) -> None:
@@ -23,19 +18,26 @@ def to_stderr(message: str) -> None:
 
 
 def read_texts(
-    path: Path, columns: Sequence[Sequence[str]] | None = None, say: Callable[[str], None] = to_stderr
+    path: Path,
+    columns: Sequence[Sequence[str]] | None = None,
+    say: Callable[[str], None] = to_stderr,
+    usual: Sequence[Sequence[str]] = (TEXT_COLUMN,),
 ) -> list[tuple[str, ...]]:
-    """Each row of a table, or each line of plain text, empty ones too. `columns` has the names that each may go by."""
-    columns = columns or [TEXT_COLUMN]
+    """Each row of a table, or each line of plain text, empty ones too.
+
+    A column is given by the names that it may go by. To ask for `columns` is to say that the file is a table.
+    """
     _require_file(path)
-    if len(columns) == 1 and not _is_table(path, columns[0]):
+    if not columns and len(usual) == 1 and not is_table(path, usual[0]):
         notes = Counter[str]()
         texts: list[tuple[str, ...]] = [(line.strip(),) for line in read_lines(path, notes)]
         notes["empty lines, each of which gets a result too"] = texts.count(("",))
         _tell(path, +notes, say)
     else:
-        table = read_whole_table(path, columns, say)
+        table = read_whole_table(path, columns or usual, say)
         texts = table.rows
+        if isinstance(table.file, Delimited) and len(table.file.names) == 1:  # where pandas quotes an empty text
+            texts = [("",) if row == ('""',) else row for row in texts]
         if isinstance(table.file, Delimited) and (empty := _empty_rows(table.file)):
             say(f"warning: {path}: rows in which every cell is empty get no result: {empty:,}.")
     if not any(map(any, texts)):
@@ -62,17 +64,6 @@ def _require_file(path: Path) -> None:
     if not path.is_file():
         found = "is a folder or a pipe" if path.exists() else "does not exist"
         raise DataError(f"{path} {found}. Give a file.")
-
-
-def _is_table(path: Path, names: Sequence[str]) -> bool:
-    """Prose has commas too. So it takes a table's suffix, records, a header of several names, or tabs in most lines."""
-    if _TABLE_SUFFIXES.intersection(map(str.lower, path.suffixes[-2:])) or Parquet.find(path):
-        return True
-    head = first_rows(read_lines(path, Counter()))
-    headers = [set(map(fold, table.names)) - {""} for table in possible_tables(path, head, within=1)]
-    has_header = any(len(header) > 1 and header & {*map(fold, names)} for header in headers)
-    tabs = Counter(line.strip().count("\t") for line in filter(str.strip, head))
-    return has_header or bool(JsonLines.find(path, head)) or tabs.total() - tabs[0] > max(1, tabs[0])
 
 
 def _empty_rows(file: Delimited) -> int:

@@ -7,8 +7,9 @@ import torch
 
 from paribus.data.io.plurals import counted
 from paribus.data.tasks.catalog import GLUE, Column
-from paribus.data.tasks.conll import COLUMN, WORD, TaggedWords, is_conll, read_conll
-from paribus.data.tasks.text_rows import TEXT_COLUMN, read_texts
+from paribus.data.tasks.conll import COLUMN, CONLL_NAME, WORD, TaggedWords, is_conll, read_conll
+from paribus.data.tasks.text_forms import TEXT_COLUMN
+from paribus.data.tasks.text_rows import read_texts
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.core.messages import say
 from paribus.engine.device.world import pick_device
@@ -28,11 +29,12 @@ def predict_file(name: str, path: Path, columns: Sequence[str], label: str | Non
     if len(columns) not in (0, head.texts):
         reads = "one column" if head.texts == 1 else "a pair of texts"
         raise UserError(f"{name} reads {reads}, so give --column {'once' if head.texts == 1 else 'twice'}.")
-    has_words = head.level == "word" and is_conll(path)
+    is_named = bool(columns) and not columns[0].isdigit() and not CONLL_NAME.search(path.name)
+    has_words = head.level == "word" and not is_named and is_conll(path)
     if label and not has_words:
         raise UserError("--label is for a CoNLL file, and a model that labels words. Drop it.")
-    words = _read_words(path, columns, label) if has_words else TaggedWords()
-    texts = words.sentences or read_texts(path, [(column,) for column in columns] or _usual_columns(head), say)
+    words = _read_words(path, columns, label and label.lower()) if has_words else TaggedWords()
+    texts = words.sentences or read_texts(path, [(column,) for column in columns], say, _usual_columns(head))
     if head.level == "word" and not has_words:
         texts = [tuple(text.split()) for (text,) in texts]
 
@@ -43,7 +45,12 @@ def predict_file(name: str, path: Path, columns: Sequence[str], label: str | Non
     chosen = [head.labels[index] for index in torch.cat(predictions).argmax(1).tolist()]
     form = "CoNLL" if has_words else "text, split at spaces"
     say(f"Read {path} as {form}: {counted(len(chosen), 'word')} in {counted(len(texts), 'sentence')}.")
-    return conll_text(texts, *filter(None, [words.labels, chosen]), verbatim=suffix == ".conll")
+    exact, safe = (conll_text(texts, *filter(None, [words.labels, chosen]), verbatim=each) for each in (True, False))
+    if CONLL_NAME.search(suffix):
+        return exact
+    if safe != exact:
+        say("Some words were made safe for a spreadsheet. To keep them as they are, give --out a name in .conll.")
+    return safe
 
 
 def _usual_columns(head: TaskHead) -> Sequence[Column]:

@@ -45,7 +45,7 @@ class Model:
     def score(self, texts: Sequence[str]) -> list[float]:
         """For each text, the sum of its tokens' log-probabilities, as the objective's scorer gives them."""
         require_scoring_head(self._source)
-        check_texts(_listed(texts))
+        check_texts(texts := _listed(texts))
         passes = Passes(self._source.objective, self._tokenizer, texts)
         self._check_lengths(passes.text_lengths)
         return [float(score) for score in passes.scores(self._module)]
@@ -60,7 +60,7 @@ class Model:
     @torch.no_grad()
     def _run(self, function: Callable[[Inputs], Tensor], texts: Sequence[str]) -> list[Tensor]:
         """Here a "[MASK]" in a text is the mask token."""
-        check_texts(_listed(texts))
+        check_texts(texts := _listed(texts))
         tokenizer, results = self._tokenizer, dict[int, Tensor]()
         sequences = [[tokenizer.cls, *ids, tokenizer.sep] for ids in tokenizer.encode(texts, specials=True)]
         self._check_lengths(lengths := np.array([len(sequence) for sequence in sequences], np.int64))
@@ -78,7 +78,7 @@ class Model:
 def _listed(items: Sequence[str]) -> Sequence[str]:
     if isinstance(items, str):
         raise TypeError("Give a list of texts, not one string.")
-    return items
+    return list(items)
 
 
 def load_model(name: str, device: str) -> Model:

@@ -173,7 +173,8 @@ def _shared_seeds(results: Results) -> Iterator[str]:
 
 
 def _scorers(results: Results) -> Iterator[str]:
-    used = {(each.row.system, scorer_of(one.objective)): None for each in results.rows for one in each.system.snapshots}
+    stages = (each for last in results.rows for each in (last, *last.milestones.values()))
+    used = {(each.row.system, scorer_of(one.objective)): None for each in stages for one in each.system.snapshots}
     if results.study.pairs and len(by_scorer := grouped(used, lambda pair: pair[1])) > 1:
         ways = "; ".join(f"{joined_up([name for name, _ in own])} by {scorer}" for scorer, own in by_scorer.items())
         yield f"On minimal pairs the scorer differs as well as the model: {ways}."

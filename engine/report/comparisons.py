@@ -37,12 +37,19 @@ def contrasts(rows: Sequence[Row]) -> list[Contrast]:
     tables, firsts = grouped(rows, lambda each: each.row.condition), grouped(rows, lambda each: each.row.system)
     pairs = [pair for table in tables.values() for pair in combinations(table, 2)]
     pairs += [(firsts[each.row.system][0], each) for each in rows if firsts[each.row.system][0] is not each]
+    pairs = [(first, second) for first, second in pairs if not _is_repeated(first, second)]
     cells = [(first, second, key) for first, second in pairs for key in first.scores if key in second.scores]
     gaps = {(first, second, key): first.scores[key].less(second.scores[key]) for first, second, key in cells}
     tested = [cell for cell in cells if _is_informative(*cell)]
     # Benjamini and Hochberg's rule: of the differences that hold, at most 5% are expected to be false.
     corrected = dict(zip(tested, false_discovery_control([gaps[cell].p for cell in tested]).tolist(), strict=True))
     return [Contrast(*cell, gaps[cell], corrected.get(cell)) for cell in cells]
+
+
+def _is_repeated(first: Row, second: Row) -> bool:
+    """As a reference or a control is from table to table. `differences.csv` keeps such rows."""
+    units = [(each.system.grids, each.system.pairs) for each in (first, second) if isinstance(each, Pooled)]
+    return bool(units) and units[0] == units[-1]
 
 
 def _is_informative(first: Row, second: Row, key: str) -> bool:

@@ -84,7 +84,8 @@ class Ledger:
         if len(histories) < len(system.snapshots):
             return Extent(parameters, None, None, None)
         lineage, loss = [each for history in histories for each in history.lineage()], None
-        if len(histories) == 1 and (model := system.snapshots[0].model):
+        (first, *others) = system.snapshots
+        if not others and (model := first.model) and first.objective == model.settings.objective:  # in its last phase
             loss = dict(read_column(model.path, "validation_loss")).get(histories[0].position.step)
         return Extent(parameters, sum(h.position.tokens for h in lineage), sum(h.flops for h in lineage), loss)
 

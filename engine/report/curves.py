@@ -33,11 +33,13 @@ def curves_section(results: Results, colours: Palette) -> Iterator[Block]:
         lines = partial(_lines, design, scale)
         panels = {title: lines(results.rows, {}, partial(_mean, key)) for key, title in results.titles.items()}
         if panels := {title: own for title, own in panels.items() if own}:
-            caption = f"Mean dev scores against {_LABELS[scale]}. A level line has no pre-training, or is a reference."
+            caption = f"Mean dev scores against {_LABELS[scale]}."
+            if any(line.level is not None for own in panels.values() for line in own):
+                caption += " A level line has no pre-training, or is a reference."
             blocks.append(lines_figure(f"scores-{scale}", caption, (_LABELS[scale], "score"), panels, colours))
         if panels := {kind: lines(rows, fits, lambda each: each.extent.loss) for kind, rows in by_loss.items()}:
             caption = f"Validation loss against {_LABELS[scale]}. Losses compare only within a panel."
-            caption += " Where a law was fitted, the lines are that law." * bool(fits)
+            caption += " Where a law was fitted, the lines are that law." * bool(fits and not design.file.milestones)
             blocks.append(lines_figure(f"losses-{scale}", caption, (_LABELS[scale], "loss, nats"), panels, colours))
     if blocks:
         yield Paragraph("Curves", "heading")
@@ -50,13 +52,15 @@ def curves_section(results: Results, colours: Palette) -> Iterator[Block]:
 
 def law_points(results: Results) -> Iterator[tuple[str, Standing, Point]]:
     """Each finished model that is a system by itself and did not blow up, after the name of its law."""
-    design, seen = results.study.design, set()
-    for outcome in results.outcomes:
-        name, extent = str(_line_of(design, outcome.row)), results.ledger.extent_of(outcome.system)
-        if all(extent) and (key := (name, *outcome.system.models)) not in seen:
-            seen.add(key)
-            if not outcome.system.models[0].blow_up():
-                yield name, outcome, Point(*(value or 0 for value in extent))
+    design, kinds = results.study.design, kinds_of_loss(results.study)
+    finished = (each for each in results.outcomes if all(results.ledger.extent_of(each.system)))
+    for name, own in grouped(finished, lambda each: str(_line_of(design, each.row))).items():
+        by_model = grouped(own, lambda each: each.system.models[0])
+        is_mixed = len({kinds[model] for model in by_model}) > 1  # as when each size has its own vocabulary
+        for model, (outcome, *_) in by_model.items():
+            if not model.blow_up():
+                point = Point(*(value or 0 for value in results.ledger.extent_of(outcome.system)))
+                yield name + f" [{kinds[model]}]" * is_mixed, outcome, point
 
 
 def grouped_points(results: Results) -> dict[str, list[Point]]:
@@ -98,7 +102,8 @@ def _lines(design: Design, scale: Scale, rows: Sequence[Pooled], fits: Fits, mea
         path = marks = [(x, y) for x, y, _ in found if x]
         if isinstance(fit := fits.get(str(row)), Fit) and not design.file.milestones:
             path = [(x, float(fit.law.loss(*np.array(each.extent[:2], float)))) for x, _, each in found if x]
-        lines += [Line(row.system, row.condition, name, path, marks)] * bool(marks)
+        label = series[0].row.at(design.sizes) if design.sizes and scale != "parameters" else name
+        lines += [Line(row.system, row.condition, label, path, marks)] * bool(marks)
         lines += [
             Line(row.system, row.condition, "", [], [], level) for level in {y: None for x, y, _ in found if not x}
         ]

@@ -128,7 +128,7 @@ def _scale(axes: Axes, is_logarithmic: bool) -> None:
     if is_logarithmic:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
-        steps = (1,) if high > 50 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7)
+        steps = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7)
         axes.xaxis.set_major_locator(LogLocator(subs=steps))
         axes.xaxis.set_major_formatter(
             EngFormatter(sep="") if high < 1e10 else lambda x, _: f"{x:.2g}".replace("+", "")

@@ -68,17 +68,18 @@ class EvaluationPlan:
         found = []
         for model in (self._models.models[each] for each in part.models):
             step = steps = self._models.with_steps(model).train.steps
+            run = model.path
             if milestone:
-                model = self._models.sharing.keeper_of(model, step := steps_in(milestone, steps))
-            found.append(self._snapshot(model, step))
+                model, run = self._models.sharing.keeper_of(model, step := steps_in(milestone, steps))
+            found.append(self._snapshot(model, run, step))
         return tuple(found)
 
-    def _of_model(self, model: Pretraining, step: int) -> Snapshot:
+    def _of_model(self, model: Pretraining, run: Path, step: int) -> Snapshot:
         settings = self._models.with_steps(model)
         facts = objective_of_step(settings, step), model.shape, model.corpus.tokenizer, model
         if step == settings.train.steps:
             return Snapshot(str(model.path), model.path.name, *facts)
-        return Snapshot(str(Run(model.path).checkpoints.path_of(step)), f"{model.path.name}@{step}", *facts, step)
+        return Snapshot(str(Run(run).checkpoints.path_of(step)), f"{run.name}@{step}", *facts, step)
 
     def _of_reference(self, name: str) -> Snapshot:
         source = open_model(name)

@@ -119,10 +119,10 @@ def _paths(study: Study) -> Iterator[Path | str | None]:
     yield study.design.file.corpus.tokenizer
     yield from (str(value) for choice in study.corpora for key, value in choice.options if key == "tokenizer")
     yield from (model.settings.init for model in study.models)
-    yield from (each.name for system in study.systems for each in system.snapshots if not each.model)
     # A grid's name depends on its sibling, and so does what it can take over if it grows again.
     yield from (unit.sibling for unit in study.units if isinstance(unit, Finetuning))
     for system in (each for last in study.systems for each in (last, *last.milestones.values())):
+        yield from (each.name for each in system.snapshots if each.step or not each.model)
         for task, parts in system.grids.items():
             if len(parts) > 1:
                 yield ensemble_path(study.folder, task, [part.path for part in parts])

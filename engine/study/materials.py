@@ -101,7 +101,7 @@ def open_corpus(options: CorpusOptions, choice: DataChoice, folder: Folder) -> C
     out = folder.corpora / json_digest(choice.label)[:10] if choice.label else folder.path / "corpus"
     with first_on_machine(f"prepare {out}") as is_first, token_meter() as advance:  # it reads all the text and shards
         keys = options.model_dump(exclude={"inputs"})
-        keys["lowercase"] = not keys.pop("cased")
+        keys["lowercase"] = not keys.pop("cased") or bool(dict(choice.options).get("tokenizer"))
         corpus = prepare(inputs, out, **keys, say=say_aloud, advance=advance) if is_first else Corpus.open(out)
     say(describe(corpus))
     if corpus_warnings(corpus):

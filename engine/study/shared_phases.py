@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from paribus.engine.config.settings import Settings
+from paribus.engine.runs.run import Run
 from paribus.engine.study.units import Pretraining, Sharing
 from paribus.engine.train.forking import family_of, shared_steps
 from paribus.engine.train.schedule import steps_before_decay
@@ -34,16 +36,39 @@ class SharingPlan(dict[Pretraining, Sharing]):
     def __missing__(self, model: Pretraining) -> Sharing:
         return Sharing()
 
-    def keeper_of(self, model: Pretraining, step: int) -> Pretraining:
-        """The model that trains this step of another, and from now on keeps its checkpoint."""
-        while (leader := self[model].leader) and step <= self[model].steps:
-            model = leader
-        self._keep(model, step)
-        return model
+    def keeper_of(self, model: Pretraining, step: int) -> tuple[Pretraining, Path]:
+        """The model that trains this step of another, and the run that has or will have its checkpoint."""
+        chain = [model]
+        while (leader := self[chain[-1]].leader) and step <= self[chain[-1]].steps:
+            chain.append(leader)
+        if _has_missed((keeper := chain[-1]).path, step):  # the study had other lengths when that was trained
+            if other := _run_with(keeper.path, step):
+                return keeper, other
+            if unstarted := [each for each in chain if not _has_missed(each.path, step)]:
+                keeper = unstarted[-1]
+                self[keeper] = Sharing(keeps=self[keeper].keeps)  # it goes the whole way itself
+        self._keep(keeper, step)
+        return keeper, keeper.path
 
     def _keep(self, model: Pretraining, step: int) -> None:
         if step:
             self[model] = replace(self[model], keeps=(*self[model].keeps, step))
+
+
+def _has_missed(run: Path, step: int) -> bool:
+    checkpoints = Run(run).checkpoints
+    return checkpoints.reach(step + 1) and not checkpoints.path_of(step).exists()
+
+
+def _run_with(own: Path, step: int) -> Path | None:
+    """Another unit that came the same way as far as that step, and saved it."""
+    record, name = Run(own).record(), Run(own).checkpoints.path_of(step).relative_to(own)
+    for run in sorted(path for path in own.parent.glob("pretrain-*") if (path / name).exists()):
+        if record and (other := Run(run).record()) and other.corpus_fingerprint == record.corpus_fingerprint:
+            is_alike = other.initial_weights_hash == record.initial_weights_hash
+            if is_alike and shared_steps(record.settings, other.settings) >= step:
+                return run
+    return None
 
 
 def _may_share(settings: Settings) -> bool:

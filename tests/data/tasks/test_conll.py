@@ -182,3 +182,22 @@ def test_wnut_and_one_entrants_published_score(real_data):
     tags, sizes = list(splits[0].first_lines), list(map(len, entrant.sentences))
     found, true = (np.array(list(map(tags.index, each.labels))) for each in (entrant, splits[2]))
     assert score("span_f1", np.eye(13)[found], true, tags, sizes) == pytest.approx(200 * 355 / (617 + 1_079))  # 41.86
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id\ttext\n1\ta\n2\tb\n\n3\tc\n", False),
+        ('{"text":"a"}\n{"text":"b"}\n\n{"text":"c"}\n', False),
+        (f"text\ttag\n{PLAIN}", True),
+    ],
+)
+def test_a_table_of_texts_with_an_empty_row_is_not_conll(content, expected, tmp_path):
+    assert is_conll(written(tmp_path, content)) == expected
+
+
+def test_a_header_is_found_over_the_words_and_a_title_or_ids_are_doubted(tmp_path):
+    words = "1 a O\n2 b B-x\n3 c O\n\n" * 40
+    assert read_conll(written(tmp_path, f"id Token BIO\n{words}"), "2").sentences == [("a", "b", "c")] * 40
+    assert "only line 1 has the label 'data'" in read_conll(written(tmp_path, f"My own data\n{words}"), "2").notes[0]
+    assert "the words are 1, 2, 3" in read_conll(written(tmp_path, words)).notes[0]

@@ -103,3 +103,9 @@ def test_a_unigram_model_of_wikipedia_gets_its_known_scores_on_blimp(real_data):
     margins = np.array([shares[name] for name in pairs.paradigms]) - (np.arange(len(pairs)) % 200 + 0.5) / 200
     found = pairs.by_phenomenon(margins) | {"overall": pairs.accuracy(margins)}
     assert found == pytest.approx(totals, abs=0.25)  # 200 pairs give a paradigm's accuracy in steps of a half
+
+
+def test_labels_that_merged_cells_left_empty_are_reported(tmp_path):
+    (path := tmp_path / "own.csv").write_text("good,bad,paradigm\na b,b a,order\nc d,d c,\n")
+    read_pairs(path, (said := []).append)
+    assert said == [f"warning: {path}: rows with no paradigm, as merged cells leave them: 1."]

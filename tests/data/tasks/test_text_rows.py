@@ -63,3 +63,10 @@ def test_mistakes_are_named(name, content, message, tmp_path):
         (tmp_path / name).write_text(content)
     with pytest.raises(DataError, match=message):
         read_texts(tmp_path / name)
+
+
+def test_a_named_column_makes_a_table_and_a_quoted_empty_cell_is_empty(tmp_path):
+    (path := tmp_path / "a.txt").write_text('review\nGood\n""\nBad\n')
+    assert read_texts(path, [["review"]]) == [("Good",), ("",), ("Bad",)]
+    with pytest.raises(DataError, match="no column `body`"):
+        read_texts(path, [["body"]])

@@ -197,6 +197,8 @@ def test_sentences_are_split_at_spaces_and_only_a_conll_file_keeps_formulas(join
     assert lines == ["'=1+1", "babu", "", "", "'@ada", "'\"_[2J", "-1", ""]
     predicted(joint, file, "--out", tmp_path / "new" / "tags.conll")
     assert list(chain(*read_conll(tmp_path / "new" / "tags.conll").sentences)) == file.read_text().split()
+    (table := tmp_path / "table.txt").write_text("id\tbody\n1\tbabu\n2\tdebu\n\n3\tfibu\n")
+    assert predicted(joint, table, "--column", "body").split()[::2] == ["babu", "debu", "fibu"]
     with pytest.raises(UserError, match="--label is for a CoNLL file"):
         predicted(joint, file, "--label", 2)
     with pytest.raises(UserError, match="a column is a number"):

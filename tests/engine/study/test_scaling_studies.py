@@ -120,6 +120,34 @@ def test_milestones_are_evaluated_once_from_their_own_weights(studies, tmp_path)
     assert sheet(out, "results") == before
 
 
+def test_milestones_survive_a_change_of_lengths(studies, steps, tmp_path):
+    def run(lengths):
+        keys = {"settings": WSD, "vary": {"train.steps": lengths}, "milestones": 0.25, "pairs": pairs.name}
+        steps.clear()
+        studies.run(write_study(tmp_path, systems=L2R, tasks="none", **keys), out, only=["*"])
+        return len(steps), len(list(out.glob("units/pairs-*")))
+
+    pairs, out = write_pairs(tmp_path / "order.csv"), tmp_path / "out"
+    assert run([6, 12]) == (12 + 2, 4)
+    assert run([12, 6]) == run([12]) == (0, 4)
+    CliRunner().invoke(app, ["tidy", str(out), "--yes"])
+    assert run([12]) == (0, 2)
+    assert run([12, 20]) == (20, 4)  # no run has saved step 5
+    assert run([12, 20]) == (0, 4)
+
+
+def test_losses_of_different_kinds_share_no_law_or_line_and_a_control_never_meets_itself(studies, tmp_path):
+    sizes = {"a": {"model.hidden": 8, "mask.unit": "span"}, "b": {"model.hidden": 16}}
+    systems = {"Phases": {"objective": "mlm", "earlier_phases": {"l2r": 0.6}}, "Control": {"train.steps": 0}}
+    keys = {"vary": {"size": sizes, "train.steps": [4, 6]}, "pairs": write_pairs(tmp_path / "order.csv").name}
+    studies.run(write_study(tmp_path, systems=systems, tasks="none", milestones=2, **keys), out := tmp_path / "out")
+    assert len({point["system"] for point in sheet(out, "points")}) == 2
+    assert {row["milestone"] for row in sheet(out, "results") if row["task"] == "validation loss"} == {""}
+    assert "scorers_differ" in warnings_of(out)
+    own = [each for each in findings(out)["differences"] if each["first"] == each["second"] == "Control"]
+    assert {each["second_table"][:6] for each in own} == {"size=b"}
+
+
 def test_a_milestone_that_was_passed_or_is_never_reached_is_refused_before_any_work(studies, steps, tmp_path):
     def run(milestones, systems=L2R):
         keys = {"systems": systems, "tasks": "rte", "finetune": ONE_RUN, "milestones": milestones}
@@ -161,6 +189,9 @@ def test_a_trained_vocabulary_may_keep_capitals(studies, tmp_path):
         (model,) = studies.plan(file, tmp_path / f"{cased}", data=[]).models
         small, capital = model.corpus.tokenizer.encode(["babu", "Babu"])
         assert (small != capital) == cased
+    systems = {"Given": {"tokenizer": write_vocab(tmp_path / "vocab.txt").name}}
+    file = write_study(tmp_path, systems=systems, corpus=corpus | {"cased": True}, tasks="none")
+    assert studies.plan(file, tmp_path / "given", data=[]).models[0].shape.vocabulary == len(VOCAB)
 
 
 def test_a_grid_on_words_is_priced_by_the_flops_that_it_will_use(studies, tmp_path):
