@@ -1,5 +1,6 @@
 import os
 import re
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,6 +32,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test-fast`")
     if os.environ.get("TRITON_INTERPRET") == "1" and not config.getoption("fast") and find_spec("triton"):
         interpreter.quicken()
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """One item for each training step from now on."""
+    taken = []
+    step = (trainer := import_module("paribus.engine.train.step").Trainer).step  # only after TRITON_INTERPRET is set
+    monkeypatch.setattr(trainer, "step", lambda *arguments: taken.append(None) or step(*arguments))
+    return taken
 
 
 @pytest.fixture(scope="session")

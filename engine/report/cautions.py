@@ -154,11 +154,11 @@ def _one_seed(results: Results) -> Iterator[str]:
     """A study with one pre-training seed throughout says so in its abstract."""
     rows = [each for each in results.rows if len(results.rows) > 1]
     if names := [
-        str(x.row) for x in rows for key in x.system.grids if key in x.scores and x.scores[key].deviation is None
+        x.row.system for x in rows for key in x.system.grids if key in x.scores and x.scores[key].deviation is None
     ]:
         yield f"Scores of {joined_up(names)} rest on one fine-tuning seed, so their intervals are too narrow."
     scores = [(each.row, score) for each in rows if not each.row.has_reference for score in each.scores.values()]
-    lone = [str(row) for row, score in scores if not score.replicates]
+    lone = [row.system for row, score in scores if not score.replicates]
     if 0 < len(lone) < len(scores):
         yield f"Scores of {joined_up(lone)} rest on one pre-training seed, which is taken to vary as others' do."
 

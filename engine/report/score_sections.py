@@ -53,7 +53,7 @@ def dev_section(results: Results, colours: Palette) -> Iterator[Block]:
 
 def dev_summary(results: Results) -> Iterator[str]:
     """For the terminal."""
-    for condition, rows in results.tables().items():
+    for condition, rows in ({"": results.rows} if results.study.design.sizes else results.tables()).items():
         yield f"\nDev means over seeds{one_line(at(condition))}\n{_dev_table(results, rows)}"
     yield f"\n{one_line(_average_note(results))}"
 

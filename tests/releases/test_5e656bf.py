@@ -13,7 +13,6 @@ from paribus.data.corpus.corpus import Corpus
 from paribus.engine.cli import app
 from paribus.engine.runs.run import Run
 from paribus.engine.runs.version import NUMERICS
-from paribus.engine.train.step import Trainer
 from paribus.kernels.reference import dropout
 from tests.engine.audit.test_verdicts import verdicts
 from tests.support.runs import column
@@ -28,14 +27,6 @@ STUDY = "study study/study.yaml --data corpus --out study/out"
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """One item for each training step from now on."""
-    taken, step = [], Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *arguments: taken.append(None) or step(*arguments))
-    return taken
 
 
 def run(command):

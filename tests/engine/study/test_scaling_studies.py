@@ -23,7 +23,6 @@ from paribus.engine.study.estimate import Estimator
 from paribus.engine.study.evaluations import PairScoring
 from paribus.engine.study.pricing import stated_gpu
 from paribus.engine.study.study_file import read_study
-from paribus.engine.train.step import Trainer
 from tests.support.corpus import VOCAB, json_lines, make_corpus, make_documents, write_vocab
 from tests.support.runs import TINY, column, weights
 from tests.support.studies import ONE_RUN, findings, report_text, sheet, warnings_of, write_pairs, write_study
@@ -31,13 +30,6 @@ from tests.support.tasks import write_word_task
 
 WSD = TINY | {"optim.schedule": "wsd", "optim.cooldown": 2, "model.layers": 1}
 L2R = {"L2R": {"objective": "l2r"}}
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    taken, step = [], Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *arguments: taken.append(None) or step(*arguments))
-    return taken
 
 
 def texts_of(figure):

@@ -6,19 +6,11 @@ import pytest
 from filelock import FileLock
 
 from paribus.engine.core.exceptions import UserError
-from paribus.engine.train.step import Trainer
 from paribus.engine.watch.tidying import Clutter
 from tests.support.studies import report_files
 from tests.support.watching import OUT, command, edit_study, files_in, study
 
 pytestmark = pytest.mark.usefixtures("stored")
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    taken, step = [], Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *arguments: taken.append(None) or step(*arguments))
-    return taken
 
 
 def units():
