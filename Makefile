@@ -58,7 +58,7 @@ test-gpu: install
 # `make test` alone compiles for a V100, tries each instruction set, and tests the command line and whole studies.
 test-v100: install-v100
 	$(subst $(BIN),.venv-v100/bin,$(PYTEST)) -m 'not compiles' -k 'not (avx or wikipedia)' \
-		$(addprefix --ignore tests/engine/,cli study/test_study.py) \
+		$(addprefix --ignore tests/engine/,cli watch report/test_findings.py study/test_study.py study/test_scaling_studies.py) \
 		tests/data tests/kernels tests/engine tests/releases $(ARGS)
 
 # Compile for sm_80 and sm_90 under the Triton of the cuda12 stack and of many containers, or another TRITON_RELEASE.
