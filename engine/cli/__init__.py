@@ -22,7 +22,7 @@ from paribus.engine.cli.submit import submit
 from paribus.engine.cli.tidy import tidy
 
 app = make_app(
-    "Pre-train one Transformer under masked, left-to-right and right-to-left objectives, all else equal.",
+    "Pre-train one Transformer under several objectives, all else equal, and compare them.",
     [
         *(prepare, inspect, pretrain, evaluate, embed, export),
         *(finetune, predict, glue, ensemble, submit),

@@ -18,7 +18,7 @@ def new(
         Path | None, typer.Argument(metavar="[FILE]", help="A new file. By default study.yaml or recipe.yaml.")
     ] = None,
 ) -> None:
-    """Write a commented study or recipe to start from. It runs as it is."""
+    """Write a commented study or recipe to start from. The study runs as it is, and the recipe needs a corpus."""
     if file is None and kind.lower().endswith((".yaml", ".yml")):
         kind, file = "recipe" if Path(kind).stem.lower() == "recipe" else "study", Path(kind)
     if (kind := kind.lower()) not in _COMMANDS:

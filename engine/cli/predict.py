@@ -23,7 +23,7 @@ def predict(
     ] = None,
     label: Annotated[
         str | None,
-        typer.Option(metavar="N", help="A CoNLL column of true labels to copy, for a scorer: a number, upos or xpos."),
+        typer.Option(metavar="COLUMN", help="A CoNLL column of true labels to copy: a number, upos or xpos."),
     ] = None,
 ) -> None:
     """Turn a file of texts into a fine-tuned model's predictions."""

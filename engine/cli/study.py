@@ -22,17 +22,19 @@ def study(
     glue: Annotated[Path | None, typer.Option(metavar="GLUE", help="The folder of the tasks' folders.")] = None,
     tasks: Annotated[str | None, typer.Option(metavar="A,B", help="Tasks in place of the study's, or none.")] = None,
     pairs: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE|FOLDER", help="Minimal pairs in place of the study's.")
+        list[Path] | None,
+        typer.Option(metavar="FILE|FOLDER", help="Minimal pairs in place of the study's. Repeatable."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the units and their cost, and train none.")] = False,
     gpu: Annotated[
-        str | None, typer.Option(metavar="NAME|TFLOPS", help="With --dry-run, price it for this GPU, as in v100.")
+        str | None, typer.Option(metavar="NAME|TFLOPS", help="With --dry-run and --mfu, price it for this GPU: v100.")
     ] = None,
     mfu: Annotated[
         float | None, typer.Option(metavar="SHARE", help="The share of that GPU's peak to assume, as in 0.4.")
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report.")
+        list[str] | None,
+        typer.Option(metavar="UNIT", help="A unit, a pattern such as 'glue-*', or report. Repeatable."),
     ] = None,
     leaderboard: Annotated[Path | None, typer.Option(metavar="CSV", help="Test scores to add to the report.")] = None,
     plugins: PluginOption = None,

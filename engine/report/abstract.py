@@ -37,7 +37,7 @@ def _one_of(results: Results, tables: Sequence[list[Pooled]], keys: Sequence[str
     """The table that stands for many, after what it leaves out."""
     key = next((key for key in keys if any(_ranked(rows, key) for rows in tables)), keys[0])
     leaders = [(ranked[0], rows) for rows in tables if (ranked := _ranked(rows, key))]
-    text, design = f"The study has {len(tables)} settings.", results.study.design
+    text, design = f"The study has {len(tables)} conditions.", results.study.design
     if leaders:
         means, wins = [each.scores[key].mean for each, _ in leaders], Counter(each.row.system for each, _ in leaders)
         text += f" {_on(results, key)}, their best scores go from {figure(min(means))} to {figure(max(means))}."

@@ -46,7 +46,7 @@ def test_the_opening_takes_the_best_of_many_tables_and_claims_no_more_than_the_s
 
     assert re.search(r"\(optim.lr=0.03\) has the lowest validation loss", opening())
     text = opening(pairs=write_pairs(pairs := tmp_path / "order.csv").name)
-    assert re.search(r"has 3 settings\..* On order, at optim.lr=0.03, .* examples and of 1 to 2 pre-training", text)
+    assert re.search(r"has 3 conditions\..* On order, at optim.lr=0.03, .* examples and of 1 to 2 pre-training", text)
     assert warnings_of(tmp_path / "out")["one_seed"].startswith("Scores of Fixed rest on one pre-training")
     pairs.write_text(pairs.read_text().replace("good,bad", "bad,good"))
     assert "no system beat the trivial baseline of 50.0" in opening("optim.lr=3e-2", pairs=pairs.name)
