@@ -163,6 +163,7 @@ class Cases:
             out, saved = ops.stream_norm(x, bias, stream, norm, self.packing, self.dropout)
 
             def backward(grad: Tensor) -> object:
+                ops.stream_norm_result(saved)
                 x_grad, sums = ops.stream_norm_backward(grad, stream_grad, saved)
                 bias_grad, *norm_grads = self._finish(sums).chunk(3)
                 return x_grad, bias_grad, stream_grad, norm_grads

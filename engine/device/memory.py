@@ -62,9 +62,11 @@ class Footprint:
         shape, size, train = self.shape, self._element, self.settings.train
         tokens = sequences * train.seq_len
         dtype = torch.float32 if train.precision == "auto" else DTYPES[train.precision]
-        keeps_gelu = resolve_backend(self.settings.runtime.backend, self.world.device, dtype) != "cpu"
-        # x, qkv, context, two normalized inputs and one output; the input of GELU and perhaps its output; statistics
-        block = (8 * shape.hidden + shape.projected + keeps_gelu * shape.intermediate) * size + 4 * (shape.heads + 2)
+        # qkv, context, two normalized inputs, and the input of GELU; statistics
+        block = (6 * shape.hidden + shape.projected) * size + 4 * (shape.heads + 2)
+        keeps_results = resolve_backend(self.settings.runtime.backend, self.world.device, dtype) != "cpu"
+        block += keeps_results * shape.intermediate * size  # GELU's
+        block += (keeps_results or shape.norm == "post") * 2 * shape.hidden * size  # the norms'
         if train.attention == "sdpa":
             block += shape.hidden * size + 4 * shape.heads  # its padded output
         block_backward = (shape.intermediate + 10 * shape.hidden) * size

@@ -11,7 +11,7 @@ from paribus.engine.model.layers import Dense, LayerNorm
 from paribus.engine.model.noise import BlockDropout
 from paribus.engine.model.rotary import turns
 from paribus.engine.model.shape import Shape
-from paribus.engine.model.sublayers import Attention, BranchGrads, Join, Mlp
+from paribus.engine.model.sublayers import Attention, BranchGrads, Join, Mlp, Normed, held
 from paribus.kernels.contract.backend import Backend, Packing, Saved
 from paribus.kernels.contract.mask import UNBOUNDED, Mask
 
@@ -39,7 +39,7 @@ class BlockActivations(NamedTuple):
 
 
 def forward(
-    x: Tensor,
+    x: Normed,
     stream: Tensor | None,
     w: BlockWeights,
     mask: Mask,
@@ -47,15 +47,15 @@ def forward(
     drop: BlockDropout,
     only: Rows | None,
     ops: Backend,
-) -> tuple[Tensor, BlockActivations]:
+) -> tuple[Normed, BlockActivations]:
     """After attention no row depends on another, so if `only` some rows are wanted, the others stop there."""
     branch, attention = w.attention.forward(x, mask, packing, drop.attention, only, ops)
     if only:
-        x, stream, packing = only.take(x), None if stream is None else only.take(stream), only.packing
-    x, after_attention = w.after_attention.forward(branch, x, stream, packing, drop.after_attention, ops)
+        x, stream, packing = held(only.take(x.value)), None if stream is None else only.take(stream), only.packing
+    x, after_attention = w.after_attention.forward(branch, x.value, stream, packing, drop.after_attention, ops)
 
     branch, mlp = w.mlp.forward(x, ops)
-    x, after_mlp = w.after_mlp.forward(branch, x, stream, packing, drop.after_mlp, ops)
+    x, after_mlp = w.after_mlp.forward(branch, x.value, stream, packing, drop.after_mlp, ops)
     return x, BlockActivations(attention, after_attention, mlp, after_mlp, only)
 
 

@@ -12,6 +12,7 @@ from paribus.engine.model.inputs import Inputs, Rows
 from paribus.engine.model.lending import lending
 from paribus.engine.model.noise import NO_NOISE, Noise
 from paribus.engine.model.shape import Shape
+from paribus.engine.model.sublayers import held
 from paribus.kernels.contract.backend import Saved
 from paribus.kernels.contract.mask import NAMED_MASKS, Mask
 
@@ -46,9 +47,10 @@ class Encoder(nn.Module):
         noise, last, spare = self.noise if self.training else NO_NOISE, self._stack[-1], None
         keep: Callable[[Saved], None] = (lambda _: None) if tape is None else tape.append
         mask = self.mask if inputs.prefixes is None else Mask(inputs.prefixes)
-        x, saved = self.embedding.forward(inputs, noise.embedding())
+        embedded, saved = self.embedding.forward(inputs, noise.embedding())
         keep(saved)
-        stream = x.to(self._stream_dtype, copy=True) if self.has_stream else None
+        x, stream = held(embedded), embedded.to(self._stream_dtype, copy=True) if self.has_stream else None
+        del embedded
         for index, each in enumerate(self._stack):
             rows, ops = only if each is last else None, self.compute.ops
             ops = ops if spare is None else lending(ops, spare)
@@ -56,7 +58,7 @@ class Encoder(nn.Module):
             x, saved = block.forward(x, stream, each.weights, mask, inputs.packing, noise.block(index), rows, ops)
             keep(saved)
             del saved
-        return x
+        return x.value
 
     def backward(self, grad: Tensor, tape: list[Saved], how: Backward) -> None:
         """Empties the tape as it goes, which frees the activations."""

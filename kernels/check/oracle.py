@@ -138,8 +138,15 @@ def _stream_norm(ops: Backend, trial: CheckCase, make: Samples) -> Any:
     stream, stream_grad = (make.parameter(sum(lengths), trial.hidden) for _ in "ab")
     arguments = make.parameter(trial.hidden), stream, make.norm(trial.hidden), make.packing(lengths)
     out, saved = ops.stream_norm(x, *arguments, Dropout(trial.dropout, site_key(4)))
-    again, _ = ops.stream_norm(y, *arguments, NO_DROPOUT)
-    return out, again, stream, ops.stream_norm_backward(grad, stream_grad, saved), stream_grad
+    second, _ = ops.stream_norm(y, *arguments, NO_DROPOUT)
+    return (
+        out,
+        second,
+        stream,
+        ops.stream_norm_result(saved),
+        ops.stream_norm_backward(grad, stream_grad, saved),
+        stream_grad,
+    )
 
 
 def _cross_entropy(ops: Backend, trial: CheckCase, make: Samples) -> Any:

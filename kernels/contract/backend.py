@@ -21,7 +21,7 @@ CHUNK = 2048  # elements. In a flat buffer each matrix starts at a multiple of i
 ALIGNMENT = 64  # elements, and rows of a padded vocabulary: tensor cores and 128-bit loads need aligned rows of logits
 
 Saved = Any
-"""What an op keeps for its backward. Only the op that made it may look inside, and only once."""
+"""What an op keeps for its backward. Only the op that made it may look inside, and its backward only once."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +173,9 @@ class Backend(Protocol):
 
         May overwrite and keep `x`. Keeps nothing of `stream`.
         """
+
+    def stream_norm_result(self, saved: Saved) -> Tensor:
+        """Forward's result again, at any time before backward. A backend keeps it, or computes it again."""
 
     def stream_norm_backward(self, grad: Tensor, stream_grad: Tensor, saved: Saved) -> tuple[Tensor, Sums]:
         """Add the norm's share to the fp32 `stream_grad`, in place; return the gradients of `x` and of the vectors.

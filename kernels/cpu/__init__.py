@@ -16,6 +16,7 @@ from paribus.kernels.cpu.norm import (
     residual_norm_backward,
     stream_norm,
     stream_norm_backward,
+    stream_norm_result,
 )
 from paribus.kernels.cpu.rotary import rotary, rotary_backward
 from paribus.kernels.cpu.sums import add_sums

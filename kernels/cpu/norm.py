@@ -62,5 +62,12 @@ def stream_norm(
     return _join("stream_norm", x, bias, stream, norm, packing, dropout)
 
 
+def stream_norm_result(saved: SavedResidualNorm) -> Tensor:
+    normalized, _, norm = saved.norm
+    out = torch.empty_like(normalized)
+    run("scale_and_shift", normalized, norm.weight, norm.bias, out)
+    return out
+
+
 def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: SavedResidualNorm) -> tuple[Tensor, Sums]:
     return _join_backward("stream_norm_backward", grad, stream_grad, saved)

@@ -17,6 +17,7 @@ from paribus.kernels.reference.norm import (
     residual_norm_backward,
     stream_norm,
     stream_norm_backward,
+    stream_norm_result,
 )
 from paribus.kernels.reference.rotary import rotary, rotary_backward
 from paribus.kernels.reference.sums import add_sums

@@ -25,14 +25,19 @@ def residual_norm_backward(grad: Tensor, saved: Tape) -> ResidualNormGrads:
 
 def stream_norm(
     x: Tensor, bias: Tensor, stream: Tensor, norm: Norm, packing: Packing, dropout: Dropout
-) -> tuple[Tensor, tuple[Tape, Tape]]:
+) -> tuple[Tensor, tuple[Tape, Tape, Tensor]]:
     branch = Tape(lambda x, bias: drop_features(x + bias, packing, dropout), x, bias)
     stream += branch.output(stream.dtype)
     out, saved = layer_norm(stream.clone(), norm)
-    return out.to(x.dtype), (branch, saved)
+    out = out.to(x.dtype)
+    return out, (branch, saved, out)
 
 
-def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: tuple[Tape, Tape]) -> tuple[Tensor, Sums]:
+def stream_norm_result(saved: tuple[Tape, Tape, Tensor]) -> Tensor:
+    return saved[2]
+
+
+def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: tuple[Tape, Tape, Tensor]) -> tuple[Tensor, Sums]:
     share, weight, shift = saved[1].grads(grad)
     stream_grad += share
     x, bias = saved[0].grads(stream_grad)

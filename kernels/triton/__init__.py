@@ -17,6 +17,7 @@ from paribus.kernels.triton.norm import (
     residual_norm_backward,
     stream_norm,
     stream_norm_backward,
+    stream_norm_result,
 )
 from paribus.kernels.triton.rotary import rotary, rotary_backward
 from paribus.kernels.triton.runtime import has_tensor_cores, require

@@ -194,14 +194,20 @@ def residual_norm_backward(grad: Tensor, saved: SavedResidualNorm) -> ResidualNo
 
 def stream_norm(
     x: Tensor, bias: Tensor, stream: Tensor, norm: Norm, packing: Packing, dropout: Dropout
-) -> tuple[Tensor, SavedResidualNorm]:
+) -> tuple[Tensor, tuple[SavedResidualNorm, Tensor]]:
     out, saved = _forward(x, bias, stream, norm, packing, dropout, is_stream=True)
-    return out, SavedResidualNorm(saved, packing, dropout)
+    return out, (SavedResidualNorm(saved, packing, dropout), out)
 
 
-def stream_norm_backward(grad: Tensor, stream_grad: Tensor, saved: SavedResidualNorm) -> tuple[Tensor, Sums]:
-    x_grad = torch.empty_like(grad)
-    return x_grad, norm_backward(grad, saved.norm, stream_grad, x_grad, saved.packing, saved.dropout, is_stream=True)
+def stream_norm_result(saved: tuple[SavedResidualNorm, Tensor]) -> Tensor:
+    return saved[1]
+
+
+def stream_norm_backward(
+    grad: Tensor, stream_grad: Tensor, saved: tuple[SavedResidualNorm, Tensor]
+) -> tuple[Tensor, Sums]:
+    x_grad, (norm, packing, dropout) = torch.empty_like(grad), saved[0]
+    return x_grad, norm_backward(grad, norm, stream_grad, x_grad, packing, dropout, is_stream=True)
 
 
 def layer_norm(x: Tensor, norm: Norm) -> tuple[Tensor, SavedNorm]:

@@ -38,7 +38,8 @@ def add_to_stream(lengths, width, rate):
         out, saved = ops.stream_norm(x, bias, stream, norm, inputs.packing(lengths), dropout(rate))
         added = stream.clone()
         stream.zero_()  # later blocks change it before backward
-        return out, added, ops.stream_norm_backward(grad, stream_grad, saved), stream_grad, grad
+        again = ops.stream_norm_result(saved)
+        return out, again, added, ops.stream_norm_backward(grad, stream_grad, saved), stream_grad, grad
 
     return case
 

@@ -24,6 +24,7 @@ from paribus.data.prepare.writer import CorpusWriter
 from paribus.engine.cli import main
 from paribus.engine.finetune.grid.trial import Runner
 from paribus.engine.model import block
+from paribus.engine.model.sublayers import held
 from paribus.engine.train import loop, loss_scale, reducer
 from paribus.engine.train.step import Trainer
 from tests.support.runs import free_port
@@ -53,7 +54,7 @@ def _signal(number):
 def _for_ever(factor):
     def fault(grad):
         forward = block.forward
-        block.forward = lambda x, *rest: forward(x * factor, *rest)
+        block.forward = lambda x, *rest: forward(held(x.value * factor), *rest)
         return grad * factor
 
     return fault

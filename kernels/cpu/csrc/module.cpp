@@ -104,6 +104,12 @@ void define_norms(nb::module_& m) {
             layer_norm(c, c.norm(weight, x, inverse_std), c.vector(shift, "shift"), eps, c.matrix(out, "out"));
         });
     });
+    define(m, "scale_and_shift", +[](int threads, In normalized, In weight, In shift, In out) {
+        on_rows(normalized, threads, [&](auto c) {
+            scale_and_shift(c, c.matrix(normalized, "normalized"), c.vector(weight, "weight"), c.vector(shift, "shift"),
+                            c.matrix(out, "out"));
+        });
+    });
     define(m, "layer_norm_backward", +[](int threads, In grad, In weight, In normalized, In inverse_std, In x_grad,
                                          In weight_grad, In shift_grad) {
         on_rows(grad, threads, [&](auto c) {

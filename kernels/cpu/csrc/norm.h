@@ -80,6 +80,16 @@ void layer_norm(Rows rows, Norm<T> norm, const float* shift, float eps, T* out) 
 }
 
 template <class T>
+void scale_and_shift(Rows rows, const T* normalized, const float* weight, const float* shift, T* out) {
+    rows.each([=](int64_t row, float*) {
+        const int64_t at = row * rows.width;
+        each_vector(rows.width, [&](int64_t i, auto n) {
+            store(out + at + i, load(normalized + at + i, n) * load(weight + i, n) + load(shift + i, n), n);
+        });
+    });
+}
+
+template <class T>
 void layer_norm_backward(Rows rows, const T* grad, Norm<T> norm, T* x_grad, float* weight_grad, float* shift_grad) {
     rows.each_summing({weight_grad, shift_grad}, [=](int64_t row, float* scratch, float* sums) {
         const int64_t at = row * rows.width;
