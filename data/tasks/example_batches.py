@@ -44,6 +44,7 @@ class Encoded:
     labels: Targets | None  # of the targets
     fingerprint: str  # of the examples, the tokenizer and seq_len
     words: WordPlaces | None = None
+    cut: int = 0  # examples that were longer than seq_len
 
     def __len__(self) -> int:
         """The examples."""
@@ -91,19 +92,24 @@ def encode(examples: Examples, tokenizer: Tokenizer, seq_len: int, pairs: PairFo
     chunks: list[Int32] = [np.empty(0, np.int32)]
     lengths: list[int] = []
     first_lengths: list[int] = []
+    room, cut = seq_len - len(between) - 2, 0
     for start in range(0, len(examples), _CHUNK):
         texts = examples.texts[start : start + _CHUNK]
         ids = iter(tokenizer.encode(list(chain.from_iterable(texts))))
         tokens: list[int] = []
         for example in texts:
-            first, *second = _truncated([next(ids) for _ in example], seq_len - len(between) - 2)
+            whole = [next(ids) for _ in example]
+            cut += sum(map(len, whole)) > room
+            first, *second = _truncated(whole, room)
             sequence = [tokenizer.cls, *first, *between, *chain(*second), tokenizer.sep]
             tokens += sequence
             lengths.append(len(sequence))
             first_lengths.append(len(first) + 2 if pairs.has_segments else len(sequence))
         chunks.append(np.array(tokens, np.int32))
     sizes, firsts = np.array(lengths, np.int64), np.array(first_lengths, np.int64)
-    return Encoded(np.concatenate(chunks), np.cumsum(sizes) - sizes, sizes, firsts, examples.labels, fingerprint)
+    return Encoded(
+        np.concatenate(chunks), np.cumsum(sizes) - sizes, sizes, firsts, examples.labels, fingerprint, cut=cut
+    )
 
 
 def _truncated(texts: list[list[int]], room: int) -> list[list[int]]:

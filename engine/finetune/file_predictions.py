@@ -39,7 +39,7 @@ def predict_file(name: str, path: Path, columns: Sequence[str], label: str | Non
         texts = [tuple(text.split()) for (text,) in texts]
 
     module = fp32_model(members, pick_device("auto", fall_back=True))
-    predictions = predict_examples(module, source, source.task_tokenizer(), texts)
+    predictions = predict_examples(module, source, source.task_tokenizer(), texts, say)
     if isinstance(predictions, torch.Tensor):
         return table_text(texts, predictions.cpu().numpy(), head.labels, "," if suffix == ".csv" else "\t")
     chosen = [head.labels[index] for index in torch.cat(predictions).argmax(1).tolist()]

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from paribus.data.io.plurals import counted
 from paribus.data.tasks.example_batches import Encoded, encode, to_batch
 from paribus.data.tasks.examples import Examples
 from paribus.data.tokenizer.tokenizer import Tokenizer
@@ -71,7 +72,11 @@ def predictions_from(outputs: Tensor, head: TaskHead) -> Tensor:
 
 
 def predict_examples(
-    module: Trainable, source: Pretrained, tokenizer: Tokenizer, examples: Sequence[str | Sequence[str]]
+    module: Trainable,
+    source: Pretrained,
+    tokenizer: Tokenizer,
+    examples: Sequence[str | Sequence[str]],
+    warn: Callable[[str], None] = lambda _: None,
 ) -> Tensor | list[Tensor]:
     """All of `Model.predict`, with its checks. `module` was built from `source`, whose `task_tokenizer()` is given.
 
@@ -84,6 +89,10 @@ def predict_examples(
         raise UserError(f"{source.name} is half of a model. Load the folder that holds both halves.")
     texts, world = _checked(examples, head), World(module.compute.flat.masters.device)
     encoded = encode(Examples.of(texts, level=head.level), tokenizer, source.seq_len, source.shape.pairs)
+    if encoded.cut:
+        warn(
+            f"warning: cut {counted(encoded.cut, 'example')} to {source.seq_len:,} tokens, the model's training length."
+        )
     predictions = predictions_from(outputs_of(module, encoded, BATCH_TOKENS, world), head)
     return list(predictions.split(list(map(len, texts)))) if head.level == "word" else predictions
 

@@ -45,10 +45,8 @@ def write_vectors(
         header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (len(texts), width)}
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(texts), _CHUNK):
-            chunk = texts[start : start + _CHUNK]
-            encoded = encode(Examples.of([(text,) for text in chunk]), tokenizer, seq_len)
-            full = [chunk[row] for row in np.flatnonzero(encoded.lengths == seq_len).tolist()]
-            cut += sum(len(ids) + 2 > seq_len for ids in tokenizer.encode(full))
+            encoded = encode(Examples.of([(text,) for text in texts[start : start + _CHUNK]]), tokenizer, seq_len)
+            cut += encoded.cut
             file.write(_vectors(encoders, encoded, width, pooling, device).numpy().data)
     return Embedded(width, pooling, seq_len, cut)
 

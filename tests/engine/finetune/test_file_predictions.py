@@ -1,10 +1,13 @@
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from paribus.data.tasks.catalog import find_task
+from paribus.engine.cli import app
 from paribus.engine.core.exceptions import UserError
 from paribus.engine.finetune.finetuning import finetune
 from paribus.engine.finetune.start import finetune_settings
@@ -46,6 +49,15 @@ def test_pairs_are_found_by_name_and_written_as_the_files_name_says(tuned, glue,
     expected = load_model(str(tuned / "stsb"), "cpu").predict(pairs).tolist()
     assert [float(row[2]) for row in rows] == pytest.approx(expected, abs=1e-6)
     assert predicted(tuned / "qqp", glue / "QQP" / "test.tsv").count("\n") == 65
+
+
+@pytest.mark.parametrize(("task", "fitting", "separator"), [("reviews", 14, " "), ("stsb", 13, "\t")])
+def test_a_warning_counts_the_examples_that_were_cut(tuned, tmp_path, task, fitting, separator):
+    for words, warnings in [(fitting, []), (fitting + 1, ["warning: cut 2 examples to 16 tokens"])]:
+        rows = [f"babu{separator}{'debu ' * (count - 1)}" for count in (words, 2, words)]
+        (file := tmp_path / "texts.tsv").write_text("\n".join(["text" if task == "reviews" else "text1\ttext2", *rows]))
+        said = CliRunner().invoke(app, ["predict", str(tuned / task), str(file)], catch_exceptions=False).stderr
+        assert re.findall("warning[^,]*", said) == warnings
 
 
 def test_mistakes_are_named_and_overwrite_nothing(tuned, sources, tmp_path):
