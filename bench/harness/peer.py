@@ -115,13 +115,18 @@ class Peer:
         self.loss: Callable[[Padded], Any] = torch.compile(loss) if mode == "compiled" else loss
 
     def ready(self, step: Step) -> Callable[[], None]:
+        from torch._dynamo.exc import TorchDynamoException  # only here: it would add 140 MiB to our own step's memory
+
         batches = [padded(batch, self._workload, self._device) for batch in step.micro_batches]
 
         def work() -> None:
-            for batch in batches:
-                with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-                    loss = self.loss(batch)
-                self._scaler.scale(loss / len(batches)).backward()
+            try:
+                for batch in batches:
+                    with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+                        loss = self.loss(batch)
+                    self._scaler.scale(loss / len(batches)).backward()
+            except TorchDynamoException as error:
+                raise TrainingError(f"torch.compile failed: {str(error).strip().splitlines()[0]}") from None
             self._scaler.unscale_(self._optimizer)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
             self._scaler.step(self._optimizer)

@@ -72,18 +72,13 @@ def _be_a_rank(
 
 
 def _time_turns(entry: Entrant, turns: Sequence[int], with_ceiling: bool) -> Iterator[Turn]:
-    from torch._dynamo.exc import TorchDynamoException
-
     workload, device = entry.workload, entry.workload.device
     load_plugins(workload.plugins)
     with join(device) as world, explain_out_of_memory(workload.micro_batch_size):
         steps = iter(workload.steps(sum(turns), world.rank, world.size))
         ready = contender(entry.contender, workload, world)
         for count in turns:
-            try:
-                times = [seconds(ready(step), device) for step in islice(steps, count)]
-            except TorchDynamoException as error:
-                raise TrainingError(f"torch.compile failed: {str(error).strip().splitlines()[0]}") from None
+            times = [seconds(ready(step), device) for step in islice(steps, count)]
             peak = peak_memory(device)
             ceiling = matmul_ceiling(workload, _CEILING_SAMPLES * count) if with_ceiling and count else None
             time.sleep(_SPINNING)

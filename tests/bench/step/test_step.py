@@ -8,6 +8,7 @@ from paribus.bench.harness import comparison, contenders
 from paribus.bench.harness.peer import Peer, padded
 from paribus.bench.harness.workload import Workload
 from paribus.bench.scaling.sweep import variations
+from paribus.engine.core.exceptions import TrainingError
 from paribus.engine.model.flops import pretraining_flops
 from paribus.engine.model.huggingface.write import their_tensors
 from paribus.engine.model.inputs import to_device
@@ -32,6 +33,26 @@ def test_step_runs_contenders_in_processes_and_writes_json(tmp_path):
     assert [len(row["leads"]) for row in report["results"]] == [0, 1]
     assert {"torch", "transformers"} <= report["versions"].keys()
     assert "% of GEMM peak" in printed
+
+
+def test_our_memory_does_not_count_what_only_the_peer_imports():
+    code = f"""
+import sys
+from paribus.bench.harness import worker
+next(worker._time_turns(worker.Entrant("paribus", worker.Workload.parse("bert-tiny", {TINY})), [1], False))
+print({{"torch._dynamo", "transformers"}} & sys.modules.keys())"""
+    assert runs.finish(runs.start(sys.executable, "-c", code), 0).stdout == "set()\n"
+
+
+def test_the_peer_says_in_a_line_why_it_could_not_be_compiled():
+    def fail(_):
+        raise torch._dynamo.exc.TorchDynamoException("No compiler.\nA long trace")
+
+    workload = Workload.parse("bert-tiny", TINY)
+    peer, (step,) = Peer("tuned", workload), workload.steps(1)
+    peer.loss = fail
+    with pytest.raises(TrainingError, match=r"^torch.compile failed: No compiler.$"):
+        peer.ready(step)()
 
 
 def test_profile_accounts_for_the_whole_step(tmp_path):
