@@ -30,7 +30,6 @@ class Gemm {
     static constexpr int ROWS = 6, VECTORS = LANES / 4, PANEL = VECTORS * LANES;
     static constexpr int BAND = 96, GROUP = 768 / PANEL, RUN = 384;
     static constexpr int STRIDE = RUN + LANES;  // keeps a block's rows in different cache sets
-    static constexpr int TURNS = LANES == 8 ? 4 : 1;  // of the inner loop, unrolled; with AVX-512 that would spill
 
    public:
     Gemm(Operand<T> a, Operand<T> b, const T* bias, Out* c, bool adds)
@@ -120,21 +119,18 @@ class Gemm {
         return {band, STRIDE};
     }
 
-    // Each block also fetches its share of the panel that comes next.
+    // Each block also fetches its share of the panel that comes next. With the loop over k unrolled, GCC spills the sums.
     static INLINE void multiply_block(float* to, Matrix left, const float* right, int length, const float* next) {
         Floats sums[ROWS * VECTORS] = {};
         int k = 0;
         do {
             __builtin_prefetch(next + k * (ROWS * PANEL / BAND), 0, 2);
-#pragma GCC unroll 4
-            for (int turn = 0; turn < TURNS; ++turn, ++k) {
 #pragma GCC unroll 24
-                for (int i = 0; i < ROWS * VECTORS; ++i) {
-                    const float* word = left[i / VECTORS] + k;
-                    sums[i] = W::multiply_add(sums[i], word, load(right + k * PANEL + i % VECTORS * LANES));
-                }
+            for (int i = 0; i < ROWS * VECTORS; ++i) {
+                const float* word = left[i / VECTORS] + k;
+                sums[i] = W::multiply_add(sums[i], word, load(right + k * PANEL + i % VECTORS * LANES));
             }
-        } while (k < length);
+        } while (++k < length);
 #pragma GCC unroll 24
         for (int i = 0; i < ROWS * VECTORS; ++i) store(to + i * LANES, sums[i]);
     }
