@@ -39,7 +39,7 @@ struct WordsFor<bf16> {
 constexpr int BLOCK_ROWS = 4;
 #if defined(__AVX512F__) || defined(__aarch64__)
 constexpr int BLOCK_VECTORS = 4;
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) && !defined(__clang__)  // Clang spills one of twelve
 constexpr int BLOCK_VECTORS = 3;
 #else
 constexpr int BLOCK_VECTORS = 2;
