@@ -13,6 +13,7 @@ from paribus.data.loader.objectives.packed import Int64, Packed
 from paribus.data.tasks.minimal_pairs import MinimalPairs
 from paribus.data.tokenizer.tokenizer import Tokenizer
 from paribus.engine.core.exceptions import UserError
+from paribus.engine.core.messages import say_aloud
 from paribus.engine.inference.fp32 import MOST_TOKENS, by_length, fp32_model
 from paribus.engine.inference.predictions import Stopped
 from paribus.engine.model.electra import Electra
@@ -102,6 +103,12 @@ def pair_margins(
     require_scoring_head(source)
     check_pairs(pairs, tokenizer := source.require_tokenizer(), source.shape)
     passes = Passes(source.objective, tokenizer, [*pairs.good, *pairs.bad])
+    unscored = objective_named(source.objective).scorer.passes(passes.text_lengths) == 0
+    if len(spoilt := np.flatnonzero(unscored.reshape(2, -1).any(axis=0))):
+        say_aloud(
+            f"warning: {pairs.places[spoilt[0]]}: a sentence is too short for the {scorer_of(source.objective)}. "
+            f"It scores 0, which no other can beat. Lengthen or remove such pairs: {len(spoilt):,} of {len(pairs):,}."
+        )
     scores = passes.scores(fp32_model([source], device), should_stop)
     if not np.isfinite(scores).all():
         raise UserError(f"The scores of {source.name} are not finite: its weights have diverged.")

@@ -137,6 +137,18 @@ def test_a_stop_is_met_between_batches(pretrained, pairs, monkeypatch):
     assert next(asked) == 3
 
 
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_a_sentence_with_no_scored_token_brings_a_warning(objective, pretrained, pairs, capsys):
+    short = pairs([SENTENCES[0], SENTENCES[1], WORDS[0]], [SENTENCES[2], WORDS[1], SENTENCES[3]])
+    pair_margins(pretrained(objective), short, CPU)
+    said = capsys.readouterr().err
+    if objective == "prefix":
+        assert "pairs.tsv, line 3: a sentence is too short" in said
+        assert said.endswith("such pairs: 2 of 3.\n")
+    else:
+        assert not said
+
+
 def test_what_cannot_be_scored_is_named(pretrained, pairs):
     source, longest = pretrained(), " ".join(WORDS[: SHAPE.positions - 2])
     assert pair_margins(source, pairs([longest], [WORDS[0]]), CPU) < 0
