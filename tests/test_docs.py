@@ -21,3 +21,8 @@ def test_links_and_paths_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
     paths = re.findall(r"`((?:bench|configs|data|engine|kernels|requirements|tests)/[a-z0-9_/.]*)`", text)
     assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_front_page_shows_the_example_study_as_it_is():
+    shown = re.search(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    assert shown == (ROOT / "examples/five.yaml").read_text(encoding="utf-8")
