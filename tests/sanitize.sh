@@ -16,4 +16,5 @@ cmake --build "$PARIBUS_TEST_SANITIZED" --parallel 2 --target $modules
 LD_PRELOAD="$($CXX -print-file-name=libasan.so) $($CXX -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
     python -m pytest -p tests.support.sanitized --capture=sys \
     -k 'cpu or damaged or micro_batch or (it_learns and not mlm)' \
-    --ignore tests/kernels/triton tests/kernels tests/engine/train/test_pretraining.py
+    --ignore tests/kernels/triton --ignore tests/kernels/cpu/test_machine_code.py \
+    tests/kernels tests/engine/train/test_pretraining.py

@@ -1,6 +1,5 @@
 """What the compiler made of the C++ kernels. A sum that leaves its register costs a GEMM a quarter of its speed."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -31,7 +30,6 @@ def innermost_loops(library):
 
 
 @pytest.mark.skipif(not shutil.which("objdump"), reason="objdump is not installed")
-@pytest.mark.skipif("PARIBUS_TEST_SANITIZED" in os.environ, reason="that build is not optimized")
 @pytest.mark.parametrize(("instruction_set", "sums"), [("avx2", 12), ("avx512", 24), ("avx512bf16", 24)])
 def test_gemms_keep_their_sums_in_registers(instruction_set, sums):
     """In linear layers and in attention. The CPU need not be able to run the code."""
