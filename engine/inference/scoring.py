@@ -40,7 +40,9 @@ class Passes:
         self._of_text = np.array([numbers[sequence] for sequence in sequences], np.int64)
         lengths = np.array([len(sequence) for sequence in self._distinct], np.int64)
         self.text_lengths: Int64 = lengths[self._of_text]
-        self._owners = np.repeat(np.arange(len(lengths)), self._objective.scorer.passes(lengths))
+        counts = self._objective.scorer.passes(lengths)
+        self.is_unscored: NDArray[np.bool_] = counts[self._of_text] == 0  # for each text
+        self._owners = np.repeat(np.arange(len(lengths)), counts)
         self.lengths: Int64 = lengths[self._owners]
 
     @torch.no_grad()
@@ -103,8 +105,7 @@ def pair_margins(
     require_scoring_head(source)
     check_pairs(pairs, tokenizer := source.require_tokenizer(), source.shape)
     passes = Passes(source.objective, tokenizer, [*pairs.good, *pairs.bad])
-    unscored = objective_named(source.objective).scorer.passes(passes.text_lengths) == 0
-    if len(spoilt := np.flatnonzero(unscored.reshape(2, -1).any(axis=0))):
+    if len(spoilt := np.flatnonzero(passes.is_unscored.reshape(2, -1).any(axis=0))):
         say_aloud(
             f"warning: {pairs.places[spoilt[0]]}: a sentence is too short for the {scorer_of(source.objective)}. "
             f"It scores 0, which no other can beat. Lengthen or remove such pairs: {len(spoilt):,} of {len(pairs):,}."

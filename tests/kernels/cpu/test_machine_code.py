@@ -21,11 +21,10 @@ def innermost_loops(library):
     stretch = {}
     for address, instruction in re.findall(r"^ *([0-9a-f]+):\s+(.*)$", listing, re.MULTILINE):
         stretch[int(address, 16)] = instruction
+        jump = re.match(r"j\w+\s+(?:0x)?([0-9a-f]+) ", instruction)
+        if jump and (start := int(jump[1], 16)) in stretch:
+            yield "\n".join(each for at, each in stretch.items() if at >= start)
         if instruction.startswith("j"):
-            if (jump := re.match(r"j\w+\s+(?:0x)?([0-9a-f]+) ", instruction)) and (
-                start := int(jump[1], 16)
-            ) in stretch:
-                yield "\n".join(each for at, each in stretch.items() if at >= start)
             stretch = {}
 
 
